@@ -1,0 +1,1 @@
+"""Durable LLM tool-calling agents on Temporal."""

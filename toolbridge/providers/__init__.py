@@ -1,0 +1,1 @@
+"""One adapter per wire format. Importing this package loads no vendor SDK."""

@@ -1,0 +1,83 @@
+"""What the loop asks of a model, and what it gets back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, Protocol
+
+from toolbridge.records.messages import Message, Native
+from toolbridge.records.usage import Usage
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What stays the same in all of an agent's requests, and so is translated once."""
+
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    parallel_calls: bool = True
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: Sequence[Message]
+    tool_choice: str = "auto"
+    """`auto`, `none`, `required` or a tool's name."""
+    step: int = 1
+    """The number of this turn in the whole run."""
+
+
+@dataclass(frozen=True)
+class WireCall:
+    wire_id: str
+    name: str
+    """The name that the tool was declared with, whatever it is on the wire."""
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str = ""
+    calls: tuple[WireCall, ...] = ()
+    stop: Literal["done", "refused", "truncated"] = "done"
+    usage: Usage | None = None
+    native: Native | None = None
+    hour_cache_write_tokens: int = 0
+    """The part of `usage.cache_write_tokens` that is kept for an hour, at a higher price."""
+
+
+class ModelError(Exception):
+    """A request that gave no turn. The message is fit for history: it holds no key."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Literal["transient", "final", "overflow"],
+        *,
+        retry_after: timedelta | None = None,
+        billed: bool = False,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.billed = billed or usage is not None  # the vendor may have charged for it
+        self.usage = usage
+
+
+class Provider(Protocol):
+    """One model, prepared for one agent."""
+
+    async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
+        """Make one request, passing each piece of streamed text to `on_text`. Raises `ModelError`."""
+        ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,54 @@
+"""The transcript, in no vendor's format."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .base import Record
+
+
+class UserMessage(Record):
+    role: Literal["user"] = "user"
+    text: str
+    notice: bool = False
+    """Written by toolbridge for the model, not by the user."""
+
+
+class ToolCall(Record):
+    id: str
+    """Ours: unique in the run, and legal as any vendor's call ID."""
+    wire_id: str
+    """The vendor's, which can be empty or repeat."""
+    name: str
+    arguments: str
+    """As the model wrote them, so possibly not JSON."""
+
+
+class Native(Record):
+    """A turn in its vendor's own form, with reasoning and signatures."""
+
+    binding: str
+    """A digest of the endpoint, model, instructions and tools under which the turn is valid."""
+    data: str
+    """JSON kept as text, so that nothing between here and the vendor reorders it."""
+
+
+class AssistantMessage(Record):
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: list[ToolCall] = Field(default_factory=list)
+    native: Native | None = None
+
+
+class ToolResult(Record):
+    """The results of a turn follow its `AssistantMessage` directly, one per call, in call order."""
+
+    role: Literal["tool"] = "tool"
+    call_id: str
+    text: str
+    is_error: bool = False
+    consequential: bool = False
+    """Tells of an effect or a person's decision, which compaction keeps in view."""
+
+
+Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
