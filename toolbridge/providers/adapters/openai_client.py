@@ -1,0 +1,28 @@
+"""The OpenAI SDK, for OpenAI itself and for servers that imitate it."""
+
+import openai
+
+from ..endpoint import Endpoint
+from .stainless import StainlessTransport, client_options
+
+
+class _ForeignClient(openai.AsyncOpenAI):
+    """Sends none of the headers that the SDK takes from `OPENAI_*` variables."""
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": self.user_agent,
+        }
+
+
+def openai_transport(endpoint: Endpoint, path: str) -> StainlessTransport:
+    client_class = openai.AsyncOpenAI if endpoint.vendor == "openai" else _ForeignClient
+    # Empty keys, unlike missing ones, are not looked up in the environment.
+    client = client_class(admin_api_key="", **client_options(endpoint))
+    headers = {} if endpoint.key else {"Authorization": openai.omit}
+    # In this mode an error event is passed on whole, with the usage that a gateway reports beside it.
+    options = {"headers": headers, "stream_mode": "events"}
+    return StainlessTransport(openai, client, path, options)

@@ -1,0 +1,35 @@
+"""Choosing the form in which a tool's schema goes to a vendor."""
+
+from dataclasses import dataclass
+
+from ..base import ToolSpec
+from ..wire_json import Json
+from .lenient import Lenient
+from .strict import NotStrict, Strict
+from .tree import COMBINATORS, alternatives
+
+
+@dataclass(frozen=True)
+class Export:
+    schema: Json
+    strict: bool
+    findings: list[str]
+    pads_with_nulls: bool = False
+    """The model writes null where it means to leave a property out."""
+
+
+def export(spec: ToolSpec, vendor: str) -> Export:
+    lenient = Lenient(vendor)
+    schema = lenient.translate(spec.schema)
+    if not spec.strict or vendor == "google":  # Gemini's strict mode takes the same schemas
+        return Export(schema, spec.strict, lenient.findings)
+    strict = Strict(schema, openai=vendor != "anthropic")
+    try:
+        if vendor == "deepseek":
+            raise NotStrict("DeepSeek has it only in beta")
+        if any(key in top for top in alternatives([spec.schema], spec.schema) for key in COMBINATORS):
+            raise NotStrict("the schema combines several shapes at the top")
+        translated = strict.translate()
+    except NotStrict as reason:
+        return Export(schema, False, [f"strict is dropped: {reason}", *lenient.findings])
+    return Export(translated, True, lenient.findings + strict.findings, pads_with_nulls=vendor != "anthropic")

@@ -1,0 +1,45 @@
+"""The few changes that a schema needs when the vendor does not enforce it."""
+
+from typing import Any
+
+from ..wire_json import Json
+from .rewriting import Rewriter
+from .tree import COMBINATORS, alternatives, map_children, resolve, types
+
+_UNREAD = ("title", "$schema", "$comment")
+
+
+class Lenient(Rewriter):
+    def __init__(self, vendor: str) -> None:
+        super().__init__()
+        self._vendor = vendor
+
+    def translate(self, schema: Json) -> Json:
+        return self._object_root(self._rewrite(schema, ""))
+
+    def _object_root(self, root: Json) -> Json:
+        """Vendors want a plain object at the top, with no reference or union."""
+        schema = root
+        if "$ref" in root:
+            schema = {**resolve(root["$ref"], root), **{key: root[key] for key in root if key != "$ref"}}
+        shapes: dict[str, list[Any]] = {}
+        for branch in alternatives([root], root):
+            for name, shape in branch.get("properties", {}).items():
+                if shape not in shapes.setdefault(name, []):
+                    shapes[name].append(shape)
+        properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in shapes.items()}
+        schema = self.describe(schema, "", (*COMBINATORS, "not", "enum", "const"))
+        return {**schema, "type": "object", "properties": properties}
+
+    def _rewrite(self, schema: Any, path: str) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        schema = map_children({key: schema[key] for key in schema if key not in _UNREAD}, path, self._rewrite)
+        if self._vendor == "google":
+            if "const" in schema:
+                self.note(path, "const is sent as enum")
+                schema["enum"] = [schema.pop("const")]
+            return self.describe(schema, path, ("exclusiveMinimum", "exclusiveMaximum"))
+        if "array" in types(schema):
+            schema.setdefault("items", {})  # means the same, and OpenAI insists on it
+        return schema
