@@ -1,1 +1,59 @@
 """Durable LLM tool-calling agents on Temporal."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolbridge.agent import Agent
+    from toolbridge.client.chat import Chat
+    from toolbridge.client.client import Client, connect
+    from toolbridge.client.run import Run
+    from toolbridge.errors import DecisionRefused, RunFailed, ToolbridgeError
+    from toolbridge.providers.model import Model
+    from toolbridge.records.decisions import Request
+    from toolbridge.records.runs import Result
+    from toolbridge.tools.approval import Approval
+    from toolbridge.tools.context import NOT_HAPPENED, ToolContext, ToolError
+    from toolbridge.tools.tool import Tool, tool
+
+__all__ = [
+    "NOT_HAPPENED",
+    "Agent",
+    "Approval",
+    "Chat",
+    "Client",
+    "DecisionRefused",
+    "Model",
+    "Request",
+    "Result",
+    "Run",
+    "RunFailed",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "ToolbridgeError",
+    "connect",
+    "tool",
+]
+
+# Names load on first use, so that `toolbridge --help` and a module of tools do not pay for Temporal.
+_HOMES = {
+    "agent": ("Agent",),
+    "client.chat": ("Chat",),
+    "client.client": ("Client", "connect"),
+    "client.run": ("Run",),
+    "errors": ("DecisionRefused", "RunFailed", "ToolbridgeError"),
+    "providers.model": ("Model",),
+    "records.decisions": ("Request",),
+    "records.runs": ("Result",),
+    "tools.approval": ("Approval",),
+    "tools.context": ("NOT_HAPPENED", "ToolContext", "ToolError"),
+    "tools.tool": ("Tool", "tool"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

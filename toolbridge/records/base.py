@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+
+from .text import clip, well_formed
 
 Arguments = dict[str, Any]
 
@@ -19,3 +21,27 @@ class Record(BaseModel):
 def digest(*parts: object) -> str:
     """A fingerprint of JSON values that ignores key order."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults on one line, without the input's values."""
+    faults = []
+    for fault in error.errors(include_url=False)[:5]:
+        place = ".".join(map(str, fault["loc"]))
+        message = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{place}: {message}" if place else message)
+    return clip(well_formed("; ".join(faults)), 1000)
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Unreadable(ValueError):
+    pass
+
+
+def read(kind: type[R], data: bytes) -> R:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        raise Unreadable(explain(error)) from None

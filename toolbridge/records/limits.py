@@ -1,6 +1,8 @@
 """Sizes that keep every payload under Temporal's 2 MiB. docs/reference.md lists them for users."""
 
-from .text import well_formed
+import json
+
+from .text import compact_json, well_formed
 
 PROMPT_BYTES = 500_000
 CONTEXT_BYTES = 16_000
@@ -9,23 +11,49 @@ QUEUED_MESSAGES = 100
 QUEUED_BYTES = 1_000_000
 
 CALLS_PER_TURN = 128
-ARGUMENT_BYTES = 200_000
+ARGUMENT_BYTES = 100_000
 ARGUMENT_DEPTH = 32
+ANSWER_CHARS = 250_000
 TURN_BYTES = 1_000_000
 
 RESULT_CHARS = 200_000  # a character takes up to 6 bytes as JSON
 RESULT_CHARS_PER_TURN = 2_000_000
 CONTEXT_BUDGET_BYTES = 4_000_000
 
+EDITS_PER_CALL = 10
 NAME_CHARS = 200
 NOTE_CHARS = 2_000  # previews, reasons and error messages
 
 PAGE_BYTES = 500_000
 
 
-def require_within(name: str, text: str, limit: int) -> str:
-    """Return the text fit for storing, or refuse it by the limit's name."""
-    text = well_formed(text)
-    if (size := len(text.encode())) > limit:
+def require_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
         raise ValueError(f"The {name} is {size:,} bytes; the limit on {name} size is {limit:,}.")
+
+
+def require_text(name: str, text: str, limit: int) -> str:
+    """Return the text fit for storing. Its size is taken as JSON, where a NUL is six bytes."""
+    text = well_formed(text)
+    require_size(name, len(compact_json(text).encode()) - len('""'), limit)
     return text
+
+
+def require_plain_json(name: str, value: object, limit: int) -> None:
+    """Refuse a value that storing would change, or that is too large or too deep to store."""
+    level = [value]
+    for _ in range(ARGUMENT_DEPTH):
+        containers = (v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list))
+        if not (level := [item for container in containers for item in container]):
+            break
+    else:
+        raise ValueError(f"The {name} is nested too deeply; the limit is {ARGUMENT_DEPTH} levels.")
+    try:
+        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode())
+    except UnicodeEncodeError:
+        raise ValueError(f"The {name} holds a lone surrogate, which is not text.") from None
+    except ValueError:
+        raise ValueError(f"The {name} holds NaN or Infinity; use finite numbers.") from None
+    except TypeError as error:
+        raise ValueError(f"The {name} must be JSON: {error}.") from None
+    require_size(name, size, limit)

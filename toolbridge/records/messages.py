@@ -1,5 +1,6 @@
 """The transcript, in no vendor's format."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -52,3 +53,22 @@ class ToolResult(Record):
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+
+
+class Cursor(Record):
+    """Names a prefix of the transcript by its length and a digest of its content."""
+
+    length: int = 0
+    digest: str = ""
+
+    def after(self, encoded_message: bytes) -> "Cursor":
+        chained = hashlib.sha256(self.digest.encode() + encoded_message).hexdigest()[:32]
+        return Cursor(length=self.length + 1, digest=chained)
+
+
+class TranscriptPage(Record):
+    start: int
+    """0 if the cursor that was asked from is no prefix of the transcript."""
+    messages: list[Message]
+    end: Cursor
+    more: bool

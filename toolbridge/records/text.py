@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from collections.abc import Mapping
 
 
 def well_formed(text: str) -> str:
@@ -22,6 +23,11 @@ def cut(text: str, limit: int) -> str:
 
 def compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def describe(tool: str, args: Mapping[str, object], limit: int = 500) -> str:
+    listed = ", ".join(f"{name}={clip(compact_json(value), 80)}" for name, value in args.items())
+    return clip(f"{tool}({listed})", limit)
 
 
 # Letters and marks that draw nothing, although their Unicode category says that they do.

@@ -1,0 +1,118 @@
+"""The model's turn."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from temporalio import activity
+from temporalio.client import WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from toolbridge.errors import ToolbridgeError
+from toolbridge.ledger import Prices
+from toolbridge.providers.base import ModelError, Prompt, Provider
+from toolbridge.providers.model import Model
+from toolbridge.records import names
+from toolbridge.records.tasks import AgentSettings, LiveText, Turn, TurnFailure, TurnTask
+from toolbridge.records.usage import Charge, Usage
+
+from .heartbeat import heartbeats
+from .mirror import Mirror
+from .planning import plan_turn
+from .roster import Roster
+from .user_code import message_of
+
+_LIVE_CHARS = 50_000
+
+
+class ModelActivities:
+    def __init__(self, roster: Roster) -> None:
+        """Refuses, before any run, what would fail in the middle of one."""
+        self._roster = roster
+        self._mirror = Mirror(roster.settings.transcript_cache_mb * 2**20)
+        try:
+            self._prices = Prices.load(roster.settings.prices)
+        except ValueError as error:
+            raise ToolbridgeError(str(error)) from None
+        if faults := self._faults():
+            raise ToolbridgeError("\n".join(faults))
+        # Opened now, as importing an SDK would hold up the heartbeats of a turn in progress.
+        self._providers: dict[str, list[Provider]] = {
+            name: [model._open(agent._brief()) for model in agent.models]
+            for name, agent in roster.agents.items()
+        }
+
+    def _faults(self) -> list[str]:
+        faults = []
+        for agent in self._roster.agents.values():
+            for model in agent.models:
+                found = model._objections(agent._brief(), agent.tool_choice)
+                if variable := model._missing_key():
+                    found.append(f"{variable} is not set. Set it in the environment or in .env.")
+                if not self._prices.covers(model.vendor, model.id) and agent.max_cost is not None:
+                    found.append("max_cost needs a price, and it has none. Add it to prices.json.")
+                faults += [
+                    f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found
+                ]
+        return faults
+
+    async def close(self) -> None:
+        for providers in self._providers.values():
+            for provider in providers:
+                await provider.close()
+
+    @activity.defn(name=names.SETTINGS)
+    async def settings(self, name: str) -> AgentSettings:
+        if agent := self._roster.agents.get(name):
+            return self._roster.settings_of(agent)
+        raise ApplicationError(
+            self._roster.unknown(name), non_retryable=True, category=ApplicationErrorCategory.BENIGN
+        )
+
+    @activity.defn(name=names.MODEL)
+    async def turn(self, task: TurnTask) -> Turn:
+        agent = self._roster.agents.get(task.scope.agent)
+        if agent is None:  # in the middle of a deploy, the next worker may have it
+            raise _failure(self._roster.unknown(task.scope.agent), TurnFailure(kind="transient"))
+        place = min(task.model, len(agent.models) - 1)
+        model, provider = agent.models[place], self._providers[agent.name][place]
+        later = "none" if agent.tool_choice == "none" else "auto"
+        choice = {"first": agent.tool_choice, "later": later, "wrap_up": "none"}[task.phase]
+        pieces: list[str] = []
+
+        with heartbeats(
+            lambda: LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
+        ):
+            try:
+                transcript = await self._mirror.transcript_for(task)
+            except (RPCError, WorkflowQueryFailedError) as error:
+                raise _failure(
+                    f"The transcript could not be read: {error}", TurnFailure(kind="transient")
+                ) from None
+            at, began = datetime.now(UTC), time.perf_counter()
+            try:
+                completion = await provider.complete(
+                    Prompt(transcript.messages, choice, task.step), pieces.append
+                )
+            except ModelError as error:
+                charge = self._charge(model, at, error.usage) if error.billed else None
+                failure = TurnFailure(kind=error.kind, retry_after=error.retry_after, charge=charge)
+                raise _failure(message_of(error), failure) from None
+            latency = timedelta(seconds=round(time.perf_counter() - began, 3))
+            charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
+            turn = await plan_turn(agent, task, completion, charge, latency)
+        for plan in turn.plans:
+            plan.policy = plan.policy and self._roster.routed(plan.policy)
+        self._mirror.keep(transcript.plus([turn.message]))
+        return turn
+
+    def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:
+        cost = self._prices.cost(model.vendor, model.id, usage, at, hour_writes) if usage else None
+        return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
+
+
+def _failure(message: str, failure: TurnFailure) -> ApplicationError:
+    # Benign keeps the SDK from logging a traceback; the workflow logs the retry.
+    return ApplicationError(
+        message, failure, type=TurnFailure.__name__, category=ApplicationErrorCategory.BENIGN
+    )

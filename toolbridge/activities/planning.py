@@ -1,0 +1,126 @@
+"""Turning a model's completion into a turn, with a plan for each call."""
+
+import asyncio
+import logging
+import re
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel, ValidationError
+
+from toolbridge.agent import Agent
+from toolbridge.providers.base import Completion, WireCall
+from toolbridge.records import limits
+from toolbridge.records.base import digest, explain
+from toolbridge.records.calls import Plan
+from toolbridge.records.messages import AssistantMessage, ToolCall
+from toolbridge.records.tasks import Scope, Turn, TurnTask
+from toolbridge.records.text import clip, well_formed
+from toolbridge.records.usage import Charge
+from toolbridge.tools import arguments, values
+from toolbridge.tools.context import ToolError
+from toolbridge.tools.tool import AnyTool
+
+from .user_code import call_hook, context_for, message_of
+
+logger = logging.getLogger(__name__)
+_KEY_SECONDS = 30.0
+
+
+async def plan_turn(
+    agent: Agent, task: TurnTask, completion: Completion, charge: Charge, latency: timedelta
+) -> Turn:
+    text = well_formed(clip(completion.text, limits.ANSWER_CHARS))
+    message = AssistantMessage(text=text)
+    turn = Turn(message=message, stop=completion.stop, charge=charge, latency=latency)
+    if len(completion.text) > limits.ANSWER_CHARS:
+        turn.stop = "truncated"
+    if turn.stop != "done":  # arguments that were cut short can still pass validation
+        return turn
+    if len(completion.calls) > limits.CALLS_PER_TURN:
+        return _over_limit(
+            turn, f"{len(completion.calls):,} calls; the limit is {limits.CALLS_PER_TURN} calls per turn"
+        )
+
+    if completion.calls and task.phase != "wrap_up":
+        planned = await asyncio.gather(
+            *(_plan(agent, task, n, call) for n, call in enumerate(completion.calls, 1))
+        )
+        message.calls, turn.plans = [call for call, _ in planned], [plan for _, plan in planned]
+    elif agent.output:
+        _check_output(agent.output, turn)
+    if (size := len(turn.to_json())) > limits.TURN_BYTES:
+        return _over_limit(turn, f"{size:,} bytes; the limit is {limits.TURN_BYTES:,} bytes per turn")
+
+    # The vendor's own form of the turn is kept only while it says what the transcript says.
+    unchanged = [(c.name, c.arguments) for c in message.calls] == [
+        (c.name, c.arguments) for c in completion.calls
+    ]
+    if unchanged and completion.native and size + len(completion.native.to_json()) <= limits.TURN_BYTES:
+        message.native = completion.native
+    return turn
+
+
+def _over_limit(turn: Turn, what: str) -> Turn:
+    turn.message.calls, turn.plans, turn.output, turn.stop = [], [], None, "over_limit"
+    turn.problem = f"Your last turn had {what}. Nothing in it was run. Do less at a time."
+    return turn
+
+
+def _check_output(model: type[BaseModel], turn: Turn) -> None:
+    text = turn.message.text.strip()
+    if fenced := re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL):
+        text = fenced[1]
+    try:
+        output = model.model_validate_json(text).model_dump(mode="json", by_alias=True)
+        limits.require_plain_json("answer", output, limits.TURN_BYTES)
+        turn.output = output
+    except Exception as error:  # the model's validators are user code, and may raise anything
+        fault = explain(error) if isinstance(error, ValidationError) else message_of(error)
+        turn.stop = "invalid_output"
+        turn.problem = f"Your answer does not fit the schema: {fault}. Answer again with only the JSON."
+
+
+async def _plan(agent: Agent, task: TurnTask, position: int, wire: WireCall) -> tuple[ToolCall, Plan]:
+    name = well_formed(clip(wire.name, limits.NAME_CHARS))
+    oversized = len(wire.arguments) > limits.ARGUMENT_BYTES
+    written = well_formed(clip(wire.arguments, limits.NOTE_CHARS) if oversized else wire.arguments)
+    call = ToolCall(
+        id=f"{task.step}-{position}-{digest(name, written)[:12]}",
+        wire_id=well_formed(clip(wire.wire_id, 500)),
+        name=name,
+        arguments=written,
+    )
+    tools = [] if agent.tool_choice == "none" else agent.tools
+    tool = next((tool for tool in tools if tool.name == name), None)
+    if tool is None:
+        known = clip(", ".join(tool.name for tool in tools), limits.NOTE_CHARS) or "none"
+        return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
+    try:
+        args, value = values.validate(tool, arguments.parse(wire.arguments))
+        key = await key_of(tool, value, task.scope, call.id)
+    except arguments.InvalidArguments as error:
+        return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
+    except ToolError as error:
+        return call, Plan(problem=message_of(error))
+    except Exception as error:
+        logger.exception("The validators or `key` of %s failed on call %s", name, call.id)
+        return call, Plan(problem=f"Not run: checking the arguments raised {type(error).__name__}.")
+    return call, Plan(args=args, policy=tool._policy, key=key)
+
+
+async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str | None:
+    if tool._options.key is None:
+        return None
+    key = await call_hook(tool._options.key, value, context_for(scope, call_id, None), _KEY_SECONDS)
+    parts = key if isinstance(key, tuple) else (key,)
+    # Anything else may print differently in another process, and so pay twice; None would pay once for all.
+    if not parts or not all(isinstance(p, str | int | UUID | Decimal) and p != "" for p in parts):
+        raise TypeError(
+            f"`key` must return a non-empty string, a number, a UUID or a tuple of them, not {key!r}"
+        )
+    return digest(tool.name, *(f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts))[
+        :40
+    ]

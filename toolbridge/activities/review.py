@@ -1,0 +1,89 @@
+"""Preparing a call for a person, and telling people that it waits."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+
+from toolbridge.records import limits, names
+from toolbridge.records.decisions import Request
+from toolbridge.records.tasks import Review, ReviewTask
+from toolbridge.records.text import clip, describe, well_formed
+from toolbridge.tools import values
+from toolbridge.tools.approval import Approval
+from toolbridge.tools.arguments import InvalidArguments
+from toolbridge.tools.context import ToolError
+from toolbridge.tools.options import require_count
+from toolbridge.tools.tool import AnyTool
+
+from .heartbeat import heartbeats
+from .planning import key_of
+from .roster import Roster
+from .user_code import call, call_hook, context_for, message_of
+
+_NOTIFY_SECONDS = 25.0
+
+
+class ReviewActivities:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    @activity.defn(name=names.REVIEW)
+    async def review(self, task: ReviewTask) -> Review:
+        """Any other exception is retried and then refuses the call: the gate fails closed."""
+        tool = self._roster.tool(task.scope.agent, task.tool)
+        if tool is None:
+            return Review(status="refused", text="Not run: this tool is no longer available.")
+        try:
+            with heartbeats():
+                async with asyncio.timeout(tool._policy.timeout.total_seconds() + 5):
+                    return await _review(tool, task)
+        except (InvalidArguments, ToolError) as error:
+            return Review(status="refused", text=message_of(error))
+
+    @activity.defn(name=names.NOTIFY)
+    async def notify(self, request: Request) -> None:
+        agent = self._roster.agents.get(request.agent)
+        if agent and agent.on_request:
+            with heartbeats():
+                await call(partial(agent.on_request, request), _NOTIFY_SECONDS)
+
+
+async def _review(tool: AnyTool, task: ReviewTask) -> Review:
+    approval, args, key = tool._approval or Approval(), task.args, task.key
+    if task.edited:
+        args, value = values.validate(tool, args)
+        key = await key_of(tool, value, task.scope, task.call_id)
+
+    async def ask(hook: Any) -> Any:
+        # Each hook gets its own value, so that one which changes it cannot mislead the next.
+        ctx = context_for(task.scope, task.call_id, key)
+        return await call_hook(hook, values.rebuild(tool, args), ctx, tool._policy.timeout.total_seconds())
+
+    if approval.when and not task.edited and await _waived(ask(approval.when), task):
+        return Review(status="waived")
+    preview = await ask(approval.preview) if approval.preview else describe(tool.name, args)
+    if not isinstance(preview, str) or not preview.strip():
+        raise TypeError(f"The preview of {tool.name} must return a sentence, not {preview!r}.")
+    quorum = await ask(approval.quorum) if callable(approval.quorum) else approval.quorum
+    require_count(f"The quorum of {tool.name}", quorum, most=100)
+    return Review(
+        status="ask",
+        text=well_formed(clip(preview, limits.NOTE_CHARS)),
+        args=args,
+        key=key,
+        quorum=quorum,
+        timeout=approval.timeout,
+        args_schema=tool.schema,
+    )
+
+
+async def _waived(answer: Any, task: ReviewTask) -> bool:
+    try:
+        return await answer is False
+    except (InvalidArguments, ToolError):
+        raise
+    except Exception:
+        activity.logger.exception("`when` failed on call %s, so a person is asked", task.call_id)
+        return False

@@ -1,0 +1,63 @@
+"""The agents that a worker serves."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from toolbridge.agent import Agent
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.calls import Policy
+from toolbridge.records.tasks import AgentSettings
+from toolbridge.settings import Settings
+from toolbridge.tools.tool import AnyTool
+
+
+class Roster:
+    def __init__(self, agents: Iterable[Agent], settings: Settings) -> None:
+        self.settings = settings
+        self.agents: dict[str, Agent] = {}
+        for agent in agents:
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise ToolbridgeError(f"Two agents are named {agent.name!r}; rename one.")
+        self._tools = {
+            (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
+        }
+
+    def tool(self, agent: str, name: str) -> AnyTool | None:
+        return self._tools.get((agent, name))
+
+    def queue_of(self, tool: AnyTool) -> str:
+        return self.routed(tool._policy).queue or self.settings.task_queue
+
+    def routed(self, policy: Policy) -> Policy:
+        prefix = self.settings.queue_prefix
+        return (
+            policy.model_copy(update={"queue": prefix + policy.queue}) if prefix and policy.queue else policy
+        )
+
+    @property
+    def queues(self) -> list[str]:
+        return list(dict.fromkeys([self.settings.task_queue, *map(self.queue_of, self._tools.values())]))
+
+    def tool_names(self, queue: str) -> list[str]:
+        return sorted({tool.name for tool in self._tools.values() if self.queue_of(tool) == queue})
+
+    def unknown(self, name: str) -> str:
+        return (
+            f"No agent is named {name!r}. The worker on {self.settings.task_queue!r} serves: "
+            f"{', '.join(self.agents)}. Check the name, or the APP that the worker was started with."
+        )
+
+    def settings_of(self, agent: Agent) -> AgentSettings:
+        return AgentSettings(
+            models=[f"{model.vendor}:{model.id}" for model in agent.models],
+            max_steps=agent.max_steps,
+            max_cost=agent.max_cost,
+            deadline=agent.deadline,
+            wrap_up=agent.wrap_up,
+            parallel_calls=agent.parallel_calls,
+            notifies=agent.on_request is not None,
+            context_budget=agent.context_budget,
+            model_timeout=max(model.timeout for model in agent.models),
+            model_patience=timedelta(seconds=self.settings.model_patience_seconds),
+            queue_timeout=timedelta(seconds=self.settings.queue_timeout_seconds),
+        )

@@ -1,0 +1,87 @@
+"""Calling tools and hooks, sync or async, with a time limit and their context."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from temporalio import activity
+
+from toolbridge.records import limits
+from toolbridge.records.base import digest
+from toolbridge.records.tasks import Scope
+from toolbridge.records.text import clip, well_formed
+from toolbridge.tools.context import ToolContext
+
+
+class TimedOut(Exception):
+    """Ours, unlike a `TimeoutError` that user code raises."""
+
+
+async def call(fn: Callable[[], Any], seconds: float, *, interruptible: bool = True) -> Any:
+    """With `interruptible=False`, cancellation is ignored: an effect that has begun is seen to its end."""
+    running = asyncio.create_task(_invoke(fn))
+    loop = asyncio.get_running_loop()
+    ends = loop.time() + seconds
+    try:
+        while not running.done() and loop.time() < ends:
+            try:
+                await asyncio.wait([running], timeout=ends - loop.time())
+            except asyncio.CancelledError:
+                if interruptible:
+                    raise
+        if not running.done():
+            raise TimedOut(f"It timed out after {round(seconds, 1):g} s.")
+        if running.cancelled():  # to Temporal, a cancelled activity would be one that never started
+            raise RuntimeError("It raised CancelledError.")
+        return running.result()
+    finally:
+        running.cancel()
+
+
+async def _invoke(fn: Callable[[], Any]) -> Any:
+    try:
+        if inspect.iscoroutinefunction(fn):
+            return await fn()
+        # A thread for each call: one that waited for a free thread could start after its timeout.
+        unlimited = anyio.CapacityLimiter(math.inf)
+        value = await anyio.to_thread.run_sync(fn, abandon_on_cancel=True, limiter=unlimited)
+        return await value if inspect.isawaitable(value) else value
+    except SystemExit as error:
+        raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
+
+
+async def call_hook(hook: Callable[..., Any], args: object, ctx: ToolContext, seconds: float) -> Any:
+    return await call(partial(hook, args, ctx), seconds)
+
+
+def context_for(
+    scope: Scope, call_id: str, key: str | None, *, attempt: int = 1, approved_by: tuple[str, ...] = ()
+) -> ToolContext:
+    info = activity.info()
+    return ToolContext(
+        # The first run ID holds across retries, continue-as-new and reset; the current one does not.
+        idempotency_key=key or digest(info.namespace, info.workflow_id, scope.first_run_id, call_id)[:40],
+        call_id=call_id,
+        workflow_id=info.workflow_id or "",
+        attempt=attempt,
+        context=scope.context,
+        approved_by=approved_by,
+    )
+
+
+def message_of(error: BaseException) -> str:
+    return well_formed(clip(str(error), limits.NOTE_CHARS)) or type(error).__name__
+
+
+def fault_of(error: BaseException) -> str:
+    """For the audit record. The model is not shown it, since a stray exception can hold secrets."""
+    return (
+        message_of(error)
+        if isinstance(error, TimedOut)
+        else f"It raised {type(error).__name__}: {message_of(error)}."
+    )

@@ -1,0 +1,103 @@
+"""Declaring an agent."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from decimal import Decimal, InvalidOperation
+
+from pydantic import BaseModel
+
+from toolbridge.providers.base import Brief, ToolSpec
+from toolbridge.providers.model import Model
+from toolbridge.records import limits
+from toolbridge.records.decisions import Request
+from toolbridge.records.names import AGENT_NAME
+from toolbridge.tools.options import require_count, require_duration, require_hook
+from toolbridge.tools.tool import AnyTool, Tool
+
+
+class Agent:
+    """A model, its instructions and its tools. docs/reference.md describes each option."""
+
+    def __init__(
+        self,
+        name: str,
+        model: str | Model | Sequence[str | Model],
+        instructions: str = "",
+        tools: Sequence[AnyTool] = (),
+        *,
+        max_steps: int = 20,
+        max_cost: Decimal | float | str | None = None,
+        deadline: timedelta | None = None,
+        wrap_up: bool = False,
+        output: type[BaseModel] | None = None,
+        tool_choice: str = "auto",
+        parallel_calls: bool = True,
+        on_request: Callable[[Request], object] | None = None,
+        context_budget: int = 800_000,
+    ) -> None:
+        self.name = name
+        models = [model] if isinstance(model, str | Model) else model
+        self.models = tuple(Model(m) if isinstance(m, str) else m for m in models)
+        self.instructions = instructions
+        self.tools = tuple(tools)
+        self.max_steps = max_steps
+        self.max_cost = None if max_cost is None else _amount(max_cost)
+        self.deadline = deadline
+        self.wrap_up = wrap_up
+        self.output = output
+        self.tool_choice = tool_choice
+        self.parallel_calls = parallel_calls
+        self.on_request = on_request
+        self.context_budget = context_budget
+        try:
+            self._check()
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Agent {name!r}: {error}") from None
+
+    def _check(self) -> None:
+        if not re.fullmatch(AGENT_NAME, self.name):
+            raise ValueError("its name must be 1 to 100 letters, digits or _ . -")
+        if not self.models or not all(isinstance(model, Model) for model in self.models):
+            raise ValueError("model must be a spec such as 'openai', a Model, or a list of them.")
+        if not isinstance(self.instructions, str):
+            raise TypeError("instructions must be a string.")
+        for tool in self.tools:
+            if not isinstance(tool, Tool):
+                raise TypeError(f"{getattr(tool, '__name__', tool)!r} is not a tool; decorate it with @tool.")
+        names = Counter(tool.name for tool in self.tools)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two tools are named {repeated[0]!r}; rename one with name=.")
+        if self.tool_choice not in (choices := ["auto", "none", *(["required", *names] if names else [])]):
+            raise ValueError(f"tool_choice must be one of {', '.join(choices)}, not {self.tool_choice!r}.")
+        if self.output is not None and not (
+            isinstance(self.output, type) and issubclass(self.output, BaseModel)
+        ):
+            raise TypeError("output must be a pydantic model class.")
+        if self.deadline is not None:
+            require_duration("deadline", self.deadline)
+        require_count("max_steps", self.max_steps)
+        require_count("context_budget", self.context_budget, most=limits.CONTEXT_BUDGET_BYTES)
+        require_hook("on_request", self.on_request, ("request",))
+
+    def _brief(self) -> Brief:
+        instructions = self.instructions
+        if self.output:
+            schema = json.dumps(self.output.model_json_schema())
+            instructions += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
+        specs = (ToolSpec(t.name, t.description, t.schema, t._options.strict) for t in self.tools)
+        return Brief(instructions.lstrip(), tuple(specs), self.parallel_calls)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+def _amount(value: Decimal | float | str) -> Decimal:
+    try:
+        if (amount := Decimal(str(value))).is_finite() and amount > 0:
+            return amount
+    except InvalidOperation:
+        pass
+    raise ValueError(f"max_cost must be a positive amount of USD, not {value!r}.")

@@ -1,0 +1,76 @@
+"""What every command shares. Commands import the rest inside their bodies, so that `--help` is instant."""
+
+import json
+import sys
+from enum import IntEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.text import visible
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's ID.")]
+App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module that defines agents.")]
+
+
+class Exit(IntEnum):
+    FAILED = 1  # the run failed, or the request was refused
+    USAGE = 2
+    UNREACHABLE = 3  # no Temporal, or no worker
+    UNFINISHED = 4  # the run stopped short of an answer
+    UNCONFIRMED = 5  # the decision is recorded, and no worker has judged it
+    INTERRUPTED = 130
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 1_000  # a pipe gets whole lines
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
+
+
+def text(*parts: str | tuple[str, str]) -> "Text":
+    """Each part is a string, or a string and its style. None of it is read as markup or escapes."""
+    from rich.text import Text
+
+    return Text.assemble(*(visible(p) if isinstance(p, str) else (visible(p[0]), p[1]) for p in parts))
+
+
+def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
+    console(stderr=stderr).print(text(*parts), soft_wrap=True)
+
+
+def table(headings: list[str], rows: list[list[str]]) -> None:
+    from rich.table import Column, Table
+
+    shown = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
+    for row in rows:
+        shown.add_row(*map(text, row))
+    console().print(shown)
+
+
+def print_json(value: Any) -> None:
+    """ASCII only, so that nothing in it can reach a terminal as an escape."""
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def json_object(option: str, written: str) -> dict[str, Any]:
+    from toolbridge.tools.arguments import InvalidArguments, parse
+
+    try:
+        return parse(written)
+    except InvalidArguments as error:
+        raise ToolbridgeError(f"{option}: {error}") from None

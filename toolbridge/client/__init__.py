@@ -1,0 +1,1 @@
+"""Starting, watching and deciding runs from outside."""

@@ -1,0 +1,117 @@
+"""Connecting to Temporal, and what can be done across runs."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import Any
+from urllib.parse import quote
+
+import temporalio.client
+from temporalio.converter import DataConverter
+from temporalio.envconfig import ClientConfig
+from temporalio.service import PayloadLimitsConfig
+
+from toolbridge.converter import with_records
+from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.records import names
+from toolbridge.records.decisions import Request
+from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, SpendRow, Start, Summary
+from toolbridge.settings import Settings, environment, load_settings
+
+from . import listing, starting
+from .chat import Chat
+from .rpc import explained, unreachable
+from .run import Run
+from .watch import glance
+
+DEFAULT_ADDRESS = "127.0.0.1:7233"
+
+
+def temporal_options(profile: str | None = None) -> dict[str, Any]:
+    """Temporal's own `TEMPORAL_*` variables and profiles. `target_host` is absent if they name no server."""
+    try:
+        return dict(ClientConfig.load_client_connect_config(profile, override_env_vars=environment()))
+    except (RuntimeError, OSError) as error:
+        raise ToolbridgeError(f"Temporal's settings cannot be read: {error}") from None
+
+
+async def connect(
+    address: str | None = None, *, profile: str | None = None, task_queue: str | None = None
+) -> "Client":
+    settings = load_settings()
+    if task_queue:
+        settings.task_queue = task_queue
+    options = temporal_options(profile)
+    address = options["target_host"] = address or options.get("target_host") or DEFAULT_ADDRESS
+    try:
+        temporal = await temporalio.client.Client.connect(
+            **options,
+            data_converter=with_records(DataConverter.default),
+            connect_timeout=timedelta(seconds=5),
+            # Our own limits keep these well under what the server takes.
+            payload_limits=PayloadLimitsConfig(payloads_warn_size=2_000_000, memo_warn_size=200_000),
+        )
+    except (RuntimeError, ValueError) as error:
+        detail = "" if "refused" in str(error).lower() else f" ({error})"
+        raise Unreachable(f"{unreachable(address)}{detail}") from None
+    return Client(temporal, settings)
+
+
+class Client:
+    """Made by `connect()`."""
+
+    def __init__(self, temporal: temporalio.client.Client, settings: Settings) -> None:
+        self.temporal = temporal
+        self._settings = settings
+
+    async def start(
+        self, agent: str, prompt: str, *, id: str | None = None, context: Mapping[str, Any] | None = None
+    ) -> Run:
+        """Starting an `id` again returns the same run, open or closed; with other input it is an error."""
+        given = starting.checked(Start, agent=agent, prompt=prompt, context=dict(context or {}))
+        id = starting.checked_id(id, "run")
+        with explained(self.temporal, id):
+            if not await starting.start(self.temporal, self._settings.task_queue, id, given):
+                existing = (await glance(self.temporal, id)).description.raw_info
+                about = await listing.memo(self.temporal, existing, names.ABOUT_MEMO, About)
+                if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
+                    raise ToolbridgeError(f"The run {id!r} exists, with another agent, prompt or context.")
+        return self.run(id)
+
+    def run(self, id: str) -> Run:
+        return Run(self.temporal, starting.checked_id(id, "run"))
+
+    def chat(
+        self,
+        agent: str,
+        *,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        idle_timeout: timedelta = IDLE_TIMEOUT,
+    ) -> Chat:
+        """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message."""
+        given = starting.checked(Start, agent=agent, context=dict(context or {}), idle_timeout=idle_timeout)
+        id = starting.checked_id(id, "chat")
+        return Chat(self.temporal, id, self._settings.task_queue, given, check_context=context is not None)
+
+    async def pending(self, *, limit: int | None = None, offset: int = 0) -> list[Request]:
+        """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second."""
+        with explained(self.temporal):
+            return await listing.pending(self.temporal, limit, offset)
+
+    async def runs(
+        self, *, agent: str | None = None, state: RunState | None = None, limit: int = 50, offset: int = 0
+    ) -> list[Summary]:
+        """Open runs, then the most recently ended."""
+        with explained(self.temporal):
+            return await listing.runs(self.temporal, agent, state, limit, offset)
+
+    async def costs(self, *, since: date | None = None) -> list[SpendRow]:
+        """Totals by UTC day, agent and model, over the runs that Temporal retains."""
+        with explained(self.temporal):
+            return await listing.costs(self.temporal, since)
+
+    def _link(self, id: str) -> str | None:
+        """The run's page in the Temporal UI, if it is known where that is."""
+        is_default = self.temporal.service_client.config.target_host in (DEFAULT_ADDRESS, "localhost:7233")
+        ui = self._settings.ui_url or ("http://127.0.0.1:8233" if is_default else None)
+        return ui and f"{ui.rstrip('/')}/namespaces/{self.temporal.namespace}/workflows/{quote(id, safe='')}"

@@ -1,0 +1,61 @@
+"""Starting the workflow, at most once for each ID."""
+
+import uuid
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from temporalio.client import Client
+from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from toolbridge.attributes import ensure_attributes, is_unregistered
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records import limits, names
+from toolbridge.records.base import Record, explain
+from toolbridge.records.runs import About, Say, Start
+from toolbridge.workflows.showcase import AGENT
+from toolbridge.workflows.waiting import label
+
+R = TypeVar("R", bound=Record)
+
+
+def checked(kind: type[R], **fields: object) -> R:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise ToolbridgeError(explain(error)) from None
+
+
+def checked_id(id: str | None, prefix: str) -> str:
+    if id is None:
+        return f"{prefix}-{uuid.uuid4().hex[:12]}"
+    if not (isinstance(id, str) and id.isprintable() and 0 < len(id.encode()) <= limits.ID_BYTES):
+        raise ToolbridgeError(f"A run's ID is printable text of 1 to {limits.ID_BYTES} bytes.")
+    return id
+
+
+async def start(temporal: Client, queue: str, id: str, given: Start, say: Say | None = None) -> bool:
+    """False if the ID is taken: by any run or, with `say`, by one that has ended."""
+    about = About.of(given, say.text if say else given.prompt or "")
+    options: dict[str, Any] = {
+        "id": id,
+        "task_queue": queue,
+        "id_reuse_policy": WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        "memo": {names.ABOUT_MEMO: about},
+        "search_attributes": TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
+        "static_summary": label(f"{about.agent}: {about.title}"),
+        "start_signal": names.SAY if say else None,
+        "start_signal_args": [say] if say else [],
+    }
+    try:
+        try:
+            await temporal.start_workflow(names.WORKFLOW, given, **options)
+        except RPCError as error:
+            if not is_unregistered(error):
+                raise
+            await ensure_attributes(temporal)
+            await temporal.start_workflow(names.WORKFLOW, given, **options)
+    except WorkflowAlreadyStartedError:
+        return False
+    return True

@@ -1,0 +1,27 @@
+"""The desk's agent."""
+
+from collections.abc import Sequence
+
+from toolbridge import Agent, Model
+from toolbridge.providers.scripted import ScriptedModel
+
+from .stand_in import next_line
+from .tools import issue_refund, lookup_order, open_ticket, refund_quote, send_confirmation
+
+INSTRUCTIONS = """\
+You are the support desk of an online shop. Answer briefly, and only from what your tools return.
+Look an order up before you speak of it. Quote a refund before you issue it, and issue one only when the
+customer asks for it. Once a refund is paid, send a confirmation. If a reviewer denies a refund, say so
+and give their reason. Open a ticket for whatever you cannot settle."""
+
+
+def support_agent(model: str | Model | Sequence[str | Model] | None = None) -> Agent:
+    """With no model, a script stands in for one, so that the desk runs without a key."""
+    return Agent(
+        "support",
+        model=model or ScriptedModel(next_line),
+        instructions=INSTRUCTIONS,
+        tools=[lookup_order, refund_quote, open_ticket, issue_refund, send_confirmation],
+        max_steps=8,
+        wrap_up=True,
+    )

@@ -1,0 +1,94 @@
+"""A model that plays a script, for tests and demonstrations."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from toolbridge.records.base import Record, read
+from toolbridge.records.messages import Message
+from toolbridge.records.usage import Usage
+
+from .base import Brief, Completion, ModelError, Prompt, Provider, WireCall
+from .model import Model
+
+
+class ScriptedCall(Record):
+    name: str
+    arguments: str
+
+
+class ScriptedTurn(Record):
+    text: str = ""
+    calls: Sequence[ScriptedCall] = ()
+    stop: Literal["done", "refused", "truncated"] = "done"
+
+
+class Script(Record):
+    """The file that `toolbridge export` writes."""
+
+    agent: str
+    prompts: list[str]
+    turns: list[ScriptedTurn]
+
+
+Line: TypeAlias = str | ScriptedCall | list[ScriptedCall] | ScriptedTurn
+
+
+def call(tool: str, /, **arguments: object) -> ScriptedCall:
+    """A tool call in a script. A list of them is one turn."""
+    return ScriptedCall(name=tool, arguments=json.dumps(arguments))
+
+
+class ScriptedModel(Model):
+    """Plays one line for each step of a run, or asks a function what follows the messages so far.
+
+    It keeps no state, so it serves many runs at once and gives a retried turn the same line.
+    """
+
+    _script: Sequence[Line] | Callable[[Sequence[Message]], Line]
+
+    def __init__(self, script: Sequence[Line] | Callable[[Sequence[Message]], Line]) -> None:
+        super().__init__("chat:scripted", base_url="http://127.0.0.1")
+        object.__setattr__(self, "_script", script)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "ScriptedModel":
+        return cls(read(Script, Path(path).read_text("utf-8-sig").encode()).turns)
+
+    @property
+    def vendor(self) -> str:
+        return "scripted"
+
+    @property
+    def id(self) -> str:
+        return "script"
+
+    def _missing_key(self) -> str | None:
+        return None
+
+    def _objections(self, brief: Brief, tool_choice: str) -> list[str]:
+        return []
+
+    def _open(self, brief: Brief) -> Provider:
+        return _Player(self._script)
+
+
+class _Player:
+    def __init__(self, script: Sequence[Line] | Callable[[Sequence[Message]], Line]) -> None:
+        self._script = script
+
+    async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
+        try:
+            line = self._script(prompt.messages) if callable(self._script) else self._script[prompt.step - 1]
+        except Exception as error:
+            raise ModelError(f"The script has no line for step {prompt.step}: {error!r}", "final") from error
+        if isinstance(line, str):
+            line = ScriptedTurn(text=line)
+        elif not isinstance(line, ScriptedTurn):
+            line = ScriptedTurn(calls=line if isinstance(line, list) else [line])
+        calls = tuple(WireCall("", call.name, call.arguments) for call in line.calls)
+        return Completion(line.text, calls, line.stop, Usage())
+
+    async def close(self) -> None:
+        pass

@@ -1,0 +1,83 @@
+"""One tool call: its plan, and its audit record."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from pydantic import Field
+
+from .base import Arguments, Record
+from .decisions import Request, Verdict
+
+Effect = Literal["read", "idempotent", "once"]
+Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
+"""Every outcome but `ok` means that no effect happened."""
+
+
+class Policy(Record):
+    """How a tool is run, as it was declared when the model called it."""
+
+    effect: Effect
+    gated: bool
+    timeout: timedelta
+    attempts: int
+    max_result_chars: int
+    queue: str | None = None
+    reconciles: bool = False
+    settle: timedelta | None = None
+
+
+class Plan(Record):
+    """The verdict on a call's arguments: a policy to run it by, or a problem to tell the model."""
+
+    args: Arguments = Field(default_factory=dict)
+    policy: Policy | None = None
+    key: str | None = None
+    """A digest of the tool's name and its `key`."""
+    problem: str | None = None
+
+
+AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset"]
+
+
+class Attempt(Record):
+    status: AttemptStatus
+    """Only after `unknown` and `reset` may the effect have happened without our knowing."""
+    detail: str = ""
+    started_at: datetime
+    ended_at: datetime
+
+
+class Finding(Record):
+    """What `reconcile` learned from the outside system."""
+
+    status: Literal["happened", "not_happened", "unknown"]
+    text: str = ""
+
+
+class Call(Record):
+    """The audit record of a call."""
+
+    id: str
+    tool: str
+    arguments: Arguments
+    """The values that the tool received, or would have."""
+    written: str | None = None
+    """The start of what the model wrote, if that was invalid or a reviewer edited it."""
+    step: int
+    asked_by: str
+    """The model that made the call."""
+    result: str = ""
+    outcome: Outcome | None = None
+    shared_from: str | None = None
+    """The earlier call with the same key whose outcome this one took."""
+    approved_by: list[str] = Field(default_factory=list)
+    requests: list[Request] = Field(default_factory=list)
+    decisions: list[Verdict] = Field(default_factory=list)
+    attempts: list[Attempt] = Field(default_factory=list)
+    findings: list[Finding] = Field(default_factory=list)
+    started_at: datetime
+    duration: timedelta | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome not in ("ok", None)

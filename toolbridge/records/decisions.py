@@ -1,0 +1,82 @@
+"""What a person is asked, what they answer, and what came of it."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AwareDatetime, ConfigDict, Field, StrictBool, StringConstraints, model_validator
+
+from . import limits
+from .base import Arguments, Record
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
+RequestKind = Literal["approval", "in_doubt"]
+
+
+class Request(Record):
+    """A call that waits for a person."""
+
+    id: str
+    """Bound to these exact values; new for each edit and each doubt."""
+    workflow_id: str
+    call_id: str
+    kind: RequestKind
+    agent: str
+    tool: str
+    args: Arguments
+    preview: str
+    prompt: str
+    """The start of the user's message that led to the call."""
+    doubt: str | None = None
+    """Why the outcome is unknown."""
+    opened_at: datetime
+    expires_at: datetime | None = None
+    quorum: int = 1
+    votes: list[str] = Field(default_factory=list)
+    args_schema: dict[str, Any] | None = None
+
+
+class OpenRequests(Record):
+    requests: list[Request] = Field(default_factory=list)
+    complete: bool = True
+    """False in a memo that had no room for them all."""
+
+
+class Decision(Record):
+    """The payload of the `decide` signal."""
+
+    # A misspelt `args` must not approve the values that it was meant to replace.
+    model_config = ConfigDict(extra="forbid")
+
+    request_id: Name
+    action: Literal["approve", "deny", "resolve"]
+    by: Name
+    args: Arguments | None = None
+    reason: Annotated[str, Field(max_length=limits.NOTE_CHARS)] | None = None
+    happened: StrictBool | None = None
+    result: Annotated[str, Field(max_length=limits.NOTE_CHARS)] | None = None
+    id: Name | None = None
+    """Lets the sender ask for the verdict."""
+    sent_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> Self:
+        if self.args is not None:
+            if self.action != "approve":
+                raise ValueError("only `approve` takes `args`")
+            limits.require_plain_json("argument object", self.args, limits.ARGUMENT_BYTES)
+        if (self.action == "resolve") != (self.happened is not None):
+            raise ValueError("`resolve` needs `happened`, and nothing else takes it")
+        if self.result is not None and not self.happened:
+            raise ValueError("only a call that happened has a `result`")
+        return self
+
+
+class Verdict(Record):
+    """What a decision did."""
+
+    status: Literal["settled", "counted", "refused", "unconfirmed"]
+    """`counted` is a vote short of the quorum. `unconfirmed` is recorded, but no worker has judged it yet."""
+    message: str
+    at: datetime
+    decision: Decision | None = None
+    """`None` if the signal was malformed."""

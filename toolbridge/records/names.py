@@ -1,0 +1,31 @@
+"""Names that clients, workers and stored histories agree on."""
+
+WORKFLOW = "toolbridge.run"
+
+DECIDE = "decide"
+SAY = "say"
+CLOSE = "close"
+
+SETTINGS = "toolbridge.settings"
+MODEL = "toolbridge.model"
+REVIEW = "toolbridge.review"
+RECONCILE = "toolbridge.reconcile"
+NOTIFY = "toolbridge.notify"
+
+ABOUT_MEMO = "about"
+REQUESTS_MEMO = "requests"
+SPEND_MEMO = "spend"
+
+AGENT_ATTRIBUTE = "ToolbridgeAgent"
+WAITING_ATTRIBUTE = "ToolbridgeWaiting"
+ENDING_ATTRIBUTE = "ToolbridgeEnding"
+EXPIRES_ATTRIBUTE = "ToolbridgeExpires"
+ATTRIBUTES = {
+    AGENT_ATTRIBUTE: "Keyword",
+    WAITING_ATTRIBUTE: "Keyword",
+    ENDING_ATTRIBUTE: "Keyword",
+    EXPIRES_ATTRIBUTE: "Datetime",
+}
+
+AGENT_NAME = r"\w[\w.-]{0,99}"
+"""Nothing that this matches needs quoting in a visibility query."""

@@ -1,0 +1,170 @@
+"""What goes into a run, and what comes out."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, computed_field, model_validator
+
+from . import limits
+from .base import Record, digest
+from .calls import Call
+from .decisions import Name, Request
+from .names import AGENT_NAME
+from .text import clip
+from .usage import Spend, Usage
+
+Stopped = Literal["done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output"]
+IDLE_TIMEOUT = timedelta(hours=24)
+
+
+def _checked_prompt(text: str) -> str:
+    if not text.strip():
+        raise ValueError("The prompt is empty.")
+    return limits.require_text("prompt", text, limits.PROMPT_BYTES)
+
+
+def _checked_context(context: dict[str, Any]) -> dict[str, Any]:
+    limits.require_plain_json("context", context, limits.CONTEXT_BYTES)
+    return context
+
+
+Prompt = Annotated[str, AfterValidator(_checked_prompt)]
+
+
+class Start(Record):
+    """The workflow's input. With no prompt, the run is a chat."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    agent: Annotated[str, Field(pattern=f"^{AGENT_NAME}$")]
+    prompt: Prompt | None = None
+    context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
+    idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.prompt is None) == (self.idle_timeout is None):
+            raise ValueError("A run needs a `prompt`, and a chat an `idle_timeout`.")
+        return self
+
+
+class Say(Record):
+    """The payload of the `say` signal: one message to a chat."""
+
+    id: Name
+    text: Prompt
+    agent: str | None = None
+    context_digest: str | None = None
+    """With `agent`, what the sender believes the chat to be. A mismatch is refused."""
+
+    @property
+    def digest(self) -> str:
+        return digest(self.text)[:16]
+
+
+class About(Record):
+    """The memo that names a run in lists."""
+
+    agent: str
+    title: str
+    chat: bool
+    fingerprint: str
+
+    @classmethod
+    def of(cls, start: Start, first_message: str) -> "About":
+        return cls(
+            agent=start.agent,
+            title=clip(" ".join(first_message[:1000].split()), 160),
+            chat=start.prompt is None,
+            fingerprint=digest(start.agent, start.prompt, start.context),
+        )
+
+
+class Result(Record):
+    """The answer to one user message, with its record."""
+
+    text: str = ""
+    output: Any = None
+    """The validated answer as JSON, if the agent declares `output`."""
+    stopped: Stopped | None = None
+    """`None` only in the record of a run that has not ended well: one that is open, failed or cancelled."""
+    steps: int = 0
+    errors: int = 0
+    calls: list[Call] = Field(default_factory=list)
+    calls_omitted: bool = False
+    """The calls were too large for Temporal's result. The client reads them from the run and clears this."""
+    compacted: bool = False
+    """Part of the conversation was removed from the model's view."""
+    spend: Spend = Spend()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def usage(self) -> Usage:
+        return self.spend.usage
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cost(self) -> Decimal | None:
+        """USD, or `None` if any turn is unpriced."""
+        return self.spend.cost
+
+
+class Progress(Record):
+    steps: int = 0
+    spend: Spend = Spend()
+    asked_at: int = 0
+    """The event with which the latest user message began."""
+    record: Result = Field(default_factory=Result)
+    """The work so far on a message that has no answer."""
+
+
+class Receipt(Record):
+    """What a chat has made of a message."""
+
+    digest: str
+    refusal: str | None = None
+    first_event: int | None = None
+    last_event: int | None = None
+
+
+RunState = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]
+
+
+class Summary(Record):
+    """A run as a list shows it."""
+
+    id: str
+    agent: str
+    title: str
+    chat: bool
+    state: RunState
+    stopped: Stopped | None = None
+    started_at: datetime
+    closed_at: datetime | None = None
+    spend: Spend = Spend()
+    """As of the last time that the run waited, answered or ended."""
+
+
+class Status(Summary):
+    """A run as it is now."""
+
+    steps: int = 0
+    requests: list[Request] = Field(default_factory=list)
+
+
+class SpendRow(Record):
+    agent: str
+    model: str
+    day: str
+    spend: Spend
+
+
+class SpendSheet(Record):
+    """The memo that `toolbridge costs` totals."""
+
+    rows: list[SpendRow] = Field(default_factory=list)
+
+    @property
+    def total(self) -> Spend:
+        return sum((row.spend for row in self.rows), Spend())

@@ -1,0 +1,107 @@
+"""All that a run remembers. Continue-as-new carries this one record, so it cannot forget a part."""
+
+import zlib
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from pydantic import Field
+
+from .base import Record
+from .calls import Call, Policy
+from .decisions import Decision, Request, Verdict
+from .messages import Message
+from .runs import Receipt, Result, Say, SpendSheet
+from .tasks import AgentSettings, Grant
+
+
+class Stage(StrEnum):
+    """The named states of a call; `workflows/call.py` moves between them."""
+
+    PLANNED = "planned"
+    SHARING = "sharing"
+    REVIEWING = "reviewing"
+    AWAITING_APPROVAL = "awaiting_approval"
+    REVIEWING_EDIT = "reviewing_edit"
+    READY = "ready"
+    RUNNING = "running"
+    RECONCILING = "reconciling"
+    SETTLING = "settling"
+    IN_DOUBT = "in_doubt"
+    DONE = "done"
+
+
+class OpenCall(Record):
+    record: Call
+    policy: Policy | None = None
+    key: str | None = None
+    stage: Stage = Stage.PLANNED
+    entered_at: datetime
+    wake_at: datetime | None = None
+    request: Request | None = None
+    undecided: list[Decision] = Field(default_factory=list)
+    """An edit under review, then the decisions that arrived behind it."""
+    grant: Grant | None = None
+    quorum: int = 1
+    preview: str = ""
+    edited: bool = False
+    tries: int = 0
+    first_try_at: datetime | None = None
+    unknown_since: datetime | None = None
+    """When the latest attempt that may have had its effect was lost."""
+    reset: str | None = None
+    cleared_reset: str | None = None
+
+
+class Claim(Record):
+    """The call that holds a key."""
+
+    call_id: str
+    args_digest: str
+    result: str | None = None
+
+
+class Exchange(Record):
+    """The work on one user message."""
+
+    message_id: str
+    prompt: str
+    settings: AgentSettings
+    deadline: datetime | None = None
+    model: int = 0
+    repairs: int = 0
+    result: Result = Field(default_factory=Result)
+    result_bytes: int = 0
+
+
+class State(Record):
+    agent: str
+    context: dict[str, Any] = Field(default_factory=dict)
+    idle_timeout: timedelta | None = None
+    """Set for a chat."""
+    idle_since: datetime | None = None
+    closing: bool = False
+    reset: str | None = None
+    step: int = 0
+    events: int = 0
+    asked_at: int = 0
+    messages: list[Message] = Field(default_factory=list)
+    effects: list[str] = Field(default_factory=list)
+    """A line for each effect or decision whose turn compaction removed."""
+    queue: list[Say] = Field(default_factory=list)
+    receipts: dict[str, Receipt] = Field(default_factory=dict)
+    exchange: Exchange | None = None
+    calls: list[OpenCall] = Field(default_factory=list)
+    claims: dict[str, Claim] = Field(default_factory=dict)
+    verdicts: dict[str, Verdict] = Field(default_factory=dict)
+    settled: dict[str, str] = Field(default_factory=dict)
+    """How recent requests ended, for whoever comes too late."""
+    spend: SpendSheet = Field(default_factory=SpendSheet)
+
+    def pack(self) -> bytes:
+        """Compressed, since a transcript can be larger than a Temporal payload."""
+        return zlib.compress(self.to_json())
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "State":
+        return cls.model_validate_json(zlib.decompress(packed))

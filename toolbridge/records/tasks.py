@@ -1,0 +1,132 @@
+"""What the workflow gives to activities, and what they return."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal
+
+from pydantic import Field
+
+from .base import Arguments, Record
+from .calls import AttemptStatus, Effect, Plan
+from .messages import AssistantMessage, Cursor, Message
+from .usage import Charge
+
+
+class AgentSettings(Record):
+    """What the workflow needs to know of an agent, loaded for each user message."""
+
+    models: list[str]
+    max_steps: int
+    max_cost: Decimal | None = None
+    deadline: timedelta | None = None
+    wrap_up: bool = False
+    parallel_calls: bool = True
+    notifies: bool = False
+    context_budget: int
+    model_timeout: timedelta
+    model_patience: timedelta
+    queue_timeout: timedelta
+
+
+class Scope(Record):
+    """The run on whose behalf an activity works."""
+
+    agent: str
+    context: dict[str, Any]
+    first_run_id: str
+
+
+class TurnTask(Record):
+    scope: Scope
+    step: int
+    model: int
+    """A place in the agent's fallback order."""
+    phase: Literal["first", "later", "wrap_up"]
+    known: Cursor
+    """The part of the transcript that the last turn's worker has."""
+    new: list[Message] | None = None
+    """The rest of it; `None` if that is large and must be read by query."""
+
+
+class Turn(Record):
+    message: AssistantMessage
+    plans: list[Plan] = Field(default_factory=list)
+    stop: Literal["done", "refused", "truncated", "invalid_output", "over_limit"] = "done"
+    problem: str | None = None
+    """What to tell the model after `invalid_output` or `over_limit`."""
+    output: Any = None
+    charge: Charge
+    latency: timedelta
+
+
+class TurnFailure(Record):
+    """The details of a failed model activity."""
+
+    kind: Literal["transient", "final", "overflow"]
+    retry_after: timedelta | None = None
+    charge: Charge | None = None
+
+
+class LiveText(Record):
+    """A model activity's heartbeat."""
+
+    step: int
+    text: str
+
+
+class CallTask(Record):
+    scope: Scope
+    call_id: str
+    tool: str
+    args: Arguments
+    key: str | None = None
+
+
+class ReviewTask(CallTask):
+    edited: bool = False
+
+
+class Review(Record):
+    status: Literal["ask", "waived", "refused"]
+    text: str = ""
+    """The preview, or the reason for refusing."""
+    args: Arguments = Field(default_factory=dict)
+    key: str | None = None
+    quorum: int = 1
+    timeout: timedelta = timedelta(0)
+    args_schema: dict[str, Any] | None = None
+
+
+class Grant(Record):
+    """Leave to run a gated call with exactly these values."""
+
+    args_digest: str
+    by: list[str]
+    """Empty if `when` waived the review."""
+
+
+class ToolTask(CallTask):
+    """An attempt at a call, or the question whether one happened."""
+
+    effect: Effect
+    timeout: timedelta
+    attempt: int
+    max_result_chars: int
+    grant: Grant | None = None
+    not_after: datetime | None = None
+    original_run_id: str
+    reset: str | None = None
+    """The run ID that the latest reset before this execution made."""
+    cleared_reset: str | None = None
+    """The reset after which this call was found not to have happened."""
+
+
+class Report(Record):
+    """How an attempt went."""
+
+    status: AttemptStatus
+    text: str = ""
+    """For the model."""
+    detail: str | None = None
+    """For the audit record, where that may know more than the model."""
+    reset: str | None = None

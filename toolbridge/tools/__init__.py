@@ -1,0 +1,1 @@
+"""Declaring, describing and validating tools."""

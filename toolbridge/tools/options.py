@@ -1,0 +1,29 @@
+"""Checks that report a mistake where it is declared."""
+
+import inspect
+from datetime import timedelta
+
+LONGEST = timedelta(days=3650)
+
+
+def require_duration(name: str, value: object) -> None:
+    if not isinstance(value, timedelta):
+        raise TypeError(f"{name} must be a timedelta, such as timedelta(seconds=30), not {value!r}.")
+    if not timedelta(0) < value <= LONGEST:
+        raise ValueError(f"{name} must be positive and at most ten years, not {value}.")
+
+
+def require_count(name: str, value: object, most: int | None = None) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    if most is not None and value > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value:,}.")
+
+
+def require_hook(name: str, hook: object, parameters: tuple[str, ...] = ("args", "ctx")) -> None:
+    if hook is None:
+        return
+    try:
+        inspect.signature(hook).bind(*parameters)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be a function that takes ({', '.join(parameters)}).") from None

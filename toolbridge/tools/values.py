@@ -1,0 +1,77 @@
+"""Arguments on their way into a tool, and results on their way out."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolbridge.records import limits
+from toolbridge.records.base import Arguments, digest
+from toolbridge.records.text import cut, well_formed
+
+from .arguments import InvalidArguments
+from .tool import AnyTool
+
+
+def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
+    """Check arguments that came from outside. Returns them as they are recorded, and as hooks get them.
+
+    What is recorded has its defaults filled in, so that a reviewer, a key and every attempt see one set
+    of values.
+    """
+    parameters = tool._parameters
+    parameters.schema.check(written)  # JSON's own types: pydantic alone would take `true` or "1" for 1
+    value = parameters.build(written)
+    shown = _without_added_nulls(parameters.show(value), written)
+    try:
+        limits.require_plain_json("argument object", shown, limits.ARGUMENT_BYTES)
+        faithful = parameters.build(shown) == value
+    except ValueError:
+        faithful = False
+    if faithful:
+        return shown, value
+    if tool._approval:
+        raise InvalidArguments(
+            "This tool's parameter types change or hide these values, so a reviewer cannot be shown what "
+            "it would receive. Its developer must mend that."
+        )
+    return written, value
+
+
+def rebuild(tool: AnyTool, recorded: Arguments) -> Any:
+    """The value for recorded arguments, by a worker whose declaration of the tool may be newer."""
+    value = tool._parameters.build(recorded)
+    if tool._approval:
+        received = _without_added_nulls(tool._parameters.show(value), recorded)
+        if _unordered(received) != _unordered(recorded):
+            raise InvalidArguments("The tool has changed, and would not receive the reviewed values.")
+    return value
+
+
+def _without_added_nulls(shown: Any, written: Any) -> Any:
+    """Leave omitted optional fields omitted: a tool that patches would read `null` as "clear this"."""
+    if isinstance(shown, dict) and isinstance(written, dict):
+        kept = {name: item for name, item in shown.items() if item is not None or name in written}
+        return {name: _without_added_nulls(item, written.get(name)) for name, item in kept.items()}
+    if isinstance(shown, list) and isinstance(written, list) and len(shown) == len(written):
+        return [_without_added_nulls(*pair) for pair in zip(shown, written, strict=True)]
+    return shown
+
+
+def _unordered(value: object) -> object:
+    """A set is shown as a list, in an order that differs between processes."""
+    if isinstance(value, dict):
+        return {name: _unordered(item) for name, item in value.items()}
+    return sorted(digest(_unordered(item)) for item in value) if isinstance(value, list) else value
+
+
+def render(result: object, limit: int) -> str:
+    """Never raises: the effect has happened, whatever the tool returned."""
+    if not isinstance(result, str):
+        try:
+            result = to_json(result, fallback=str, inf_nan_mode="strings").decode()
+        except Exception:
+            try:
+                result = repr(result)
+            except Exception:
+                result = f"(The tool succeeded, but its {type(result).__name__} result cannot be shown.)"
+    return well_formed(cut(result, limit))

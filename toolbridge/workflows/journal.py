@@ -1,0 +1,69 @@
+"""A run's state together with the events that it has recorded in this execution."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+from toolbridge.records import limits
+from toolbridge.records.events import Event, EventKind
+from toolbridge.records.state import Exchange, State
+
+V = TypeVar("V")
+
+
+class Journal:
+    """Knows nothing of Temporal, so that the rules built on it can be tested at any speed."""
+
+    def __init__(
+        self,
+        state: State,
+        *,
+        workflow_id: str,
+        first_run_id: str,
+        now: Callable[[], datetime],
+        observe: Callable[[Event], None],
+    ) -> None:
+        self.state = state
+        self.workflow_id = workflow_id
+        self.first_run_id = first_run_id
+        self.now = now
+        self.cancelled = False
+        self.first_event = state.events
+        self.events: list[Event] = []
+        self._observe = observe
+
+    @property
+    def exchange(self) -> Exchange:
+        assert self.state.exchange is not None
+        return self.state.exchange
+
+    @property
+    def halt(self) -> Literal["cancelled", "deadline"] | None:
+        """Why nothing new may start. Read from the clock, since signals are delivered before timers."""
+        if self.cancelled:
+            return "cancelled"
+        deadline = self.exchange.deadline
+        return "deadline" if deadline and self.now() >= deadline else None
+
+    def add(self, kind: EventKind, **fields: Any) -> None:
+        event = Event(kind=kind, at=self.now(), seq=self.state.events, step=self.state.step, **fields)
+        self.state.events += 1
+        self.events.append(event)
+        self._observe(event)
+
+    def page(self, start: int) -> tuple[list[Event], bool]:
+        """The events from `start` that fit a payload, and whether more follow."""
+        rest = self.events[max(start - self.first_event, 0) :]
+        size = 0
+        for count, event in enumerate(rest):
+            size += len(event.to_json())
+            if count and size > limits.PAGE_BYTES:
+                return rest[:count], True
+        return rest, False
+
+
+def remember(recent: dict[str, V], key: str, value: V, *, most: int) -> None:
+    """Keep the first value for each key, and forget the oldest keys."""
+    recent.setdefault(key, value)
+    if len(recent) > most:
+        del recent[next(iter(recent))]

@@ -1,0 +1,40 @@
+"""The messages that a chat has been sent."""
+
+from toolbridge.records import limits
+from toolbridge.records.base import digest
+from toolbridge.records.runs import Receipt, Say
+
+from .journal import Journal, remember
+
+_REMEMBERED_MESSAGES = 10_000
+
+
+def receive(journal: Journal, say: Say) -> None:
+    """Queue a message, once for each ID."""
+    state = journal.state
+    known = state.receipts.get(say.id)
+    if known and not known.refusal:
+        return
+    state.receipts.pop(say.id, None)  # a refused message may be sent again
+    refusal = _refusal(journal, say)
+    receipt = Receipt(digest=say.digest, refusal=refusal)
+    remember(state.receipts, say.id, receipt, most=_REMEMBERED_MESSAGES)
+    if refusal:
+        journal.add("notice", text=f"A message was refused. {refusal}")
+    else:
+        state.queue.append(say)
+
+
+def _refusal(journal: Journal, say: Say) -> str | None:
+    state = journal.state
+    if state.idle_timeout is None:
+        return "This ID belongs to a run that is not a chat."
+    if say.agent not in (None, state.agent) or say.context_digest not in (None, digest(state.context)):
+        return "This ID belongs to a chat with another agent or context."
+    if state.closing:
+        return "The chat is closed."
+    if len(state.queue) >= limits.QUEUED_MESSAGES:
+        return f"The limit of {limits.QUEUED_MESSAGES} queued messages is reached."
+    if sum(len(queued.text.encode()) for queued in [*state.queue, say]) > limits.QUEUED_BYTES:
+        return f"The limit of {limits.QUEUED_BYTES:,} bytes of queued messages is reached."
+    return None

@@ -1,0 +1,142 @@
+"""The one workflow: its input, signals and queries."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, CancelledError
+
+from toolbridge.records import names
+from toolbridge.records.base import Record, Unreadable, read
+from toolbridge.records.decisions import Decision, OpenRequests, Verdict
+from toolbridge.records.events import EventPage
+from toolbridge.records.messages import Cursor, TranscriptPage
+from toolbridge.records.runs import Progress, Receipt, Result, Say, Start
+from toolbridge.records.state import State
+from toolbridge.records.text import clip
+
+from . import mailbox
+from .journal import Journal
+from .loop import Loop
+from .observe import observe
+
+R = TypeVar("R", bound=Record)
+F = TypeVar("F", bound=Callable[..., Any])
+_NO_INPUT = RawValue(Payload())
+
+
+def _surplus_hidden(method: F) -> F:
+    """Surplus arguments must reach us to be refused, but Temporal ignores the hints of a variadic method."""
+    signature = inspect.signature(method)
+    method.__signature__ = signature.replace(parameters=list(signature.parameters.values())[:-1])  # type: ignore[attr-defined]
+    return method
+
+
+# The sandbox guards against user code, and there is none here; the import contracts keep it so.
+@workflow.defn(name=names.WORKFLOW, sandboxed=False)
+class AgentRun:
+    # Input and signals arrive raw: one that Temporal failed to decode would fail the task forever.
+    @workflow.init
+    @_surplus_hidden
+    def __init__(self, start: RawValue = _NO_INPUT, *surplus: object) -> None:
+        self._bad_start: str | None = None
+        try:
+            state = _initial_state(start)
+        except Unreadable as fault:
+            state, self._bad_start = State(agent="unknown"), f"The run's input is not valid: {fault}"
+        info = workflow.info()
+        self._journal = Journal(
+            state,
+            workflow_id=info.workflow_id,
+            first_run_id=info.first_execution_run_id,
+            now=workflow.now,
+            observe=partial(observe, state.agent),
+        )
+        self._loop = Loop(self._journal)
+        self._previous_run_id = info.continued_run_id if state.events else None
+
+    @workflow.run
+    @_surplus_hidden
+    async def run(self, start: RawValue = _NO_INPUT, *surplus: object) -> Result:
+        try:
+            if self._bad_start:
+                raise ApplicationError(self._bad_start, type="BadInput")
+            result = await self._loop.serve()
+        except ApplicationError as error:
+            self._end("failed", error.message)
+            raise
+        if result is None:
+            self._end("cancelled", "The run was cancelled.")
+            raise CancelledError
+        self._loop.showcase.ended(result.stopped or "done")
+        return result
+
+    def _end(self, how: str, why: str) -> None:
+        self._journal.add("ended", text=why)
+        self._loop.showcase.ended(how)
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, args: Sequence[RawValue]) -> None:
+        self._loop.signals += 1
+        try:
+            if name == names.DECIDE:
+                self._loop.calls.judge.receive(_only(args, Decision))
+            elif name == names.SAY:
+                mailbox.receive(self._journal, _only(args, Say))
+            elif name == names.CLOSE:
+                self._journal.state.closing = True
+            else:
+                raise Unreadable(f"the signals are {names.DECIDE}, {names.SAY} and {names.CLOSE}")
+        except Unreadable as fault:
+            if name == names.DECIDE:
+                self._loop.calls.judge.malformed(str(fault))
+            else:
+                self._journal.add("notice", text=f"The signal {clip(name, 80)!r} was ignored: {fault}")
+
+    @workflow.query
+    def progress(self) -> Progress:
+        state = self._journal.state
+        so_far = state.exchange.result if state.exchange else Result()
+        return Progress(steps=state.step, spend=state.spend.total, asked_at=state.asked_at, record=so_far)
+
+    @workflow.query
+    def requests(self) -> OpenRequests:
+        return OpenRequests(requests=self._loop.calls.requests)
+
+    @workflow.query
+    def events(self, start: int) -> EventPage:
+        events, more = self._journal.page(start)
+        return EventPage(
+            first=self._journal.first_event, previous_run_id=self._previous_run_id, events=events, more=more
+        )
+
+    @workflow.query
+    def transcript(self, after: Cursor) -> TranscriptPage:
+        return self._loop.transcript.page(after)
+
+    @workflow.query
+    def verdict(self, decision_id: str) -> Verdict | None:
+        return self._journal.state.verdicts.get(decision_id)
+
+    @workflow.query
+    def receipt(self, message_id: str) -> Receipt | None:
+        return self._journal.state.receipts.get(message_id)
+
+
+def _only(args: Sequence[object], kind: type[R]) -> R:
+    if len(args) != 1 or not isinstance(args[0], RawValue):
+        raise Unreadable("it takes exactly one JSON object")
+    return read(kind, args[0].payload.data)
+
+
+def _initial_state(raw: object) -> State:
+    continued = workflow.info().continued_run_id
+    if continued and isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain":
+        return State.unpack(raw.payload.data)
+    start = _only([raw], Start)
+    queue = [] if start.prompt is None else [Say(id="prompt", text=start.prompt)]
+    return State(agent=start.agent, context=start.context, idle_timeout=start.idle_timeout, queue=queue)
