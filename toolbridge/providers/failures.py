@@ -23,7 +23,7 @@ _FINAL_NAMES = re.compile(
     "invalid_|authentication_error|permission_error|not_found|billing_error|data_residency_mismatch"
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
-_MASKED_KEY = re.compile(r"(?<![\w-])[\w-]+\*{3,}[\w-]*")
+_MASKED_KEY = re.compile(r"(?<![\w-])[\w-]*\*{3,}[\w-]*")
 _LONGEST_WAIT = timedelta(days=1)
 
 

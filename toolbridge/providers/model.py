@@ -37,7 +37,11 @@ class Model:
     """Merged into each request's body, in the vendor's own spelling. `None` removes a field."""
 
     def __post_init__(self) -> None:
-        self._check_spec()
+        if not isinstance(self.spec, str) or not re.fullmatch(rf"({'|'.join(VENDORS)})(:\S+)?", self.spec):
+            raise ValueError(
+                f"{self.spec!r} is not a model spec. Write one of {', '.join(VENDORS)}, "
+                "with an optional :model-id, as in 'openai:gpt-6.1-sol'."
+            )
         if self.base_url is not None and (problem := url_problem(self.base_url)):
             raise ValueError(f"base_url {problem}.")
         if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", str(self.api_key_env)):
@@ -55,13 +59,6 @@ class Model:
             raise ValueError(f"extra must be a mapping of JSON values: {error}.") from None
         if reserved := sorted(_RESERVED & self.extra.keys()):
             raise ValueError(f"extra cannot set {', '.join(reserved)}, which toolbridge sets itself.")
-
-    def _check_spec(self) -> None:
-        if not isinstance(self.spec, str) or not re.fullmatch(rf"({'|'.join(VENDORS)})(:\S+)?", self.spec):
-            raise ValueError(
-                f"{self.spec!r} is not a model spec. Write one of {', '.join(VENDORS)}, "
-                "with an optional :model-id, as in 'openai:gpt-6.1-sol'."
-            )
 
     @property
     def vendor(self) -> str:

@@ -18,7 +18,7 @@ from toolbridge.records.text import well_formed
 from ..base import Brief, Completion, ModelError, Prompt, WireCall
 from ..endpoint import Endpoint
 from ..failures import VendorError, fit_for_history
-from ..history import History, arrange, is_blank
+from ..history import History, Turn, arrange, is_blank
 from ..names import ToolNames
 from ..schemas.export import export
 from ..schemas.nulls import without_padding
@@ -84,6 +84,11 @@ class Adapter(ABC):
             )
             for tool, form in self.exports
         ]
+
+    def wire_calls(self, turn: Turn, ids: list[str]) -> list[tuple[str, str, str]]:
+        """The ID, name and arguments under which each of a turn's calls goes back."""
+        calls = zip(ids, turn.message.calls, strict=True)
+        return [(call_id, self.names.wire(call.name), call.arguments) for call_id, call in calls]
 
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
         reply = Reply(on_text, self.binding)

@@ -74,13 +74,10 @@ class Chat(Adapter):
                 {
                     "id": call_id,
                     "type": "function",
-                    "function": {
-                        "name": self.names.wire(call.name),
-                        "arguments": history_argument_text(call.arguments),
-                    },
+                    "function": {"name": name, "arguments": history_argument_text(arguments)},
                     **state,
                 }
-                for call_id, call, state in zip(ids, turn.message.calls, states, strict=True)
+                for (call_id, name, arguments), state in zip(self.wire_calls(turn, ids), states, strict=True)
             ]
         results = zip(ids, turn.results, strict=True)
         return [
@@ -100,7 +97,8 @@ class Chat(Adapter):
         reason = None
         async for chunk in events:
             choice = _first_choice(chunk)
-            reason = choice.get("finish_reason") or reason
+            if not reason or _STOPS.get(reason) == "done":  # a later "stop" does not undo "length"
+                reason = choice.get("finish_reason") or reason
             if reason and chunk.get("usage"):  # any earlier count is a running one
                 reply.usage = _usage(chunk["usage"])
             if error := chunk.get("error") or choice.get("error"):

@@ -65,14 +65,12 @@ class Gemini(Adapter):
     def _turn(self, turn: Turn, call_ids: CallIds) -> list[Json]:
         parts = turn.native(self.binding)
         ids, kept = call_ids.choose(turn, native=parts is not None)
-        labels = [
-            {**({"id": call_id} if call_id else {}), "name": self.names.wire(call.name)}
-            for call_id, call in zip(ids, turn.message.calls, strict=True)
-        ]
+        calls = self.wire_calls(turn, ids)
+        labels = [{"id": call_id, "name": name} if call_id else {"name": name} for call_id, name, _ in calls]
         if not kept:
             parts = [
-                {"functionCall": {**label, "args": history_arguments(call.arguments)}}
-                for label, call in zip(labels, turn.message.calls, strict=True)
+                {"functionCall": {**label, "args": history_arguments(arguments)}}
+                for label, (_, _, arguments) in zip(labels, calls, strict=True)
             ]
             if parts:
                 parts[0]["thoughtSignature"] = _FOREIGN_SIGNATURE

@@ -18,17 +18,21 @@ from google.genai import errors, types
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..wire_json import Json, encode
+from .tls import tls_context
 
 
 class GeminiTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         # Given a client, the SDK does not switch to aiohttp, and no redirect can carry the key elsewhere.
         self._http = httpx2.AsyncClient(
-            limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+            verify=tls_context(), limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
         )
         options = types.HttpOptions(
             base_url=endpoint.url,
             httpx_async_client=self._http,
+            # For the SDK's blocking and WebSocket clients, which it builds although they are never used.
+            client_args={"verify": tls_context()},
+            async_client_args={"ssl": tls_context()},
             timeout=math.ceil(endpoint.silent_seconds * 1000),
             # The SDK would otherwise make the limit on silence the server's deadline for the whole reply.
             headers={"X-Server-Timeout": str(math.ceil(endpoint.seconds))},

@@ -39,7 +39,7 @@ class _Paused(Exception):
 
 class Messages(Adapter):
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
-        client = anthropic.AsyncAnthropic(**client_options(endpoint))
+        client = anthropic.AsyncAnthropic(**client_options(anthropic, endpoint))
         super().__init__(endpoint, brief, StainlessTransport(anthropic, client, "/v1/messages"))
         tools = [
             {**tool, "strict": True} if strict else tool for tool, strict in self.declarations("input_schema")
@@ -105,13 +105,8 @@ class Messages(Adapter):
         if not kept:
             blocks = [{"type": "text", "text": turn.text}] if turn.text else []
             blocks += [
-                {
-                    "type": "tool_use",
-                    "id": call_id,
-                    "name": self.names.wire(call.name),
-                    "input": history_arguments(call.arguments),
-                }
-                for call_id, call in zip(ids, turn.message.calls, strict=True)
+                {"type": "tool_use", "id": call_id, "name": name, "input": history_arguments(arguments)}
+                for call_id, name, arguments in self.wire_calls(turn, ids)
             ]
         return blocks, [
             {
@@ -144,8 +139,8 @@ class Messages(Adapter):
                 reply.text += block["text"]
                 if is_blank(block["text"]):  # sent by the vendor, yet refused on the way back
                     continue
-            if "input" in block:
-                text = block.pop("partial_json", None) or compact_json(block["input"])
+            if block["type"].endswith("tool_use"):  # the vendor's own tools too, which we do not run
+                text = block.pop("partial_json", None) or compact_json(block.get("input", {}))
                 block["input"] = history_arguments(text)
                 if block["type"] == "tool_use":
                     reply.add_call(block.get("id"), block.get("name"), text)

@@ -62,11 +62,11 @@ class Responses(Adapter):
             items += [
                 {
                     "type": "function_call",
-                    "call_id": call_id,
-                    "name": self.names.wire(call.name),
-                    "arguments": history_argument_text(call.arguments),
+                    "call_id": i,
+                    "name": name,
+                    "arguments": history_argument_text(text),
                 }
-                for call_id, call in zip(ids, turn.message.calls, strict=True)
+                for i, name, text in self.wire_calls(turn, ids)
             ]
         outputs = [
             {"type": "function_call_output", "call_id": call_id, "output": flagged_text(result)}

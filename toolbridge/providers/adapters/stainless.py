@@ -13,11 +13,17 @@ import httpx2
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..wire_json import Json, encode
+from .tls import tls_context
 
 
-def client_options(endpoint: Endpoint) -> dict[str, Any]:
-    timeout = httpx2.Timeout(endpoint.silent_seconds, connect=min(10, endpoint.silent_seconds))
-    return {"api_key": endpoint.key, "base_url": endpoint.url, "max_retries": 0, "timeout": timeout}
+def client_options(sdk: ModuleType, endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "api_key": endpoint.key,
+        "base_url": endpoint.url,
+        "max_retries": 0,
+        "timeout": httpx2.Timeout(endpoint.silent_seconds, connect=min(10, endpoint.silent_seconds)),
+        "http_client": sdk.DefaultAsyncHttpxClient(verify=tls_context()),
+    }
 
 
 class StainlessTransport:

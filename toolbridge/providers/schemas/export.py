@@ -27,9 +27,17 @@ def export(spec: ToolSpec, vendor: str) -> Export:
     try:
         if vendor == "deepseek":
             raise NotStrict("DeepSeek has it only in beta")
-        if any(key in top for top in alternatives([spec.schema], spec.schema) for key in COMBINATORS):
-            raise NotStrict("the schema combines several shapes at the top")
+        _require_one_object(spec.schema)
         translated = strict.translate()
     except NotStrict as reason:
         return Export(schema, False, [f"strict is dropped: {reason}", *lenient.findings])
     return Export(translated, True, lenient.findings + strict.findings, pads_with_nulls=vendor != "anthropic")
+
+
+def _require_one_object(original: Json) -> None:
+    """The lenient form always looks like one, so this reads the original."""
+    shapes = alternatives([original], original)
+    if any(keyword in shape for shape in shapes for keyword in COMBINATORS):
+        raise NotStrict("the schema combines several shapes at the top")
+    if not any("properties" in shape or shape.get("additionalProperties") is False for shape in shapes):
+        raise NotStrict("the schema takes keys that it does not list")
