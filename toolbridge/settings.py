@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from dotenv import dotenv_values
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
@@ -13,6 +13,7 @@ from toolbridge.errors import ToolbridgeError
 ENV_FILE = ".env"
 ENV_ENCODING = "utf-8-sig"  # Windows editors put a byte order mark before the first name
 
+S = TypeVar("S", bound=BaseSettings)
 Seconds = Annotated[float, Field(gt=0, le=86_400 * 365)]
 
 
@@ -40,11 +41,16 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    return read_settings(Settings)
+
+
+def read_settings(kind: type[S]) -> S:
     try:
-        return Settings()
+        return kind()
     except ValidationError as error:
         fault = error.errors()[0]
-        raise ToolbridgeError(f"TOOLBRIDGE_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None
+        name = f"{kind.model_config['env_prefix']}{fault['loc'][0]}".upper()
+        raise ToolbridgeError(f"{name}: {fault['msg']}.") from None
     except SettingsError as error:
         raise ToolbridgeError(f"A TOOLBRIDGE_* setting is not valid JSON: {error}.") from None
     except UnicodeDecodeError:

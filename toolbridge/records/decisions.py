@@ -1,5 +1,6 @@
 """What a person is asked, what they answer, and what came of it."""
 
+import unicodedata
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -80,3 +81,9 @@ class Verdict(Record):
     at: datetime
     decision: Decision | None = None
     """`None` if the signal was malformed."""
+
+
+def person(name: str) -> str:
+    """One person, however their name is cased, spaced or padded with invisible characters."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(char for char in folded if unicodedata.category(char)[0] not in "CZ")

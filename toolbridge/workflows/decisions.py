@@ -1,10 +1,9 @@
 """Judging what people send: votes, edits, denials and resolutions."""
 
-import unicodedata
 from typing import Literal
 
 from toolbridge.records import limits
-from toolbridge.records.decisions import Decision, Request, Verdict
+from toolbridge.records.decisions import Decision, Request, Verdict, person
 from toolbridge.records.state import Stage
 from toolbridge.records.tasks import Review
 from toolbridge.records.text import clip, compact_json
@@ -74,7 +73,7 @@ class Judge:
             self._vote(life, request, decision)
 
     def _vote(self, life: CallLife, request: Request, decision: Decision) -> None:
-        if _person(decision.by) in map(_person, request.votes):
+        if person(decision.by) in map(person, request.votes):
             return self._rule(life, decision, "refused", f"{decision.by} has voted; it takes someone else.")
         request.votes.append(decision.by)
         voters = " and ".join(request.votes)
@@ -141,9 +140,3 @@ class Judge:
 
 def _edits(decision: Decision, request: Request) -> bool:
     return decision.args is not None and decision.args != request.args
-
-
-def _person(name: str) -> str:
-    """One person, however their name is cased, spaced or padded with invisible characters."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(char for char in folded if unicodedata.category(char)[0] not in "CZ")
