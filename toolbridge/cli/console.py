@@ -1,0 +1,83 @@
+"""`toolbridge console` and `toolbridge reviewers`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from .common import AsJson, print_json, say, table
+
+if TYPE_CHECKING:
+    from toolbridge.console.reviewers import Reviewers
+
+reviewers = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
+
+PersonName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The name that decisions are recorded under.")
+]
+_SHOWN = {"name", "role", "added_at"}
+
+
+def console(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8787,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+) -> None:
+    """Serve the web console: the inbox, runs and costs."""
+    import asyncio
+
+    from toolbridge.client.client import connect
+    from toolbridge.console import serve_console
+    from toolbridge.logs import configure_logs
+    from toolbridge.settings import load_settings
+    from toolbridge.worker import signalled
+
+    async def serve() -> None:
+        async with serve_console(await connect(), port=port, host=host) as served:
+            say("The console is at ", (served.url, "bold"))
+            if not _file().read():
+                say("Nobody has a token yet. Make one with `toolbridge reviewers add NAME`.")
+            await signalled()
+
+    configure_logs(load_settings())
+    asyncio.run(serve())
+
+
+@reviewers.command("add")
+def add(
+    name: PersonName,
+    role: Annotated[
+        Literal["viewer", "reviewer"], typer.Option(help="A viewer can see everything and change nothing.")
+    ] = "reviewer",
+    as_json: AsJson = False,
+) -> None:
+    """Add a person and print their token, which is shown only this once."""
+    entry, token = _file().add(name, role)
+    if as_json:
+        return print_json(entry.model_dump(include=_SHOWN) | {"token": token})
+    say(f"Added {entry.name} as a {entry.role}. Their token is shown only this once:", stderr=True)
+    return say(token)
+
+
+@reviewers.command("list")
+def list_people(as_json: AsJson = False) -> None:
+    """List the people who have a token."""
+    entries = _file().read()
+    if as_json:
+        print_json([entry.model_dump(include=_SHOWN) for entry in entries])
+    elif entries:
+        table(["Name", "Role", "Added"], [[e.name, e.role, f"{e.added_at:%Y-%m-%d}"] for e in entries])
+    else:
+        say("Nobody has a token. Make one with `toolbridge reviewers add NAME`.")
+
+
+@reviewers.command("revoke")
+def revoke(name: PersonName) -> None:
+    """End a person's token and their sessions, at once."""
+    say(f"Revoked {_file().revoke(name).name}.")
+
+
+def _file() -> "Reviewers":
+    from toolbridge.console.reviewers import Reviewers
+    from toolbridge.console.settings import ConsoleSettings
+    from toolbridge.settings import read_settings
+
+    return Reviewers(read_settings(ConsoleSettings).reviewers)

@@ -1,0 +1,72 @@
+"""The routes, put together behind the guard."""
+
+from collections.abc import Collection
+from importlib.metadata import version
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable
+
+from . import api, codec, pages, signing_in, timeline
+from .context import Site
+from .guard import Guard
+from .rendering import problem
+
+_STATUSES = {NoSuchRun: 404, DecisionRefused: 409, Unreachable: 503}
+_BODY_BYTES = 8_000_000  # Temporal's largest message, in base64, with room to spare
+
+
+def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
+    app = FastAPI(
+        title="toolbridge",
+        version=version("toolbridge"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two load their scripts from a CDN
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.site = site
+    for module in (api, codec, pages, signing_in, timeline):
+        app.include_router(module.router)
+    app.add_api_route("/healthz", _healthy, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+
+    app.exception_handler(ToolbridgeError)(_mendable)
+    app.exception_handler(HTTPException)(_refused)
+    app.exception_handler(RequestValidationError)(_malformed)
+    app.exception_handler(Exception)(_unexpected)
+
+    ui = urlsplit((site.client._settings.ui_url or "").lower())
+    ui_origin = f"{ui.scheme}://{ui.netloc}" if ui.netloc else None
+    # The last to be added is the first to see a request.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_BODY_BYTES)
+    app.add_middleware(Guard, site.access, hosts, ui_origin)
+    if ui_origin:
+        app.add_middleware(codec.CodecCors, ui_origin)
+    return app
+
+
+async def _healthy() -> Response:
+    return Response()
+
+
+async def _mendable(request: Request, error: ToolbridgeError) -> Response:
+    return problem(request, _STATUSES.get(type(error), 400), str(error))
+
+
+async def _refused(request: Request, error: HTTPException) -> Response:
+    return problem(request, error.status_code, error.detail, error.headers)
+
+
+async def _malformed(request: Request, error: RequestValidationError) -> Response:
+    faults = [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:5]]
+    return problem(request, 422, "; ".join(faults))
+
+
+async def _unexpected(request: Request, error: Exception) -> Response:
+    return problem(request, 500, "The console failed, and its log says why. Check whether this took effect.")

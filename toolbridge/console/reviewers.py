@@ -1,0 +1,136 @@
+"""The file of people who may sign in. It holds a digest of each token, never the token."""
+
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from filelock import FileLock
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.base import explain
+from toolbridge.records.decisions import Name, person
+from toolbridge.records.text import visible
+
+Role = Literal["viewer", "reviewer"]
+
+
+def _legible(name: str) -> str:
+    if not name.isprintable() or visible(name) != name:
+        raise ValueError("a name cannot hold control or invisible characters")
+    return name
+
+
+class Person(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Annotated[Name, AfterValidator(_legible)]
+    role: Role
+
+    @property
+    def may_decide(self) -> bool:
+        return self.role == "reviewer"
+
+
+class Entry(Person):
+    token_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    added_at: datetime
+
+
+class _Contents(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: Literal[1]
+    reviewers: list[Entry]
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        people: dict[str, Entry] = {}
+        tokens: dict[str, Entry] = {}
+        for entry in self.reviewers:
+            if (first := people.setdefault(person(entry.name), entry)) is not entry:
+                raise ValueError(f"{first.name!r} and {entry.name!r} are the same person")
+            if (first := tokens.setdefault(entry.token_sha256, entry)) is not entry:
+                raise ValueError(f"{first.name!r} and {entry.name!r} have the same token")
+        return self
+
+
+def token_digest(token: str) -> str:
+    """A token is 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(token.strip().encode()).hexdigest()
+
+
+def new_entry(name: str, role: Role) -> tuple[Entry, str]:
+    """A person and their token."""
+    token = f"tb_{secrets.token_urlsafe(32)}"
+    now = datetime.now(UTC).replace(microsecond=0)
+    try:
+        return Entry(name=name, role=role, token_sha256=token_digest(token), added_at=now), token
+    except ValidationError as error:
+        raise ToolbridgeError(f"{explain(error)}.") from None
+
+
+def named(entries: list[Entry], name: str) -> Entry | None:
+    return next((entry for entry in entries if person(entry.name) == person(name)), None)
+
+
+class Reviewers:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self) -> list[Entry]:
+        try:
+            return _Contents.model_validate_json(self.path.read_text("utf-8-sig")).reviewers
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise ToolbridgeError(f"{self.path} cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise ToolbridgeError(f"{self.path} is not UTF-8 text. Save it as UTF-8.") from None
+        except ValidationError as error:
+            raise ToolbridgeError(
+                f"{self.path} is not a reviewers file that this version can read: {explain(error)}. "
+                "Mend it, or delete it and add people again with `toolbridge reviewers add`."
+            ) from None
+
+    def add(self, name: str, role: Role) -> tuple[Entry, str]:
+        entry, token = new_entry(name, role)
+        with self._changing() as entries:
+            if existing := named(entries, name):
+                raise ToolbridgeError(
+                    f"{existing.name!r} is already there. For a new token or role, revoke them first."
+                )
+            entries.append(entry)
+        return entry, token
+
+    def revoke(self, name: str) -> Entry:
+        with self._changing() as entries:
+            entry = named(entries, name)
+            if entry is None:
+                raise ToolbridgeError(f"Nobody is called {name!r}. `toolbridge reviewers list` shows who is.")
+            entries.remove(entry)
+        return entry
+
+    @contextmanager
+    def _changing(self) -> Iterator[list[Entry]]:
+        """The file is replaced whole, so the console reads it without the lock."""
+        path = self.path.resolve()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{path}.lock"):
+                entries = self.read()
+                yield entries
+                descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # mode 600
+                with open(descriptor, "w", encoding="utf-8") as file:
+                    print(_Contents(version=1, reviewers=entries).model_dump_json(indent=2), file=file)
+                    file.flush()
+                    os.fsync(descriptor)  # a revocation must survive a power cut
+                os.replace(draft, path)
+        except OSError as error:
+            raise ToolbridgeError(f"{self.path} cannot be written: {error.strerror}.") from None
