@@ -9,6 +9,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter, PayloadConverter
 
+from toolbridge.encryption import require_key
 from toolbridge.records.base import Record
 
 
@@ -37,6 +38,8 @@ def _extended(base: type[PayloadConverter]) -> type[PayloadConverter]:
                 if (kind := _record_in(hint)) and payload.metadata.get("encoding") == b"json/plain":
                     values.append(kind.model_validate_json(payload.data))
                 else:
+                    if hint is not RawValue:
+                        require_key(payload)
                     values += super().from_payloads([payload], hint and [hint])
             return values
 

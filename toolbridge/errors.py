@@ -18,6 +18,10 @@ class NoSuchRun(ToolbridgeError):
     pass
 
 
+class MissingKey(ToolbridgeError):
+    """Something is encrypted with a key that this process lacks."""
+
+
 class DecisionRefused(ToolbridgeError):
     """The decision changed nothing; the message says why."""
 

@@ -1,12 +1,14 @@
 """Settings from `TOOLBRIDGE_*` variables and `.env`. docs/operating.md describes each."""
 
+import base64
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 from dotenv import dotenv_values
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretBytes, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from toolbridge.errors import ToolbridgeError
 
@@ -17,6 +19,21 @@ S = TypeVar("S", bound=BaseSettings)
 Seconds = Annotated[float, Field(gt=0, le=86_400 * 365)]
 
 
+def _parse_keys(written: object) -> object:
+    """A fault names an entry by its place, since any part of a mistyped one may be the key."""
+    if not isinstance(written, str):
+        return written
+    keys: dict[str, bytes] = {}
+    for place, entry in enumerate(written.split(","), 1):
+        parts = re.fullmatch(r"([\w.-]{1,64}):([\w+/-]+)=*", entry.strip(), re.ASCII)
+        if not parts or len(parts[2]) not in (22, 32, 43):  # AES-128, -192 and -256
+            raise ValueError(f"entry {place} is not ID:KEY. Make a KEY with `openssl rand -base64 32`")
+        if parts[1] in keys:
+            raise ValueError(f"entry {place} has the ID of an earlier one")
+        keys[parts[1]] = base64.urlsafe_b64decode(f"{parts[2]}==")
+    return keys
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="TOOLBRIDGE_",
@@ -24,6 +41,7 @@ class Settings(BaseSettings):
         env_file_encoding=ENV_ENCODING,
         env_ignore_empty=True,
         extra="ignore",
+        hide_input_in_errors=True,
     )
 
     task_queue: str = "toolbridge"
@@ -36,6 +54,7 @@ class Settings(BaseSettings):
     transcript_cache_mb: PositiveInt = 64
     queue_timeout_seconds: Seconds = 300
     model_patience_seconds: Seconds = 35 * 60
+    encryption_keys: Annotated[dict[str, SecretBytes], NoDecode, BeforeValidator(_parse_keys)] = {}
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -50,7 +69,7 @@ def read_settings(kind: type[S]) -> S:
     except ValidationError as error:
         fault = error.errors()[0]
         name = f"{kind.model_config['env_prefix']}{fault['loc'][0]}".upper()
-        raise ToolbridgeError(f"{name}: {fault['msg']}.") from None
+        raise ToolbridgeError(f"{name}: {fault['msg'].removeprefix('Value error, ')}.") from None
     except SettingsError as error:
         raise ToolbridgeError(f"A TOOLBRIDGE_* setting is not valid JSON: {error}.") from None
     except UnicodeDecodeError:

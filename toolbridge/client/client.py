@@ -11,6 +11,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
 from toolbridge.converter import with_records
+from toolbridge.encryption import with_encryption
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.decisions import Request
@@ -45,7 +46,7 @@ async def connect(
     try:
         temporal = await temporalio.client.Client.connect(
             **options,
-            data_converter=with_records(DataConverter.default),
+            data_converter=with_encryption(with_records(DataConverter.default), settings.encryption_keys),
             connect_timeout=timedelta(seconds=5),
             # Our own limits keep these well under what the server takes.
             payload_limits=PayloadLimitsConfig(payloads_warn_size=2_000_000, memo_warn_size=200_000),

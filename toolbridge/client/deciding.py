@@ -28,6 +28,8 @@ async def decide(temporal: Client, workflow_id: str, **fields: object) -> Verdic
     except ValidationError as error:
         raise DecisionRefused(f"Not a decision: {explain(error)}") from None
     with explained(temporal, workflow_id):
+        # Raises for want of the run's key. Later, that error would hide a decision that had taken effect.
+        await (await glance(temporal, workflow_id)).description.memo()
         try:
             await temporal.get_workflow_handle(workflow_id).signal(names.DECIDE, decision)
         except RPCError as error:

@@ -16,6 +16,7 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
+from toolbridge.encryption import require_key
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.events import Event, EventPage
 from toolbridge.workflows.run import AgentRun
@@ -76,6 +77,9 @@ class Execution:
         end = len(kinds) - kinds[::-1].index(EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
         while end < len(events) and _is_command(events[end]):
             end += 1
+        for event in events[:end]:  # the replayer would bury a missing key in a failed task
+            for payload in _payloads(event):
+                require_key(payload, self._temporal.data_converter.payload_codec)
         capture = _Capture()
         replayer = Replayer(
             workflows=[AgentRun], data_converter=self._temporal.data_converter, interceptors=[capture]
@@ -109,9 +113,16 @@ class Execution:
         return Execution(self._temporal, self._handle.id, run_id, closed=True) if run_id else None
 
 
+def _attribute(event: Any, name: str) -> Any:
+    return getattr(getattr(event, event.WhichOneof("attributes")), name, None)
+
+
 def _is_command(event: Any) -> bool:
-    attributes = getattr(event, event.WhichOneof("attributes"))
-    return bool(getattr(attributes, "workflow_task_completed_event_id", 0))
+    return bool(_attribute(event, "workflow_task_completed_event_id"))
+
+
+def _payloads(event: Any) -> Any:
+    return getattr(_attribute(event, "input") or _attribute(event, "result"), "payloads", ())
 
 
 class _Capture(Interceptor):

@@ -14,7 +14,7 @@ from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 
 from toolbridge.attributes import is_unregistered
-from toolbridge.errors import ToolbridgeError
+from toolbridge.errors import MissingKey, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.base import Record
 from toolbridge.records.decisions import OpenRequests, Request
@@ -93,7 +93,10 @@ async def pending(temporal: Client, limit: int | None, offset: int) -> list[Requ
 
 
 async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
-    about = await memo(temporal, info, names.ABOUT_MEMO, About)
+    try:
+        about = await memo(temporal, info, names.ABOUT_MEMO, About)
+    except MissingKey:  # one run that a stray client started must not hide all the others
+        about = None
     sheet = await memo(temporal, info, names.SPEND_MEMO, SpendSheet) or SpendSheet()
     attributes = decode_typed_search_attributes(info.search_attributes)
     state = _STATES.get(info.status) or ("waiting" if attributes.get(showcase.WAITING) else "running")

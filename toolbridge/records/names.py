@@ -12,6 +12,9 @@ REVIEW = "toolbridge.review"
 RECONCILE = "toolbridge.reconcile"
 NOTIFY = "toolbridge.notify"
 
+ENCRYPTED = b"binary/encrypted-toolbridge"
+MISSING_KEY = "MissingKey"
+
 ABOUT_MEMO = "about"
 REQUESTS_MEMO = "requests"
 SPEND_MEMO = "spend"

@@ -170,6 +170,17 @@ class CallLife:
         else:
             self._give_up("error", report.text)
 
+    def postponed(self, why: str) -> None:
+        """A worker that could not even read the attempt uses up neither the attempts nor the approval."""
+        assert self.call.first_try_at is not None
+        waited = self.journal.now() - self.call.first_try_at
+        self.call.tries -= 1
+        self.journal.add("notice", call_id=self.record.id, text=f"{self.record.tool} has not started. {why}")
+        if waited < KEY_LIFETIME:
+            self.enter(Stage.READY, wait=min(max(waited, timedelta(seconds=1)), timedelta(minutes=1)))
+        else:
+            self._give_up("error", "Not run: no worker could read it.")
+
     def _give_up(self, outcome: Outcome, text: str) -> None:
         if self.call.unknown_since:
             self._doubt()

@@ -18,7 +18,7 @@ from toolbridge.records.text import clip, describe
 from .call import KEY_LIFETIME, CallLife
 from .calls import Calls
 from .journal import Journal
-from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, abandon, label, unclaimed, why
+from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, abandon, label, lacked_key, unclaimed, why
 
 _WORKING = (Stage.REVIEWING, Stage.REVIEWING_EDIT, Stage.RUNNING, Stage.RECONCILING)
 _ALARMS = {Stage.AWAITING_APPROVAL: "Approval expires", Stage.READY: "Retry", Stage.SETTLING: "Check again"}
@@ -146,6 +146,9 @@ class CallDriver:
         try:
             answer = activity.result()
         except ActivityError as error:
+            if stage is Stage.RUNNING and lacked_key(error):
+                life.postponed(why(error))
+                return
             if stage is Stage.RUNNING:
                 answer = _report_of(life, error)
             elif stage is Stage.RECONCILING:

@@ -130,6 +130,9 @@ class AgentRun:
 def _only(args: Sequence[object], kind: type[R]) -> R:
     if len(args) != 1 or not isinstance(args[0], RawValue):
         raise Unreadable("it takes exactly one JSON object")
+    if args[0].payload.metadata.get("encoding") == names.ENCRYPTED:
+        # Not malformed: this raises and fails the task, which keeps it for a worker that has its key.
+        workflow.payload_converter().from_payload(args[0].payload)
     return read(kind, args[0].payload.data)
 
 

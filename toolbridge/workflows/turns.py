@@ -15,7 +15,7 @@ from toolbridge.records.usage import Charge, Spend
 from .fallback import Fallback
 from .journal import Journal
 from .transcript import Transcript
-from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, label, why
+from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, label, lacked_key, why
 
 
 class Turns:
@@ -89,7 +89,7 @@ class Turns:
             if failure.charge:
                 self._bill(failure.charge, answered=False)
         else:
-            failure = TurnFailure(kind="transient", charge=self._lost_charge())
+            failure = TurnFailure(kind="transient", charge=None if lacked_key(error) else self._lost_charge())
         text = clip(f"{exchange.settings.models[exchange.model]}: {why(error)}", limits.NOTE_CHARS)
         self._journal.add("retry", text=text, charge=failure.charge)
         return failure, text

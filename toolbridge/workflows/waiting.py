@@ -8,6 +8,8 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
+from toolbridge.records import names
+
 from .journal import Journal
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)
@@ -65,8 +67,17 @@ def unclaimed(error: ActivityError) -> bool:
     return isinstance(error.cause, TimeoutError) and error.cause.type is TimeoutType.SCHEDULE_TO_START
 
 
+def lacked_key(error: ActivityError) -> bool:
+    """Its worker could not decrypt the activity's input, so it definitely did not run."""
+    cause = error.cause
+    inner = cause.cause if isinstance(cause, ApplicationError) and cause.type is None else None
+    return isinstance(inner, ApplicationError) and inner.type == names.MISSING_KEY
+
+
 def why(error: ActivityError) -> str:
     cause = error.cause
+    if lacked_key(error):
+        return "Its worker lacks the run's key. Check TOOLBRIDGE_ENCRYPTION_KEYS there."
     if isinstance(cause, ApplicationError):
         return cause.message
     if unclaimed(error):
