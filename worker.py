@@ -1,10 +1,9 @@
 """The support desk, to serve with `toolbridge dev` or `toolbridge worker worker.py`.
 
-DESK_MODEL names its model, or several to fall back on: `anthropic,openai`. Without it, a script plays one.
+A worker serves every Agent at the top level of its APP, so yours go here too. toolbridge/desk/ has the
+tools. DESK_MODEL names the model, or several to fall back on: `anthropic,openai`.
 """
-
-import os
 
 from toolbridge.desk import support_agent
 
-support = support_agent(os.environ.get("DESK_MODEL", "").replace(",", " ").split())
+support = support_agent()

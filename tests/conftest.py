@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from temporalio.service import RPCError
 
+from tests.support.histories import save_histories
 from toolbridge import connect
 from toolbridge.devserver import DevServer
 from toolbridge.worker import serve as serve_agents
@@ -53,9 +54,11 @@ def env(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def client(env):
+async def client(env, request):
     connected = await connect()
     yield connected
+    if os.environ.get("SAVE_HISTORIES") and request.node.get_closest_marker("history"):
+        await save_histories(connected, request.node.name)
     # The inbox spans the namespace, so a test leaves nothing in it.
     async for run in connected.temporal.list_workflows("ExecutionStatus = 'Running'"):
         with suppress(RPCError):
@@ -71,3 +74,14 @@ async def serve(client):
             await workers.enter_async_context(serve_agents(await connect(), agents, queues))
 
         yield start
+
+
+@pytest.fixture
+def launch(client, serve):
+    """`await launch(agent)` serves the agent and starts a run of it."""
+
+    async def start(agent, prompt="Go.", **options):
+        await serve(agent)
+        return await client.start(agent.name, prompt, **options)
+
+    return start

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -9,6 +10,13 @@ from types import ModuleType
 
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
+from toolbridge.settings import environment, load_settings
+
+
+def load_env() -> None:
+    """Put `.env` into the environment, where vendors' keys and an app's own settings are read."""
+    load_settings()  # names the fault, if the file has one
+    os.environ.update(environment())
 
 
 def load_agents(app: str) -> list[Agent]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -39,15 +39,17 @@ async def serve(
             f"Nothing runs on the queue {unknown[0]!r}. The queues are: {', '.join(roster.queues)}."
         )
     models = ModelActivities(roster) if roster.settings.task_queue in served else None
-    try:
+    async with AsyncExitStack() as stack:
+        if models:
+            stack.push_async_callback(models.close)
+        for resource in {tool._resource for agent in roster.agents.values() for tool in agent.tools}:
+            if resource:
+                await stack.enter_async_context(resource)
         await ensure_attributes(client.temporal)
         workers = [_worker(client, roster, queue, models) for queue in served]
         async with _running(workers):
             logger.info("Serving %s on %s", ", ".join(roster.agents), ", ".join(served))
             yield served
-    finally:
-        if models:
-            await models.close()
 
 
 @asynccontextmanager

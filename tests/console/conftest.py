@@ -83,7 +83,7 @@ async def visit(console, tokens, browser):
             faults.append(message.text)
 
     async def sign_in(name, path="/", **options):
-        page = await browser.new_page(base_url=console.url, **options)
+        page = await (await browser.new_context(base_url=console.url, **options)).new_page()
         page.on("pageerror", lambda error: page.url.startswith(console.url) and faults.append(error))
         page.on("console", note_policy_breach)
         await page.goto(path)

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
@@ -12,6 +13,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.ledger import Prices
 from toolbridge.providers.base import ModelError, Prompt, Provider
 from toolbridge.providers.model import Model
+from toolbridge.providers.scripted import ScriptedModel
 from toolbridge.records import names
 from toolbridge.records.tasks import AgentSettings, LiveText, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge, Usage
@@ -49,7 +51,8 @@ class ModelActivities:
                 found = model._objections(agent._brief(), agent.tool_choice)
                 if variable := model._missing_key():
                     found.append(f"{variable} is not set. Set it in the environment or in .env.")
-                if not self._prices.covers(model.vendor, model.id) and agent.max_cost is not None:
+                priced = isinstance(model, ScriptedModel) or self._prices.covers(model.vendor, model.id)
+                if agent.max_cost is not None and not priced:
                     found.append("max_cost needs a price, and it has none. Add it to prices.json.")
                 faults += [
                     f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found
@@ -108,6 +111,7 @@ class ModelActivities:
 
     def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:
         cost = self._prices.cost(model.vendor, model.id, usage, at, hour_writes) if usage else None
+        cost = Decimal(0) if isinstance(model, ScriptedModel) else cost
         return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
 
 

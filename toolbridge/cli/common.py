@@ -1,9 +1,12 @@
 """What every command shares. Commands import the rest inside their bodies, so that `--help` is instant."""
 
+import getpass
 import json
+import signal
 import sys
+from collections.abc import Awaitable, Callable
 from enum import IntEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -14,6 +17,10 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+    from toolbridge.client.client import Client
+
+T = TypeVar("T")
+By = Annotated[str | None, typer.Option(help="Who decides. Default: your login name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's ID.")]
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module that defines agents.")]
@@ -74,3 +81,29 @@ def json_object(option: str, written: str) -> dict[str, Any]:
         return parse(written)
     except InvalidArguments as error:
         raise ToolbridgeError(f"{option}: {error}") from None
+
+
+def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:
+    import asyncio
+
+    from toolbridge.client.client import connect
+
+    async def connected() -> T:
+        return await work(await connect())
+
+    return asyncio.run(connected())
+
+
+def ask(question: str) -> str | None:
+    """A line from the terminal, or `None` at its end. It blocks the event loop, which has nothing to do."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would not end `input`
+    try:
+        return input(question).strip()
+    except EOFError:
+        return None
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def reviewer(by: str | None) -> str:
+    return by or getpass.getuser()

@@ -14,7 +14,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.records import limits, names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, Say, Start
-from toolbridge.workflows.showcase import AGENT
+from toolbridge.workflows.showcase import AGENT, unformatted
 from toolbridge.workflows.waiting import label
 
 R = TypeVar("R", bound=Record)
@@ -44,7 +44,7 @@ async def start(temporal: Client, queue: str, id: str, given: Start, say: Say | 
         "id_reuse_policy": WorkflowIDReusePolicy.REJECT_DUPLICATE,
         "memo": {names.ABOUT_MEMO: about},
         "search_attributes": TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
-        "static_summary": label(f"{about.agent}: {about.title}"),
+        "static_summary": label(unformatted(f"{about.agent}: {about.title}")),
         "start_signal": names.SAY if say else None,
         "start_signal_args": [say] if say else [],
     }

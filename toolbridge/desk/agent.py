@@ -1,5 +1,6 @@
 """The desk's agent."""
 
+import os
 from collections.abc import Sequence
 
 from toolbridge import Agent, Model
@@ -16,10 +17,11 @@ and give their reason. Open a ticket for whatever you cannot settle."""
 
 
 def support_agent(model: str | Model | Sequence[str | Model] | None = None) -> Agent:
-    """With no model, a script stands in for one, so that the desk runs without a key."""
+    """The model defaults to DESK_MODEL. Without that, a script stands in, so that no key is needed."""
+    named = os.environ.get("DESK_MODEL", "").replace(",", " ").split()
     return Agent(
         "support",
-        model=model or ScriptedModel(next_line),
+        model=model or named or ScriptedModel(next_line),
         instructions=INSTRUCTIONS,
         tools=[lookup_order, refund_quote, open_ticket, issue_refund, send_confirmation],
         max_steps=8,

@@ -3,6 +3,8 @@
 from datetime import date
 from decimal import Decimal
 
+from pydantic import computed_field
+
 from .base import Record
 
 
@@ -43,6 +45,7 @@ class Spend(Record):
     unpriced_turns: int = 0
     lost_attempts: int = 0
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def cost(self) -> Decimal | None:
         return None if self.unpriced_turns else self.priced

@@ -72,7 +72,7 @@ class TypedParameters:
             raise TypeError(f"a parameter has no JSON form: {error.message.splitlines()[0]}") from None
         if reference := schema.pop("$ref", None):  # a model that contains itself
             schema |= copy.deepcopy(schema["$defs"][reference.rpartition("/")[2]])
-        self.schema = Schema(schema, check_patterns=False)
+        self.schema = Schema(schema, generated=True)
 
     def build(self, args: Arguments) -> Any:
         try:

@@ -20,18 +20,18 @@ _OPENERS = {"additionalProperties", "patternProperties", "unevaluatedProperties"
 
 
 class Schema:
-    def __init__(self, declared: dict[str, Any], *, check_patterns: bool = True) -> None:
-        """`check_patterns=False` leaves patterns to pydantic, whose dialect Python's `re` may not read."""
+    def __init__(self, declared: dict[str, Any], *, generated: bool = False) -> None:
+        """A `generated` schema is pydantic's. In any other, nested objects stay as open as written."""
         if not isinstance(declared, dict) or declared.get("type", "object") != "object":
             raise ValueError('its schema must describe an object: {"type": "object", "properties": {...}}')
         self.exported = {"type": "object", **copy.deepcopy(declared)}
         kind = validators.validator_for(self.exported, default=Draft202012Validator)
-        if check_patterns:
+        if not generated:
             try:
                 kind.check_schema(self.exported)
             except SchemaError as error:
                 raise ValueError(f"its schema is invalid at {error.json_path}: {error.message}") from None
-        else:
+        else:  # pydantic checks patterns, in a dialect that Python's `re` may not read
             kind = validators.extend(kind, {"pattern": lambda *_: None})  # type: ignore[no-untyped-call]
 
         dialect = specification_with(self.exported.get("$schema", ""), default=DRAFT202012)
@@ -42,15 +42,16 @@ class Schema:
                 for child in dialect.subresources_of(node):
                     yield from walk(child)
 
-        nodes = list(walk(self.exported))
         resolver = Registry().resolver_with_root(dialect.create_resource(self.exported))
-        for node in nodes:
+        for node in list(walk(self.exported)):
             node.pop("title", None)
+            if generated and "properties" in node:
+                node.setdefault("additionalProperties", False)
             try:
                 resolver.lookup(node.get("$ref", "#"))
             except Unresolvable:
                 raise ValueError(f"its $ref {node['$ref']!r} is not in the schema; none is fetched") from None
-        self._validator = kind(_closed(self.exported, nodes), registry=Registry())
+        self._validator = kind(_closed(self.exported), registry=Registry())
 
     def check(self, args: Arguments) -> None:
         faults: list[str] = []
@@ -65,15 +66,12 @@ class Schema:
             raise InvalidArguments("; ".join(faults))
 
 
-def _closed(root: dict[str, Any], nodes: list[dict[str, Any]]) -> dict[str, Any]:
-    """Refuse fields that the schema does not name, unless it says that it takes them."""
-    if any(len(n.get("allOf", ())) > 1 or ("properties" in n and n.keys() & _COMBINERS) for n in nodes):
-        # Several subschemas name one object's fields, so none of them can be closed alone.
-        return {"unevaluatedProperties": False, **root}
-    if not root.keys() & _COMBINERS:
-        root.setdefault("properties", {})
-    for node in nodes:
-        names_fields = node.get("properties") or (node is root and "properties" in node)
-        if names_fields and not node.keys() & _OPENERS:
-            node["additionalProperties"] = False
+def _closed(root: dict[str, Any]) -> dict[str, Any]:
+    """Refuse parameters that the schema does not name, unless it says that it takes them."""
+    if root.keys() & _OPENERS:
+        return root
+    if root.keys() & _COMBINERS:  # subschemas name some of them, which `additionalProperties` cannot see
+        return {**root, "unevaluatedProperties": False}
+    root.setdefault("properties", {})
+    root["additionalProperties"] = False
     return root

@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
@@ -75,6 +76,9 @@ class _Options:
 
 class Tool(Generic[P, R]):
     """A function that models may call. Make one with `@tool` or `Tool.from_schema`."""
+
+    _resource: AbstractAsyncContextManager[object] | None = None
+    """What a worker holds for as long as it serves the tool."""
 
     def __init__(
         self,

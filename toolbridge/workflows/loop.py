@@ -48,7 +48,8 @@ class Loop:
             if stopped is None:
                 return None
             result = self._deliver(stopped)
-        return None if self.journal.cancelled and self.state.idle_timeout else result
+        answered = not (self.state.queue or self.state.idle_timeout)
+        return result if answered or not self.journal.cancelled else None
 
     async def _answer(self) -> Stopped | None:
         exchange = self.journal.exchange

@@ -62,6 +62,8 @@ class AgentRun:
     @workflow.run
     @_surplus_hidden
     async def run(self, start: RawValue = _NO_INPUT, *surplus: object) -> Result:
+        # One that came before the first task would otherwise be noticed only after something had started.
+        self._journal.cancelled = workflow.cancellation_reason() is not None
         try:
             if self._bad_start:
                 raise ApplicationError(self._bad_start, type="BadInput")

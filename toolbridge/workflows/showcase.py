@@ -21,6 +21,7 @@ EXPIRES = SearchAttributeKey.for_datetime(names.EXPIRES_ATTRIBUTE)
 
 _MEMO_BYTES = 24_000
 _DETAILED_REQUESTS = 3
+_DETAIL_CHARS = 1200
 
 
 class Showcase:
@@ -81,11 +82,19 @@ def _instructions(request: Request) -> str:
         heading = "In doubt: did this happen?"
         signal |= {"action": "resolve", "happened": True}
         other = 'If it did not, send `"happened": false`, and it runs again.'
-    seen = f"{request.preview}\n{json.dumps(request.args, ensure_ascii=False)}"
+    whole = f"{request.preview}\n{json.dumps(request.args, ensure_ascii=False, indent=2)}"
+    seen = visible(whole[: _DETAIL_CHARS + 1])
+    if len(seen) > _DETAIL_CHARS:
+        other += " The call is cut short above: read all of it in the console before you decide."
     return (
-        f"**{heading}**\n\n{_fenced(clip(visible(clip(seen, 1200)), 1200))}\n\n"
-        f"Send the signal `{names.DECIDE}` with:\n\n{_fenced(json.dumps(signal))}\n\n{other}"
+        f"**{heading}**\n\n{_fenced(clip(seen, _DETAIL_CHARS))}\n\n"
+        f"Send the signal `{names.DECIDE}` with:\n\n{_fenced(json.dumps(signal, indent=2))}\n\n{other}"
     )
+
+
+def unformatted(text: str) -> str:
+    """For a workflow's summary, which the Temporal UI renders as Markdown. Other labels it shows as text."""
+    return re.sub(r"[\\`*_\[\]<>&~^$]|:(?=\S)", r"\\\g<0>", visible(text))
 
 
 def _fenced(text: str) -> str:

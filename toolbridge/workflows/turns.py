@@ -1,5 +1,6 @@
 """Getting one turn from a model: attempts, fallback and the bill."""
 
+from collections import Counter
 from typing import Literal
 
 from temporalio import workflow
@@ -17,6 +18,8 @@ from .journal import Journal
 from .transcript import Transcript
 from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, label, lacked_key, why
 
+_UNUSABLE_TURNS = 5
+
 
 class Turns:
     def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, scope: Scope) -> None:
@@ -30,6 +33,7 @@ class Turns:
             self._transcript.compact("The conversation outgrew its context budget")
         phase: Literal["first", "later", "wrap_up"] = "later" if exchange.result.steps else "first"
         fallback = Fallback(len(settings.models), exchange.model, settings.model_patience)
+        unusable: Counter[int] = Counter()
         while not (journal.halt or self.over_budget):
             exchange.model = fallback.model
             try:
@@ -40,7 +44,9 @@ class Turns:
                 "The model's context window overflowed"
             ):
                 continue
-            final = failure.kind != "transient"
+            # An outage is ridden out, but a model that keeps billing for unusable turns is not.
+            unusable[exchange.model] += bool(failure.charge and failure.charge.usage)
+            final = failure.kind != "transient" or unusable[exchange.model] >= _UNUSABLE_TURNS
             at = fallback.after_failure(workflow.now(), final=final, retry_after=failure.retry_after)
             if at is None:
                 raise ApplicationError(f"No model answered. {text}", type="ModelUnreachable")

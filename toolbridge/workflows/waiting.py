@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from toolbridge.records import names
+from toolbridge.records.text import visible
 
 from .journal import Journal
 
@@ -22,6 +23,7 @@ class Waiter:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self._interrupted = False
         self._timers: dict[datetime, asyncio.Task[None]] = {}
 
     async def until(self, ready: Callable[[], bool], alarms: Mapping[datetime, str] | None = None) -> None:
@@ -37,9 +39,9 @@ class Waiter:
         try:
             await workflow.wait_condition(lambda: ready() or any(t.done() for t in self._timers.values()))
         except asyncio.CancelledError:
-            if self._journal.cancelled or workflow.cancellation_reason() is None:
+            if self._interrupted or workflow.cancellation_reason() is None:
                 raise  # the worker is dropping the run from its cache
-            self._journal.cancelled = True
+            self._interrupted = self._journal.cancelled = True
 
     async def finished(self, activity: "asyncio.Future[Any]") -> bool:
         """Wait for an activity that has no effects; cancellation abandons it."""
@@ -58,7 +60,7 @@ def abandon(activity: "asyncio.Future[Any]") -> None:
 
 def label(text: str) -> str:
     """One line within the 200 bytes that Temporal gives a summary."""
-    encoded = " ".join(text[:400].split()).encode()
+    encoded = visible(" ".join(text[:400].split())).encode()
     return encoded.decode() if len(encoded) <= 160 else encoded[:157].decode(errors="ignore") + "…"
 
 

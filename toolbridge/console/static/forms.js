@@ -69,7 +69,7 @@ document.addEventListener("submit", async (event) => {
     else form.reset();
     delete form.dataset.messageId;
   } catch (error) {
-    [alert.textContent, alert.hidden] = [error.status ? error.message : NO_ANSWER, false];
+    [alert.textContent, alert.hidden] = [error.status < 500 ? error.message : NO_ANSWER, false];
     if (!alert.checkVisibility()) toast(alert.textContent); // the dialog was closed while it was being sent
   }
   form.ariaBusy = null;
@@ -85,7 +85,6 @@ function report(card, { status, message }) {
     // The next card and not one of its buttons, so that a repeated key decides nothing.
     const next = card.nextElementSibling?.querySelector("h2") ?? document.getElementById("main");
     card.remove();
-    next.tabIndex = -1;
     next.focus({ preventScroll: true });
   }
 }

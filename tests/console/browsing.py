@@ -1,0 +1,13 @@
+"""What a person does on a page."""
+
+
+def card_of(page, run):
+    return page.get_by_role("article").filter(has_text=run.id)
+
+
+async def press(within, name):
+    await within.get_by_role("button", name=name, exact=True).click()
+
+
+async def confirm(page):
+    await page.locator("dialog[open] [type=submit]").click()

@@ -1,0 +1,101 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from tests.support.agents import Till, echo, scripted, unique
+from tests.support.waiting import request_of, story
+from toolbridge import RunFailed, ToolbridgeError
+from toolbridge.records.messages import UserMessage
+from toolbridge.testing import call
+
+
+def parrot(messages):
+    """Pays when told to, and else lists all that the user has said."""
+    if messages[-1].text == "pay":
+        return call("pay", order="A", cents=1)
+    return ",".join(m.text for m in messages if isinstance(m, UserMessage))
+
+
+@pytest.mark.history
+async def test_messages_sent_while_the_agent_is_busy_are_answered_in_order(client, serve):
+    await serve(scripted(parrot, Till(approval=True).tool))
+    chat = client.chat("agent")
+    posted = [await chat._post(text) for text in ("pay", "b", "c")]
+    replies = asyncio.gather(*(chat.send(say.text, id=say.id) for say in posted))
+    await chat.approve((await request_of(chat)).id, by="reviewer-1")
+    assert [(r.text, r.steps, len(r.calls)) for r in await replies] == [
+        ("pay", 2, 1),
+        ("pay,b", 1, 0),
+        ("pay,b,c", 1, 0),
+    ]
+
+
+async def test_a_resent_message_is_answered_once_even_after_the_chat_closes(client, serve):
+    till = Till()
+    await serve(scripted(parrot, till.tool))
+    chat = client.chat("agent")
+    first, again = await asyncio.gather(chat.send("pay", id="m-1"), chat.send("pay", id="m-1"))
+    assert (await chat.send("b")).text == "pay,b"
+    with pytest.raises(ToolbridgeError, match="already used, for another message"):
+        await chat.send("other", id="m-1")
+    await chat.close()
+    await chat.result()
+    assert first == again == await chat.send("pay", id="m-1")
+    assert len(till.runs) == 1
+    with pytest.raises(ToolbridgeError, match="is closed"):
+        await chat.send("c")
+
+
+@pytest.mark.history
+async def test_an_idle_chat_closes(client, serve):
+    await serve(scripted(parrot))
+    chat = client.chat("agent", idle_timeout=timedelta(seconds=0.5))
+    await chat.send("a")
+    assert (await chat.result()).text == "a"
+    assert (await chat.status()).state == "completed"
+
+
+async def test_closing_answers_what_was_sent_before_and_nothing_after(client, serve):
+    chat = client.chat("agent")
+    await chat._post("a")
+    await chat.close()
+    await chat._post("b")
+    await serve(scripted(parrot))
+    assert (await chat.result()).text == "a"
+    assert [e.text for e in await story(chat) if e.kind == "notice"] == [
+        "A message was refused. The chat is closed."
+    ]
+
+
+async def test_max_steps_counts_for_each_message_and_call_ids_over_the_run(client, serve):
+    await serve(scripted(lambda messages: call("echo", text="x"), echo, max_steps=2))
+    chat = client.chat("agent")
+    replies = [await chat.send(text) for text in "ab"]
+    assert [(r.stopped, [c.step for c in r.calls]) for r in replies] == [
+        ("max_steps", [1, 2]),
+        ("max_steps", [3, 4]),
+    ]
+
+
+async def test_an_id_cannot_be_taken_over_by_another_customer(client, serve):
+    await serve(scripted(parrot, Till(approval=True).tool))
+    id = unique()
+    await client.chat("agent", id=id, context={"customer": "c-1"}).send("a")
+    with pytest.raises(ToolbridgeError, match="another agent or context"):
+        await client.chat("agent", id=id, context={"customer": "c-2"}).send("b")
+    assert (await client.chat("agent", id=id, context={"customer": "c-1"}).send("c")).text == "a,c"
+    run = await client.start("agent", "pay")
+    with pytest.raises(ToolbridgeError, match="not a chat"):
+        await client.chat("agent", id=run.id).send("b")
+
+
+async def test_a_chat_that_fails_or_is_cancelled_says_so_to_the_sender(client, serve):
+    await serve(scripted(["One."]))
+    failing, cancelled = client.chat("agent"), client.chat("agent")
+    await asyncio.gather(failing.send("a"), cancelled.send("a"))
+    with pytest.raises(RunFailed, match="no line for step 2"):
+        await failing.send("b")
+    await cancelled.cancel()
+    with pytest.raises(RunFailed, match="cancelled"):
+        await cancelled.send("b")

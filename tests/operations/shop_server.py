@@ -1,0 +1,55 @@
+"""An MCP server: `shop_server.py FOLDER [PORT]`. It writes each start and payment to a file there."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+folder = Path(sys.argv[1])
+shop = MCPServer("shop", log_level="CRITICAL")
+
+
+def note(name, entry):
+    with (folder / name).open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+@shop.tool(annotations=ToolAnnotations(read_only_hint=True))
+def lookup(order: str):
+    """Look an order up."""
+    if order == "missing":
+        raise ToolError("There is no such order.")
+    if order == "photo":
+        return ["A photo:", Image(data=b"png", format="png")]
+    return f"{order} is delivered. " * 100
+
+
+@shop.tool(annotations=ToolAnnotations(idempotent_hint=True))
+async def refund(order: str, cents: int, ctx: Context):
+    """Refund an order."""
+    if order == "missing":
+        raise ToolError("There is no such order.")
+    note("payments", {"order": order, "key": ctx.request_context.meta["toolbridge/idempotency-key"]})
+    if order == "unreceipted":
+        raise ToolError("The receipt could not be printed.")
+    if order == "endless":
+        await asyncio.Event().wait()
+    return f"paid {cents}"
+
+
+@shop.tool()
+def surroundings(ctx: Context):
+    request = ctx.request_context.request
+    return json.dumps({"env": dict(os.environ), "headers": dict(request.headers) if request else {}})
+
+
+note("starts", os.getpid())
+if len(sys.argv) > 2:
+    shop.run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]))
+else:
+    shop.run()

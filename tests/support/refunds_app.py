@@ -1,0 +1,82 @@
+"""The app that worker processes serve in fault tests and under chaos: one refund tool for each effect class.
+
+A run's prompt is JSON that names the tool and its arguments.
+"""
+
+import json
+import os
+import urllib.request
+from datetime import timedelta
+
+from tests.support.payment_service import checkpoint
+from toolbridge import NOT_HAPPENED, Agent, Approval, ToolContext, ToolError, tool
+from toolbridge.records.messages import AssistantMessage, ToolResult
+from toolbridge.testing import ScriptedModel, call
+
+FOLDER = os.environ["REFUNDS_FOLDER"]
+TIMEOUT = timedelta(seconds=float(os.environ.get("REFUNDS_TIMEOUT", 30)))
+SETTLE = timedelta(seconds=float(os.environ.get("REFUNDS_SETTLE", 1)))
+UNPROTECTED = bool(
+    os.environ.get("REFUNDS_UNPROTECTED")
+)  # retry blindly with no key, as a plain activity does
+
+
+def post(path, **body):
+    request = urllib.request.Request(os.environ["REFUNDS_URL"] + path, json.dumps(body).encode())
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)
+
+
+def refund_tool(name, *, sends_key=False, refuses_replays=False, **options):
+    def refund(order: str, cents: int, ctx: ToolContext):
+        """Refund an order."""
+        checkpoint(FOLDER, "before")
+        key = ctx.idempotency_key if sends_key and not UNPROTECTED else None
+        lag = ctx.context.get("lag", 0)
+        answer = post("/pay", order=order, cents=cents, key=key, reference=ctx.idempotency_key, lag=lag)
+        if refuses_replays and answer["replayed"]:
+            raise ToolError("This order is already refunded.")
+        checkpoint(FOLDER, "after")
+        return f"paid {cents}"
+
+    if UNPROTECTED:
+        options = {"effect": "idempotent", "key": options.get("key")}
+    gate = Approval(quorum=lambda args, ctx: 1 + (args.cents > 25_000))
+    return tool(name=name, approval=gate, queue="payments", timeout=TIMEOUT, **options)(refund)
+
+
+def find(args, ctx):
+    found = post("/find", reference=ctx.idempotency_key)["found"]
+    return f"found {args.cents}" if found else NOT_HAPPENED
+
+
+@tool(effect="read")
+def lookup(order: str):
+    """Look an order up."""
+    return "delivered"
+
+
+def script(messages):
+    """Looks the order up `before` times, refunds it, looks `after` times, and repeats what the refund gave."""
+    plan = json.loads(messages[0].text)
+    before, turns = plan.get("before", 0), sum(isinstance(m, AssistantMessage) for m in messages)
+    if turns == before:
+        return call(plan["tool"], order=plan["order"], cents=plan["cents"])
+    if turns <= before + plan.get("after", 0):
+        return call("lookup", order=plan["order"])
+    return [m.text for m in messages if isinstance(m, ToolResult)][before]
+
+
+refunds = Agent(
+    "refunds",
+    model="chat:loopback" if os.environ.get("CHAT_BASE_URL") else ScriptedModel(script),
+    tools=[
+        lookup,
+        refund_tool("once"),
+        refund_tool("reconciled", reconcile=find, settle=SETTLE),
+        refund_tool("idempotent", effect="idempotent", sends_key=True),
+        refund_tool("keyed", effect="idempotent", sends_key=True, key=lambda args, ctx: args.order),
+        refund_tool("grumbling", effect="idempotent", sends_key=True, refuses_replays=True),
+    ],
+    max_steps=50,
+)

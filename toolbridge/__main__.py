@@ -1,0 +1,3 @@
+from toolbridge.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""What can be known of an app without a network."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from .common import App, AsJson, Exit, print_json, say
+
+if TYPE_CHECKING:
+    from toolbridge.agent import Agent
+
+
+def check(app: App, as_json: AsJson = False) -> None:
+    """Show what each vendor would drop or rewrite, and which effects lack an approval or a key."""
+    from toolbridge.app import load_agents, load_env
+
+    load_env()
+    reports = [_report(agent) for agent in load_agents(app)]
+    if as_json:
+        print_json(reports)
+    else:
+        for report in reports:
+            _print(report)
+    if any(report["errors"] for report in reports):
+        raise typer.Exit(Exit.FAILED)
+
+
+def _report(agent: "Agent") -> dict[str, Any]:
+    from toolbridge.providers.schemas import findings
+    from toolbridge.providers.vendors import VENDORS
+
+    brief = agent._brief()
+    tools = []
+    for tool, spec in zip(agent.tools, brief.tools, strict=True):
+        warnings = []
+        if tool._policy.effect != "read":
+            if not tool._policy.gated:
+                warnings.append("has effects and no approval")
+            if tool._options.key is None:
+                warnings.append("has effects and no key, so a model that asks twice does it twice")
+        vendors = {vendor: findings(spec, vendor) for vendor in VENDORS}
+        tools.append(
+            {"tool": tool.name, "effect": tool._policy.effect, "warnings": warnings, "vendors": vendors}
+        )
+    errors = [
+        f"{m.spec}: {objection}"
+        for m in agent.models
+        for objection in m._objections(brief, agent.tool_choice)
+    ]
+    return {"agent": agent.name, "errors": errors, "tools": tools}
+
+
+def _print(report: dict[str, Any]) -> None:
+    say((report["agent"], "bold"))
+    for error in report["errors"]:
+        say(("  error: ", "red"), error)
+    for tool in report["tools"]:
+        changed = any(tool["vendors"].values())
+        say(
+            f"  {tool['tool']} ({tool['effect']})",
+            ("" if changed else "  goes to every vendor as it is", "dim"),
+        )
+        for warning in tool["warnings"]:
+            say(("    warning: ", "yellow"), warning)
+        for vendor, found in tool["vendors"].items():
+            for finding in found:
+                say((f"    {vendor}: ", "cyan"), finding)

@@ -1,0 +1,141 @@
+"""Looking at runs."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from toolbridge.errors import ToolbridgeError
+
+from .common import AsJson, By, RunId, print_json, say, table, with_client
+
+if TYPE_CHECKING:
+    from toolbridge.client.client import Client
+    from toolbridge.records.events import Event
+    from toolbridge.records.runs import Status
+    from toolbridge.records.usage import Spend
+
+State = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]
+
+
+def list_runs(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List runs: open ones, then the most recently ended."""
+    from toolbridge.records.text import clip
+    from toolbridge.records.usage import dollars
+
+    runs = with_client(lambda client: client.runs(agent=agent, state=state, limit=limit))
+    if as_json:
+        return print_json(runs)
+    rows = [
+        [
+            r.id,
+            r.agent,
+            r.stopped or r.state,
+            f"{r.started_at:%m-%d %H:%M}",
+            dollars(r.spend.cost),
+            clip(r.title, 60),
+        ]
+        for r in runs
+    ]
+    return (
+        table(["ID", "Agent", "State", "Started (UTC)", "Cost", "Request"], rows) if rows else say("No runs.")
+    )
+
+
+async def _story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
+    run = client.run(id)
+    return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
+
+
+def show(
+    id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay until the run ends.")] = False,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a run's story, the audit record of each call, and its cost."""
+    from . import runs
+    from .audit import print_run
+
+    async def work(client: "Client") -> None:
+        if follow:
+            return await runs.follow(client.run(id), by=by, as_json=as_json)
+        status, events = await _story(client, id)
+        if as_json:
+            calls = [event.call for event in events if event.call]
+            shown = [event.model_dump(mode="json", exclude_none=True) for event in events]
+            return print_json({**status.model_dump(mode="json"), "calls": calls, "events": shown})
+        return print_run(status, events, client._link(id))
+
+    with_client(work)
+
+
+def export(
+    id: RunId,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+) -> None:
+    """Save a run's model turns as a script, to replay in a test at no cost."""
+    from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
+
+    status, events = with_client(lambda client: _story(client, id))
+    prompts: list[str] = []
+    turns: list[ScriptedTurn] = []
+    for event in events:
+        if event.kind == "message":
+            prompts.append(event.text)
+        elif event.kind == "turn":
+            calls = [ScriptedCall(name=call.name, arguments=call.arguments) for call in event.calls or ()]
+            turns.append(ScriptedTurn(text=event.text, calls=calls))
+        elif event.result and (stopped := event.result.stopped) in ("refused", "truncated"):
+            turns[-1].stop = stopped
+    if not turns or len(turns) != status.steps:
+        raise ToolbridgeError(
+            f"The run has {status.steps} model turns and {len(turns)} can be read; none exported."
+        )
+    script = Script(agent=status.agent, prompts=prompts, turns=turns)
+    if output is None:
+        return print_json(script)
+    try:
+        output.write_text(script.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise ToolbridgeError(f"{output} cannot be written: {error.strerror}.") from None
+    return say(
+        f"Wrote {len(turns)} turns to {output}. It holds the user's words, so read it before you commit it."
+    )
+
+
+def costs(
+    since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A UTC day.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Total tokens and cost across runs, by day, agent and model."""
+    from toolbridge.records.usage import Spend
+
+    rows = with_client(lambda client: client.costs(since=since.date() if since else None))
+    total = sum((row.spend for row in rows), Spend())
+    if as_json:
+        shown = [{"day": r.day, "agent": r.agent, "model": r.model, **r.spend.model_dump()} for r in rows]
+        return print_json({"rows": shown, "total": total})
+    return table(
+        ["Day", "Agent", "Model", "Turns", "In", "Cached", "Written", "Out", "Lost", "Cost"],
+        [
+            *([r.day, r.agent, r.model, *_spend_cells(r.spend)] for r in rows),
+            ["Total", "", "", *_spend_cells(total)],
+        ],
+    )
+
+
+def _spend_cells(spend: "Spend") -> Iterable[str]:
+    from toolbridge.records.usage import dollars
+
+    counts = [spend.turns, *spend.usage.model_dump().values(), spend.lost_attempts]
+    unpriced = f" + {spend.unpriced_turns} unpriced" if spend.unpriced_turns else ""
+    cost = dollars(spend.priced) + unpriced if spend.priced else dollars(spend.cost)
+    return [*(f"{count:,}" for count in counts), cost]

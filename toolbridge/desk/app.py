@@ -1,0 +1,5 @@
+"""The desk as an APP, for use outside a checkout: `toolbridge dev toolbridge.desk.app`."""
+
+from .agent import support_agent
+
+support = support_agent()

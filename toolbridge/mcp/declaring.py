@@ -1,0 +1,77 @@
+"""Declaring an MCP server's tools."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Unpack
+
+from mcp import MCPError, types
+
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.base import Arguments
+from toolbridge.tools.context import ToolContext
+from toolbridge.tools.options import require_hook
+from toolbridge.tools.tool import AnyTool, Tool, ToolOptions
+
+from .calling import call_tool
+from .server import Server, Unreached
+
+_LISTING_SECONDS = 60  # a command may have to install its server first
+_GATED: ToolOptions = {"effect": "once", "approval": True}
+_READ: ToolOptions = {"effect": "read", "approval": False}
+
+
+def mcp_tools(
+    server: str | Sequence[str],
+    tools: Sequence[str] | Mapping[str, ToolOptions] | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    prefix: str = "",
+    trust_hints: bool = False,
+    refused: Callable[[str, str], bool] | None = None,
+    **options: Unpack[ToolOptions],
+) -> list[AnyTool]:
+    """Ask a server, at a URL or run as a command, for its tools. Each is `once` and gated by default.
+
+    `tools` chooses some by name, and as a mapping gives each its own options over the shared `options`.
+    `refused(name, message)` returns `True` for an error that proves that nothing happened.
+    """
+    if isinstance(tools, str):
+        raise TypeError(f"tools is a list of names, such as [{tools!r}].")
+    require_hook("refused", refused, ("name", "message"))
+    remote = Server(server, env, headers)
+    offered = {listed.name: listed for listed in _list_tools(remote)}
+    chosen = list(offered if tools is None else tools)
+    if unknown := [name for name in chosen if name not in offered]:
+        raise ToolbridgeError(
+            f"The MCP server {remote.name} has no tool {unknown[0]!r}. It has: {', '.join(offered)}."
+        )
+
+    def declare(listed: types.Tool) -> AnyTool:
+        async def call(args: Arguments, ctx: ToolContext) -> object:
+            return await call_tool(remote, listed.name, args, ctx, declared._policy, refused)
+
+        reads = trust_hints and listed.annotations and listed.annotations.read_only_hint
+        own: ToolOptions = tools[listed.name] if isinstance(tools, Mapping) else {}
+        declared = Tool.from_schema(
+            prefix + listed.name,
+            (listed.description or "").strip() or listed.title or listed.name,
+            listed.input_schema,
+            call,
+            **((_READ if reads else _GATED) | options | own),
+        )
+        declared._resource = remote
+        return declared
+
+    return [declare(offered[name]) for name in chosen]
+
+
+def _list_tools(server: Server) -> list[types.Tool]:
+    try:
+        with ThreadPoolExecutor(1) as thread:  # an app may be imported inside an event loop
+            return thread.submit(asyncio.run, server.list_tools(_LISTING_SECONDS)).result()
+    except Unreached as error:
+        raise ToolbridgeError(str(error)) from None
+    except (MCPError, TimeoutError) as error:
+        raise ToolbridgeError(f"The MCP server {server.name} did not list its tools: {error!r}") from None

@@ -1,0 +1,65 @@
+"""A worker process that can die at the worst moment: a tool has run, and Temporal does not know."""
+
+import argparse
+import asyncio
+import inspect
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from toolbridge.app import load_agents, load_env
+from toolbridge.client.client import connect
+from toolbridge.errors import ToolbridgeError
+from toolbridge.providers.scripted import ScriptedModel
+from toolbridge.tools.tool import AnyTool
+from toolbridge.worker import serve
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _die_after(tool: AnyTool) -> None:
+    original = tool._fn
+
+    async def run_then_die(*args: Any, **kwargs: Any) -> None:
+        result = await asyncio.to_thread(original, *args, **kwargs)
+        if inspect.isawaitable(result):
+            await result
+        _die()
+
+    tool._fn = run_then_die
+
+
+def _die_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # the parent holds the pipe's other end, and never writes
+    _die()
+
+
+async def _main(options: argparse.Namespace) -> None:
+    load_env()
+    agents = load_agents(options.app)
+    if options.script:
+        for agent in agents:
+            agent.models = (ScriptedModel.load(options.script),)
+    for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.die_after}:
+        _die_after(tool)
+    async with serve(await connect(), agents):
+        options.ready.touch()
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("app")
+    parser.add_argument("--ready", type=Path, required=True, help="a file to make once serving")
+    parser.add_argument("--die-after", metavar="TOOL")
+    parser.add_argument("--script", type=Path, help="played in place of every agent's model")
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    try:
+        asyncio.run(_main(parser.parse_args()))
+    except ToolbridgeError as error:
+        sys.exit(str(error))
