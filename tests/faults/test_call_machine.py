@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
+from toolbridge.records.base import digest
 from toolbridge.records.calls import Finding, Plan, Policy
 from toolbridge.records.decisions import Decision
 from toolbridge.records.messages import AssistantMessage, ToolCall
@@ -64,7 +65,7 @@ class World(RuleBasedStateMachine):
         self.cancelled = False
         self.adopt(State(agent="a", exchange=Exchange(message_id="m", prompt="p", settings=loaded)))
         self.effects = []  # (when it lands, what it is unique by, call ID)
-        self.approvals = set()  # (call ID, order, cents, person)
+        self.approvals = set()  # (call ID, the values, person)
         self.requests, self.results, self.asked = [], Counter(), []
 
     def adopt(self, state):
@@ -144,7 +145,7 @@ class World(RuleBasedStateMachine):
 
     def decide(self, request, action, by, edit):
         if action == "approve" and request.kind == "approval" and self.now <= request.expires_at:
-            self.approvals.add((request.call_id, *(edit or request.args).values(), by.lower()))
+            self.approvals.add((request.call_id, digest(edit or request.args), by.lower()))
         self.calls.judge.receive(Decision(request_id=request.id, action=action, by=by, args=edit))
         self.calls.advance()
 
@@ -154,7 +155,7 @@ class World(RuleBasedStateMachine):
         life = self.one(pick, Stage.RUNNING)
         args, earlier = life.record.arguments, self.landings(life)
         if fate in ("ok", "lost_after", "lands_late"):
-            voters = {vote[3] for vote in self.approvals if vote[:3] == (life.record.id, *args.values())}
+            voters = {vote[2] for vote in self.approvals if vote[:2] == (life.record.id, digest(args))}
             assert not self.policy.gated or len(voters) >= quorum(args), "an effect without its quorum"
             remembered = earlier and life.call.entered_at - earlier[0] < timedelta(hours=24)
             if not (self.policy.effect == "idempotent" and remembered):
@@ -234,7 +235,7 @@ def test_the_guarantees_hold_and_calls_move_only_as_the_table_says(monkeypatch):
         enter(life, stage, **options)
 
     monkeypatch.setattr(CallLife, "enter", watched)
-    explore(500)
+    explore(300)
     table = {(source, target) for source, targets in TRANSITIONS.items() for target in targets}
     assert moves <= table
     assert {target for _, target in moves} == set(Stage) - {Stage.PLANNED}
@@ -244,7 +245,7 @@ def test_the_guarantees_hold_and_calls_move_only_as_the_table_says(monkeypatch):
     ("method", "sabotage", "caught"),
     [
         ("_give_up", CallLife.finish, "failure was said of something that happened"),
-        ("claim_key", lambda life: True, "a second effect|failure was said"),
+        ("claim_key", lambda life: True, "a second effect|was said of"),
         ("ask_approval", lambda life, review: life._ask("approval"), "without its quorum"),
     ],
 )

@@ -199,9 +199,8 @@ async def test_sigterm_lets_an_effect_finish_however_long_it_takes(fleet, refund
     run = await refund("once")
     await fleet.reached("before")
     leaving.terminate()
-    until = datetime.now(UTC) + timedelta(
-        seconds=16
-    )  # past the grace that reads get, and a heartbeat timeout
+    # Past the grace that reads get, and a heartbeat timeout.
+    until = datetime.now(UTC) + timedelta(seconds=16)
     await fleet.worker()
     await eventually(lambda: datetime.now(UTC) > until)
     assert leaving.poll() is None

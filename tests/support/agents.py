@@ -15,7 +15,7 @@ def unique(prefix="run"):
 
 
 class Till:
-    """A `pay` tool that remembers every time that it ran. `behaviours` are called or raised, one an attempt."""
+    """A `pay` tool that remembers each time that it ran. Each attempt calls or raises one of `behaviours`."""
 
     def __init__(self, *behaviours, **options):
         self.runs = []

@@ -16,9 +16,8 @@ from toolbridge.testing import ScriptedModel, call
 FOLDER = os.environ["REFUNDS_FOLDER"]
 TIMEOUT = timedelta(seconds=float(os.environ.get("REFUNDS_TIMEOUT", 30)))
 SETTLE = timedelta(seconds=float(os.environ.get("REFUNDS_SETTLE", 1)))
-UNPROTECTED = bool(
-    os.environ.get("REFUNDS_UNPROTECTED")
-)  # retry blindly with no key, as a plain activity does
+# Retry blindly with no key, as a plain activity does.
+UNPROTECTED = bool(os.environ.get("REFUNDS_UNPROTECTED"))
 
 
 def post(path, **body):
@@ -57,7 +56,7 @@ def lookup(order: str):
 
 
 def script(messages):
-    """Looks the order up `before` times, refunds it, looks `after` times, and repeats what the refund gave."""
+    """Looks the order up `before` times, refunds it, looks `after` times, and repeats the refund's result."""
     plan = json.loads(messages[0].text)
     before, turns = plan.get("before", 0), sum(isinstance(m, AssistantMessage) for m in messages)
     if turns == before:

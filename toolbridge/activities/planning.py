@@ -121,6 +121,5 @@ async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str |
         raise TypeError(
             f"`key` must return a non-empty string, a number, a UUID or a tuple of them, not {key!r}"
         )
-    return digest(tool.name, *(f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts))[
-        :40
-    ]
+    spelt = [f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts]
+    return digest(tool.name, *spelt)[:40]

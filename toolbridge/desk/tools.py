@@ -66,9 +66,8 @@ def people_needed(args: Refund, ctx: ToolContext) -> int:
 @tool(
     effect="idempotent",
     queue="payments",
-    key=lambda args, ctx: (
-        args.order_id
-    ),  # one refund for an order, however often and wherever it is asked for
+    # One refund for an order, however often and wherever it is asked for.
+    key=lambda args, ctx: args.order_id,
     approval=Approval(preview=describe_refund, quorum=people_needed),
 )
 def issue_refund(args: Refund, ctx: ToolContext) -> payments.Receipt:

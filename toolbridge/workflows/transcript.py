@@ -41,9 +41,8 @@ class Transcript:
 
     def delta(self) -> tuple[Cursor, list[Message] | None]:
         small = self.size - self._offsets[self._mirrored] <= _INLINE_BYTES
-        return self._cursors[self._mirrored], self._journal.state.messages[
-            self._mirrored :
-        ] if small else None
+        new = self._journal.state.messages[self._mirrored :] if small else None
+        return self._cursors[self._mirrored], new
 
     def page(self, after: Cursor) -> TranscriptPage:
         messages = self._journal.state.messages
