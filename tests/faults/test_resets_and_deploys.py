@@ -5,6 +5,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from tests.support.agents import Till, by_order, echo, scripted
+from tests.support.histories import executions
 from tests.support.vendor import Call, Reply, Vendor
 from tests.support.waiting import next_event, request_of
 from toolbridge import NOT_HAPPENED, Agent, tool
@@ -13,15 +14,6 @@ from toolbridge.worker import serve as serving
 
 PAY = call("pay", order="A", cents=500)
 READS = [call("echo", text="x")] * 6
-
-
-async def executions(run):
-    """The run's histories, oldest first."""
-    chain, run_id = [], None
-    while not chain or run_id:
-        chain.insert(0, await run._temporal.get_workflow_handle(run.id, run_id=run_id).fetch_history())
-        run_id = chain[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    return chain
 
 
 def scheduled(history, name):

@@ -1,4 +1,4 @@
-"""Saving runs for tests/test_replay.py."""
+"""Reading a run's histories, and saving them for tests/test_replay.py."""
 
 import json
 import re
@@ -7,6 +7,15 @@ from pathlib import Path
 from tests.support.waiting import eventually
 
 FOLDER = Path(__file__).parent.parent / "histories"
+
+
+async def executions(run):
+    """The run's histories, oldest first."""
+    chain, run_id = [], None
+    while not chain or run_id:
+        chain.insert(0, await run._temporal.get_workflow_handle(run.id, run_id=run_id).fetch_history())
+        run_id = chain[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return chain
 
 
 def _anonymous(value):

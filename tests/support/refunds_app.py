@@ -21,7 +21,9 @@ UNPROTECTED = bool(os.environ.get("REFUNDS_UNPROTECTED"))
 
 
 def post(path, **body):
-    request = urllib.request.Request(os.environ["REFUNDS_URL"] + path, json.dumps(body).encode())
+    request = urllib.request.Request(
+        os.environ["REFUNDS_URL"] + path, json.dumps(body | {"pid": os.getpid()}).encode()
+    )
     with urllib.request.urlopen(request) as response:
         return json.load(response)
 

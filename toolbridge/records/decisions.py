@@ -4,12 +4,27 @@ import unicodedata
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, ConfigDict, Field, StrictBool, StringConstraints, model_validator
+from pydantic import (
+    AwareDatetime,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StringConstraints,
+    model_validator,
+)
 
 from . import limits
 from .base import Arguments, Record
+from .text import well_formed
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
+# Half of an emoji in a reason must not cost a reviewer their denial.
+Note = Annotated[
+    str,
+    Field(max_length=limits.NOTE_CHARS),
+    BeforeValidator(lambda v: well_formed(v) if isinstance(v, str) else v),
+]
 RequestKind = Literal["approval", "in_doubt"]
 
 
@@ -52,9 +67,9 @@ class Decision(Record):
     action: Literal["approve", "deny", "resolve"]
     by: Name
     args: Arguments | None = None
-    reason: Annotated[str, Field(max_length=limits.NOTE_CHARS)] | None = None
+    reason: Note | None = None
     happened: StrictBool | None = None
-    result: Annotated[str, Field(max_length=limits.NOTE_CHARS)] | None = None
+    result: Note | None = None
     id: Name | None = None
     """Lets the sender ask for the verdict."""
     sent_at: AwareDatetime | None = None
