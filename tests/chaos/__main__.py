@@ -1,0 +1,91 @@
+"""`make chaos`: refunds while everything around them breaks. docs/guarantees.md gives the method.
+
+The seed fixes the orders, the decisions and the sequence of faults. What a fault hits depends on timing.
+"""
+
+import argparse
+import asyncio
+import logging
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+from tests.chaos.audit import audit
+from tests.chaos.faults import FlakyModel, Saboteur
+from tests.chaos.people import Case, People
+from tests.support.fleet import Fleet
+from tests.support.vendor import Vendor
+from toolbridge import connect
+from toolbridge.devserver import DevServer
+
+AT_ONCE = 20
+
+
+async def trial(runs, seed, *, protected):
+    rng = random.Random(seed)
+    cases = [Case.drawn(rng, number) for number in range(runs)]
+    model, began = FlakyModel(seed), time.monotonic()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        DevServer(file=Path(folder, "temporal.sqlite")) as server,
+        Vendor(model) as vendor,
+        Fleet(folder) as fleet,
+    ):
+        os.environ["TEMPORAL_ADDRESS"] = server.address
+        fleet.env |= vendor.env() | {"REFUNDS_TIMEOUT": "5", "REFUNDS_SETTLE": "5"}
+        fleet.env["REFUNDS_UNPROTECTED"] = "" if protected else "1"
+        client = await connect()
+        people, saboteur = People(client, fleet, cases), Saboteur(rng, fleet, server)
+        waiting = iter(cases)
+        outages = cases[min(runs // 2, 125) :: 250] if protected else []
+
+        async def customer():
+            for case in waiting:
+                saboteur.outages_due += case in outages
+                await people.see_through(case)
+                if (done := sum(c.result is not None for c in cases)) % 100 == 0:
+                    print(f"  {done} of {runs}", file=sys.stderr)
+
+        await saboteur.hire()
+        async with asyncio.TaskGroup() as tasks:
+            background = [tasks.create_task(saboteur.run()), tasks.create_task(people.watch_inbox())]
+            await asyncio.gather(*(customer() for _ in range(AT_ONCE)))
+            await saboteur.rest()
+            for task in background:
+                task.cancel()
+        report = await audit(client, fleet, cases, saboteur)
+    print(
+        f"\n{'Protected' if protected else 'Unprotected'}: {runs} runs in {time.monotonic() - began:.0f} s, seed {seed}"
+    )
+    report.show(saboteur.done + model.done)
+    return report
+
+
+async def main():
+    parser = argparse.ArgumentParser(prog="make chaos ARGS=")
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    # Every client complains while the server is down.
+    logging.getLogger("toolbridge").setLevel(logging.ERROR)
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="ERROR"))))
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "TOOLBRIDGE_"))]:
+        del os.environ[name]
+
+    protected = await trial(options.runs, options.seed, protected=True)
+    control = await trial(max(options.runs // 10, 30), options.seed, protected=False)
+    if any(protected.faults.values()):
+        sys.exit("\nFAILED: a guarantee was broken.")
+    if not control.faults["duplicate effects"]:
+        sys.exit(
+            "\nFAILED: no duplicate was found with the protection off, so the first result shows nothing."
+        )
+    print("\nPassed: no fault with the protection on, and duplicates with it off.")
+
+
+asyncio.run(main())
