@@ -12,6 +12,8 @@ from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.settings import environment, load_settings
 
+_WHAT_APP_IS = "APP is a .py file or a module's name."
+
 
 def load_env() -> None:
     """Put `.env` into the environment, where vendors' keys and an app's own settings are read."""
@@ -26,6 +28,8 @@ def load_agents(app: str) -> list[Agent]:
     except ToolbridgeError:
         raise
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{app}.".startswith(f"{error.name}."):
+            raise ToolbridgeError(f"There is no module {app}. {_WHAT_APP_IS}") from None
         raise ToolbridgeError(
             f"{app} could not be loaded{_place(error)}: {type(error).__name__}: {error}"
         ) from None
@@ -44,7 +48,7 @@ def _import(app: str) -> ModuleType:
         return importlib.import_module(app)
     path = Path(app).resolve()
     if not path.is_file():
-        raise ToolbridgeError(f"There is no file {app}. APP is a .py file or a module's name.")
+        raise ToolbridgeError(f"There is no file {app}. {_WHAT_APP_IS}")
     sys.path.insert(0, str(path.parent))
     name = path.stem if path.stem not in sys.modules else f"toolbridge_app_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)

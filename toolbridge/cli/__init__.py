@@ -1,27 +1,42 @@
 """The `toolbridge` command."""
 
+import io
 import signal
 import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 
-from . import check, console, decisions, demo, init, reports, runs, serving, smoke
+from . import chat, check, console, decisions, demo, export, init, reports, runs, serving, smoke
 from .common import Exit, say
 
-app = typer.Typer(
-    help="Run LLM agents as Temporal workflows: they survive crashes, wait for people and pay once.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-_PANELS = {
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """What the user can mend gets a sentence. Only a fault of ours gets a traceback."""
+        try:
+            return super().invoke(ctx)
+        except ToolbridgeError as error:
+            message, code = str(error), Exit.UNREACHABLE if isinstance(error, Unreachable) else Exit.FAILED
+        except OSError as error:
+            if error.filename is None:
+                raise
+            message, code = f"{error.filename}: {error.strerror}.", Exit.FAILED
+        say(("Error: ", "bold red"), message, stderr=True)
+        raise typer.Exit(code)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Start here": {"demo": demo.demo, "init": init.init, "dev": serving.dev},
     "Serve": {"worker": serving.worker, "console": console.console},
     "Runs": {
         "run": runs.run,
-        "chat": runs.chat,
+        "chat": chat.chat,
         "cancel": runs.cancel,
         "list": reports.list_runs,
         "show": reports.show,
@@ -33,7 +48,7 @@ _PANELS = {
         "deny": decisions.deny,
         "resolve": decisions.resolve,
     },
-    "Test": {"check": check.check, "smoke": smoke.smoke, "export": reports.export},
+    "Test": {"check": check.check, "smoke": smoke.smoke, "export": export.export},
 }
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
@@ -41,12 +56,28 @@ for panel, commands in _PANELS.items():
 app.add_typer(console.reviewers, name="reviewers", rich_help_panel="Serve")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"toolbridge {version('toolbridge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run LLM agents as Temporal workflows: they survive crashes, wait for people and pay once."""
+
+
 def main() -> None:
-    # As Ctrl-C does, so that child processes are stopped on the way out.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    try:
-        app(prog_name="toolbridge")
-    except ToolbridgeError as error:
-        say(("Error: ", "bold red"), str(error), stderr=True)
-        sys.exit(Exit.UNREACHABLE if isinstance(error, Unreachable) else Exit.FAILED)
+        if signal.getsignal(number) is signal.SIG_DFL:  # not under `nohup`
+            signal.signal(number, signal.default_int_handler)  # as Ctrl-C, so that children are stopped
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a character that a model writes
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="toolbridge")

@@ -1,11 +1,15 @@
 """What `toolbridge show` prints."""
 
+import sys
+
 from toolbridge.records.events import Event
 from toolbridge.records.runs import Status
-from toolbridge.records.text import clip, compact_json
+from toolbridge.records.text import compact_json
 
 from .common import say
-from .narrator import Line, how_to_decide, lines, print_line, request_lines, spend_text
+from .lines import Line, counted, how_to_decide, lines, print_line, request_lines, spend_text
+
+_WHOLE = sys.maxsize  # an audit record is never cut
 
 
 def print_run(status: Status, events: list[Event], link: str | None) -> None:
@@ -16,7 +20,7 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
     for event in events:
         about.setdefault(event.call_id, []).append(event)
     for event in about.get(None, []):
-        _print(event, lines(event.model_copy(update={"calls": None}), width=2_000))
+        _print(event, lines(event.model_copy(update={"calls": None}), width=_WHOLE))
         for call in event.calls or ():
             asked = f"asked by {event.charge.model if event.charge else 'the model'} for {status.agent}"
             _print(
@@ -26,7 +30,7 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
                 _print(step, _audit_lines(step))
     for request in status.requests:
         say(how_to_decide(request))
-    say((f"{status.steps} step(s); {spend_text(status.spend)}", "dim"))
+    say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
 
 
 def _print(event: Event, shown: list[Line]) -> None:
@@ -43,10 +47,9 @@ def _audit_lines(event: Event) -> list[Line]:
         sent = f"{decision.by}: {decision.action} {compact_json(said) if said else ''}".strip()
         when = f", sent {decision.sent_at:%Y-%m-%d %H:%M:%S%z}" if decision.sent_at else ""
         refusal = f". {event.verdict.message}" if event.verdict.status != "settled" else ""
-        return [(event.verdict.status, "magenta", sent + when + refusal)]
+        label = "decision" if event.verdict.status == "settled" else event.verdict.status
+        return [(label, "magenta", sent + when + refusal)]
     if attempt := event.attempt:
         seconds = (attempt.ended_at - attempt.started_at).total_seconds()
-        return [
-            ("attempt", "yellow", clip(f"{attempt.status} after {seconds:.2f} s. {attempt.detail}", 2_000))
-        ]
-    return lines(event, width=2_000)
+        return [("attempt", "yellow", f"{attempt.status} after {seconds:.2f} s. {attempt.detail}".rstrip())]
+    return lines(event, width=_WHOLE)

@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
@@ -20,9 +19,17 @@ if TYPE_CHECKING:
     from toolbridge.client.client import Client
 
 T = TypeVar("T")
-By = Annotated[str | None, typer.Option(help="Who decides. Default: your login name.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's ID.")]
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+NewId = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help="Using an ID again finds the same run.")
+]
+Context = Annotated[
+    list[str] | None,
+    typer.Option("--context", "-c", metavar="NAME=TEXT", help="For tools, not the model. Or a JSON object."),
+]
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module that defines agents.")]
 
 
@@ -58,6 +65,7 @@ def table(headings: list[str], rows: list[list[str]]) -> None:
     from rich.table import Column, Table
 
     shown = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
+    shown.columns[0].min_width = max(len(row[0]) for row in [headings, *rows])  # an ID is there to be copied
     for row in rows:
         shown.add_row(*map(text, row))
     console().print(shown)
@@ -80,30 +88,40 @@ def json_object(option: str, written: str) -> dict[str, Any]:
     try:
         return parse(written)
     except InvalidArguments as error:
-        raise ToolbridgeError(f"{option}: {error}") from None
+        raise typer.BadParameter(str(error), param_hint=option) from None
+
+
+def parse_context(given: list[str] | None) -> dict[str, Any] | None:
+    context: dict[str, Any] = {}
+    for item in given or ():
+        name, equals, value = item.partition("=")
+        if item.lstrip().startswith("{"):
+            context |= json_object("--context", item)
+        elif name.strip() and equals:
+            context[name.strip()] = value
+        else:
+            raise typer.BadParameter("write NAME=TEXT, such as customer=c-1", param_hint="--context")
+    return context if given else None
 
 
 def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:
     import asyncio
 
     from toolbridge.client.client import connect
+    from toolbridge.client.rpc import explained
 
     async def connected() -> T:
-        return await work(await connect())
+        client = await connect()
+        with explained(client.temporal):
+            return await work(client)
 
     return asyncio.run(connected())
 
 
-def ask(question: str) -> str | None:
-    """A line from the terminal, or `None` at its end. It blocks the event loop, which has nothing to do."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would not end `input`
-    try:
-        return input(question).strip()
-    except EOFError:
-        return None
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
 def reviewer(by: str | None) -> str:
-    return by or getpass.getuser()
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):  # a container's user often has no name
+        raise ToolbridgeError(
+            "This user has no login name to decide under. Pass --by, or set USER."
+        ) from None

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .common import AsJson, print_json, say, table
+from .common import AsJson, print_json, say, table, with_client
 
 if TYPE_CHECKING:
+    from toolbridge.client.client import Client
     from toolbridge.console.reviewers import Reviewers
 
 reviewers = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
@@ -18,27 +19,24 @@ _SHOWN = {"name", "role", "added_at"}
 
 
 def console(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8787,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on.")] = 8787,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
 ) -> None:
     """Serve the web console: the inbox, runs and costs."""
-    import asyncio
-
-    from toolbridge.client.client import connect
     from toolbridge.console import serve_console
     from toolbridge.logs import configure_logs
     from toolbridge.settings import load_settings
     from toolbridge.worker import signalled
 
-    async def serve() -> None:
-        async with serve_console(await connect(), port=port, host=host) as served:
+    async def serve(client: "Client") -> None:
+        async with serve_console(client, port=port, host=host) as served:
             say("The console is at ", (served.url, "bold"))
             if not _file().read():
                 say("Nobody has a token yet. Make one with `toolbridge reviewers add NAME`.")
             await signalled()
 
     configure_logs(load_settings())
-    asyncio.run(serve())
+    with_client(serve)
 
 
 @reviewers.command("add")

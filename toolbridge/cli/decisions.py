@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from toolbridge.records.decisions import Verdict
 
 RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="From `toolbridge approvals`.")]
-OfRun = Annotated[str | None, typer.Option("--run", help="The request's run. Default: found in the inbox.")]
+OfRun = Annotated[
+    str | None, typer.Option("--run", metavar="ID", help="The request's run. Default: found in the inbox.")
+]
 
 
-def approvals(limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False) -> None:
+def approvals(
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
     """List what waits for a person: calls in doubt, then approvals by expiry."""
-    from .narrator import print_line, request_lines
+    from .lines import print_line, request_lines
 
     requests = with_client(lambda client: client.pending(limit=limit + 1))
     if as_json:
@@ -42,7 +47,7 @@ def approve(
     request: RequestId,
     run: OfRun = None,
     by: By = None,
-    args: Annotated[str | None, typer.Option(help="All of the arguments, edited, as JSON.")] = None,
+    args: Annotated[str | None, typer.Option(metavar="JSON", help="All of the arguments, edited.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Approve a request."""
@@ -89,7 +94,12 @@ def _decide(
             )
         return await send(client.run(owner))
 
-    verdict = with_client(work)
+    try:
+        verdict = with_client(work)
+    except DecisionRefused as refusal:
+        if as_json:
+            print_json({"status": "refused", "message": str(refusal)})
+        raise
     if as_json:
         print_json(verdict)
     else:

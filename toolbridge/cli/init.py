@@ -13,19 +13,18 @@ from .common import say
 _FILES = ("app.py", "test_app.py")
 
 
-def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write it.")] = Path(),
+) -> None:
     """Write a small app with a read tool, a gated tool and tests."""
     if taken := [name for name in _FILES if (folder / name).exists()]:
         raise ToolbridgeError(f"{folder / taken[0]} exists, and nothing was written. Name another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in _FILES:
-            (folder / name).write_bytes(resources.files(__package__).joinpath("starter", name).read_bytes())
-        if not (ignored := folder / ".gitignore").exists():
-            ignored.write_text(".env\n.toolbridge/\n__pycache__/\n*.sqlite\n")
-    except OSError as error:
-        raise ToolbridgeError(f"{folder} cannot be written: {error.strerror}.") from None
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in _FILES:
+        (folder / name).write_bytes(resources.files(__package__).joinpath("starter", name).read_bytes())
+    if not (ignored := folder / ".gitignore").exists():
+        ignored.write_text(".env\n.toolbridge/\n__pycache__/\n*.sqlite\n")
     say(f"Wrote {' and '.join(str(folder / name) for name in _FILES)}. From that folder:\n")
-    say("  pytest                                    # needs the extra: toolbridge[testing]")
+    say("  pytest                                    # after: pip install pytest")
     say("  toolbridge dev                            # prints the console's sign-in link")
     say('  toolbridge run shop "Refund order A-1"    # in another terminal')

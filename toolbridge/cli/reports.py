@@ -1,13 +1,9 @@
 """Looking at runs."""
 
-from collections.abc import Iterable
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-
-from toolbridge.errors import ToolbridgeError
 
 from .common import AsJson, By, RunId, print_json, say, table, with_client
 
@@ -23,33 +19,33 @@ State = Literal["running", "waiting", "completed", "failed", "cancelled", "termi
 def list_runs(
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs: open ones, then the most recently ended."""
     from toolbridge.records.text import clip
-    from toolbridge.records.usage import dollars
 
     runs = with_client(lambda client: client.runs(agent=agent, state=state, limit=limit))
     if as_json:
-        return print_json(runs)
-    rows = [
-        [
-            r.id,
-            r.agent,
-            r.stopped or r.state,
-            f"{r.started_at:%m-%d %H:%M}",
-            dollars(r.spend.cost),
-            clip(r.title, 60),
+        print_json(runs)
+    elif runs:
+        rows = [
+            [
+                r.id,
+                r.agent,
+                r.stopped or r.state,
+                f"{r.started_at:%m-%d %H:%M}",
+                _cost(r.spend),
+                clip(r.title, 60),
+            ]
+            for r in runs
         ]
-        for r in runs
-    ]
-    return (
-        table(["ID", "Agent", "State", "Started (UTC)", "Cost", "Request"], rows) if rows else say("No runs.")
-    )
+        table(["ID", "Agent", "State", "Started (UTC)", "Cost", "Request"], rows)
+    else:
+        say("No runs.")
 
 
-async def _story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
+async def story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
     run = client.run(id)
     return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
 
@@ -67,7 +63,7 @@ def show(
     async def work(client: "Client") -> None:
         if follow:
             return await runs.follow(client.run(id), by=by, as_json=as_json)
-        status, events = await _story(client, id)
+        status, events = await story(client, id)
         if as_json:
             calls = [event.call for event in events if event.call]
             shown = [event.model_dump(mode="json", exclude_none=True) for event in events]
@@ -77,42 +73,10 @@ def show(
     with_client(work)
 
 
-def export(
-    id: RunId,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
-) -> None:
-    """Save a run's model turns as a script, to replay in a test at no cost."""
-    from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
-
-    status, events = with_client(lambda client: _story(client, id))
-    prompts: list[str] = []
-    turns: list[ScriptedTurn] = []
-    for event in events:
-        if event.kind == "message":
-            prompts.append(event.text)
-        elif event.kind == "turn":
-            calls = [ScriptedCall(name=call.name, arguments=call.arguments) for call in event.calls or ()]
-            turns.append(ScriptedTurn(text=event.text, calls=calls))
-        elif event.result and (stopped := event.result.stopped) in ("refused", "truncated"):
-            turns[-1].stop = stopped
-    if not turns or len(turns) != status.steps:
-        raise ToolbridgeError(
-            f"The run has {status.steps} model turns and {len(turns)} can be read; none exported."
-        )
-    script = Script(agent=status.agent, prompts=prompts, turns=turns)
-    if output is None:
-        return print_json(script)
-    try:
-        output.write_text(script.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise ToolbridgeError(f"{output} cannot be written: {error.strerror}.") from None
-    return say(
-        f"Wrote {len(turns)} turns to {output}. It holds the user's words, so read it before you commit it."
-    )
-
-
 def costs(
-    since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A UTC day.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="From this UTC day.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Total tokens and cost across runs, by day, agent and model."""
@@ -132,10 +96,14 @@ def costs(
     )
 
 
-def _spend_cells(spend: "Spend") -> Iterable[str]:
+def _spend_cells(spend: "Spend") -> list[str]:
+    counts = [spend.turns, *spend.usage.model_dump().values(), spend.lost_attempts]
+    return [*(f"{count:,}" for count in counts), _cost(spend)]
+
+
+def _cost(spend: "Spend") -> str:
     from toolbridge.records.usage import dollars
 
-    counts = [spend.turns, *spend.usage.model_dump().values(), spend.lost_attempts]
-    unpriced = f" + {spend.unpriced_turns} unpriced" if spend.unpriced_turns else ""
-    cost = dollars(spend.priced) + unpriced if spend.priced else dollars(spend.cost)
-    return [*(f"{count:,}" for count in counts), cost]
+    if spend.priced and spend.unpriced_turns:
+        return f"{dollars(spend.priced)} + {spend.unpriced_turns} unpriced"
+    return dollars(spend.cost)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 DESK = "toolbridge.desk.app"
 _STATE = Path(".toolbridge")
+_DEFAULT_UI = "http://127.0.0.1:8233"
 
 
 def _load(app: str) -> "list[Agent]":
@@ -26,7 +27,9 @@ def _load(app: str) -> "list[Agent]":
 
 def worker(
     app: App,
-    queue: Annotated[list[str] | None, typer.Option(help="Serve only this queue. Repeatable.")] = None,
+    queue: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Serve only this queue. Repeatable.")
+    ] = None,
 ) -> None:
     """Serve an app's agents and tools. SIGTERM lets effects in flight finish."""
     from toolbridge.worker import serve_until_signalled
@@ -36,8 +39,13 @@ def worker(
 
 
 def dev(
-    app: Annotated[str | None, typer.Argument(help="Default: app.py, worker.py or the support desk.")] = None,
-    port: Annotated[int, typer.Option(help="The console's port.", min=0, max=65535)] = 8787,
+    app: Annotated[
+        str | None, typer.Argument(metavar="APP", help="Default: app.py, worker.py or the support desk.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The console's port.")] = 8787,
+    temporal_port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="Temporal's port.")
+    ] = 7233,
 ) -> None:
     """Run Temporal, a worker and the console together. State is kept in .toolbridge/."""
     import asyncio
@@ -45,7 +53,9 @@ def dev(
     from filelock import FileLock, Timeout
 
     from toolbridge.client.client import DEFAULT_ADDRESS, connect
+    from toolbridge.client.rpc import explained
     from toolbridge.console import serve_console
+    from toolbridge.desk.tools import issue_refund
     from toolbridge.devserver import free_port
     from toolbridge.errors import ToolbridgeError
     from toolbridge.testing.sandbox import Server, temporal
@@ -54,29 +64,31 @@ def dev(
     app = app or next((name for name in ("app.py", "worker.py") if Path(name).is_file()), DESK)
     agents = _load(app)
     names = [agent.name for agent in agents]
+    is_desk = issue_refund in agents[0].tools
 
     async def work(server: Server) -> None:
         client = await connect(server.address)
         client._settings.ui_url = server.ui_url or client._settings.ui_url
         console = serve_console(client, port=free_port(port), agents=names, dev_reviewer=reviewer(None))
-        async with serve(client, agents), console as site:
-            say(
-                ("Agents    ", "bold"),
-                ", ".join(f"{a.name} ({a.models[0].vendor})" for a in agents),
-                f" from {app}",
-            )
-            say(("Temporal  ", "bold"), server.address, f", UI at {server.ui_url}" if server.ui_url else "")
-            say(("Console   ", "bold"), site.sign_in_url or site.url)
-            if server.ui_url and server.address != DEFAULT_ADDRESS:
-                say(f"Port 7233 is taken, so in other terminals: export TEMPORAL_ADDRESS={server.address}")
-            say(f'In another terminal: toolbridge run {names[0]} "..."   Ctrl-C stops.')
-            await signalled()
+        with explained(client.temporal):
+            async with serve(client, agents), console as site:
+                listed = ", ".join(f"{agent.name} ({agent.models[0].vendor})" for agent in agents)
+                ui = f", UI at {server.ui_url}" if server.ui_url else ""
+                say(("Agents    ", "bold"), f"{listed} from {app}")
+                say(("Temporal  ", "bold"), server.address, ui)
+                say(("Console   ", "bold"), site.sign_in_url or site.url)
+                say("\nCtrl-C stops. In another terminal:")
+                if server.ui_url and (server.address, server.ui_url) != (DEFAULT_ADDRESS, _DEFAULT_UI):
+                    say(f"  export TEMPORAL_ADDRESS={server.address} TOOLBRIDGE_UI_URL={server.ui_url}")
+                example = '"Refund A-2088, it is damaged" -c customer=c-1' if is_desk else '"..."'
+                say(f"  toolbridge run {names[0]} {example}")
+                await signalled()
 
     _STATE.mkdir(exist_ok=True)
     try:
         with (
             FileLock(_STATE / "dev.lock", timeout=0),  # two servers on one file would corrupt it
-            temporal(file=_STATE / "temporal.sqlite", port=7233, ui_port=8233) as server,
+            temporal(file=_STATE / "temporal.sqlite", port=temporal_port, ui_port=8233) as server,
         ):
             asyncio.run(work(server))
     except Timeout:

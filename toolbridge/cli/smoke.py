@@ -41,9 +41,11 @@ class _Row:
 
 
 def smoke(
-    providers: Annotated[list[str] | None, typer.Option(help=f"Model specs. Default: {_PROVIDERS}.")] = None,
-    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,  # --providers a b
-    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each.")] = 120,
+    providers: Annotated[
+        list[str] | None, typer.Option(metavar="SPECS", help=f"Default: {_PROVIDERS}.")
+    ] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="SPEC")] = None,  # --providers a b
+    timeout: Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="For each provider.")] = 120,
     as_json: AsJson = False,
 ) -> None:
     """Try each provider that has a key on a real run. This calls the vendors, and costs a little."""
@@ -85,6 +87,7 @@ async def _try(address: str, model: "Model", seconds: float) -> _Row:
     from toolbridge.desk import support_agent
     from toolbridge.testing.harness import Harness
 
+    say((f"Trying {model.vendor}:{model.id}", "dim"), stderr=True)
     began, result = time.monotonic(), None
     try:
         async with asyncio.timeout(seconds):

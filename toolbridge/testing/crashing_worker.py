@@ -1,4 +1,4 @@
-"""A worker process that can die at the worst moment: a tool has run, and Temporal does not know."""
+"""A worker that waits to be killed at the worst moment: a tool has run, and Temporal does not know."""
 
 import argparse
 import asyncio
@@ -18,25 +18,22 @@ from toolbridge.tools.tool import AnyTool
 from toolbridge.worker import serve
 
 
-def _die() -> None:
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _die_after(tool: AnyTool) -> None:
+def _hold_after(tool: AnyTool, mark: Path) -> None:
     original = tool._fn
 
-    async def run_then_die(*args: Any, **kwargs: Any) -> None:
+    async def run_then_hold(*args: Any, **kwargs: Any) -> None:
         result = await asyncio.to_thread(original, *args, **kwargs)
         if inspect.isawaitable(result):
             await result
-        _die()
+        mark.touch()
+        await asyncio.Event().wait()
 
-    tool._fn = run_then_die
+    tool._fn = run_then_hold
 
 
 def _die_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # the parent holds the pipe's other end, and never writes
-    _die()
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 async def _main(options: argparse.Namespace) -> None:
@@ -45,18 +42,20 @@ async def _main(options: argparse.Namespace) -> None:
     if options.script:
         for agent in agents:
             agent.models = (ScriptedModel.load(options.script),)
-    for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.die_after}:
-        _die_after(tool)
+    for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.hold_after}:
+        _hold_after(tool, options.marks / "holding")
     async with serve(await connect(), agents):
-        options.ready.touch()
+        (options.marks / "serving").touch()
         await asyncio.Event().wait()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("app")
-    parser.add_argument("--ready", type=Path, required=True, help="a file to make once serving")
-    parser.add_argument("--die-after", metavar="TOOL")
+    parser.add_argument(
+        "marks", type=Path, help="a folder in which to make the files `serving` and `holding`"
+    )
+    parser.add_argument("--hold-after", metavar="TOOL")
     parser.add_argument("--script", type=Path, help="played in place of every agent's model")
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:

@@ -1,6 +1,5 @@
 """Running an agent to its end in a test."""
 
-import asyncio
 import copy
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -9,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from temporalio.service import RPCError
-
 from toolbridge.agent import Agent
 from toolbridge.client.client import Client
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import Line, Script, ScriptedCall, ScriptedModel, ScriptedTurn
+from toolbridge.records.base import Unreadable, read
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import Result
 from toolbridge.worker import serve
 
-from .sandbox import isolated_client, worker_process
+from .racing import first_of
+from .sandbox import discarding, isolated_client, worker_process
 
 Decide = Literal["approve", "deny"]
 
@@ -30,16 +29,26 @@ Decide = Literal["approve", "deny"]
 class CrashReport:
     effects: int
     """How often the effect happened, by the test's own count."""
-    in_doubt: bool
-    """The call was left waiting for a person to say whether it happened."""
     result: Result | None
+    """`None` if the call was left in doubt."""
 
     @property
     def happened_twice(self) -> bool:
         return self.effects > 1
 
+    @property
+    def in_doubt(self) -> bool:
+        """The call was left waiting for a person to say whether it happened."""
+        return self.result is None
+
+
+class _InDoubt(ToolbridgeError):
+    pass
+
 
 class Harness:
+    """Runs agents with their real tools, on the Temporal server at `address` and on queues of their own."""
+
     def __init__(self, address: str) -> None:
         self._address = address
 
@@ -48,21 +57,43 @@ class Harness:
         agent: Agent,
         prompt: str,
         *,
-        model: Model | Sequence[Line] | None = None,
+        model: str | Model | Sequence[Line] | None = None,
         decide: Decide = "approve",
         context: Mapping[str, Any] | None = None,
     ) -> Result:
-        """Run the agent with its real tools, deciding every request. `model` may be a script."""
-        if decide not in ("approve", "deny"):
-            raise ValueError(f"decide must be 'approve' or 'deny', not {decide!r}.")
-        agent = copy.copy(agent)
-        if model is not None:
-            agent.models = (model if isinstance(model, Model) else ScriptedModel(model),)
-        client = await isolated_client(self._address)
-        async with serve(client, [agent]), _started(client, agent.name, prompt, context) as run:
-            if doubt := await _attend(run, decide):
-                raise ToolbridgeError(f"The call to {doubt.tool} is in doubt. {doubt.doubt}")
-            return await run.result()
+        """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script."""
+        if isinstance(model, str):
+            model = Model(model)
+        elif isinstance(model, Sequence):
+            model = ScriptedModel(model)
+        async with self._serving(agent, model) as client:
+            run = await client.start(agent.name, prompt, context=context)
+            async with discarding(run):
+                return await _Reviewer(run, decide).attend()
+
+    async def replay(
+        self,
+        agent: Agent,
+        path: str | Path,
+        *,
+        decide: Decide = "approve",
+        context: Mapping[str, Any] | None = None,
+    ) -> list[Result]:
+        """Play a file from `toolbridge export` against the agent's tools. One result for each message."""
+        try:
+            script = read(Script, Path(path).read_text("utf-8-sig").encode())
+        except Unreadable as error:
+            raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
+        replies: list[Result] = []
+        async with self._serving(agent, ScriptedModel(script.turns)) as client:
+            chat = client.chat(agent.name, context=context)
+            reviewer = _Reviewer(chat, decide)
+            async with discarding(chat):
+                for prompt in script.prompts:
+                    message = await chat._post(prompt)
+                    await reviewer.until_answered()
+                    replies.append(await chat.send(prompt, id=message.id))
+        return replies
 
     async def crash_after(
         self,
@@ -78,56 +109,64 @@ class Harness:
         The tool runs in other processes, so `count_effects` must look where it writes: a file, a database.
         """
         client = await isolated_client(self._address)
-        before = count_effects()
+        before, result = count_effects(), None
         with tempfile.TemporaryDirectory() as folder:
             script = Path(folder, "script.json")
-            turns = [ScriptedTurn(calls=[call]), ScriptedTurn(text="Done.")]
+            # An agent with `output` asks twice more for an answer that fits.
+            turns = [ScriptedTurn(calls=[call]), *[ScriptedTurn(text="Done.")] * 3]
             script.write_bytes(Script(agent=agent, prompts=["Go."], turns=turns).to_json())
-            playing = (str(app), f"--script={script}")
-            async with (
-                worker_process(client, *playing, f"--die-after={call.name}") as doomed,
-                _started(client, agent, "Go.", context) as run,
-            ):
-                attending = asyncio.create_task(_attend(run, "approve"))
-                try:
-                    while doomed.poll() is None:
-                        if (await asyncio.wait([attending], timeout=0.05))[0]:
-                            doubt = attending.result()
-                            said = doubt.doubt if doubt else (await run.result()).calls[0].result
-                            raise ToolbridgeError(
-                                f"{call.name} never returned, so nothing was tested: {said}"
-                            )
-                    async with worker_process(client, *playing):
-                        doubt = await attending
-                        result = None if doubt else await run.result()
-                finally:
-                    attending.cancel()
+            async with worker_process(client, str(app), script=script, hold_after=call.name) as doomed:
+                run = await client.start(agent, "Go.", context=context)
+                reviewer = _Reviewer(run, "approve")
+                async with discarding(run):
+                    await first_of(reviewer.attend(), doomed.until("holding"))
+                    if not doomed.has("holding"):
+                        said = (await run.result()).calls[0].result
+                        raise ToolbridgeError(f"{call.name} never returned, so nothing was tested: {said}")
+                    doomed.kill()
+                    async with worker_process(client, str(app), script=script):
+                        with suppress(_InDoubt):
+                            result = await reviewer.attend()
         if (effects := count_effects() - before) == 0:
             raise ToolbridgeError(f"{call.name} ran, but count_effects saw no effect, so nothing was tested.")
-        return CrashReport(effects, in_doubt=doubt is not None, result=result)
+        return CrashReport(effects, result)
+
+    @asynccontextmanager
+    async def _serving(self, agent: Agent, model: Model | None) -> AsyncIterator[Client]:
+        if model:
+            agent = copy.copy(agent)
+            agent.models = (model,)
+        client = await isolated_client(self._address)
+        async with serve(client, [agent]):
+            yield client
 
 
-@asynccontextmanager
-async def _started(
-    client: Client, agent: str, prompt: str, context: Mapping[str, Any] | None
-) -> AsyncIterator[Run]:
-    run = await client.start(agent, prompt, context=context)
-    try:
-        yield run
-    finally:
-        with suppress(RPCError):  # it has ended by itself
-            await client.temporal.get_workflow_handle(run.id).terminate()
+class _Reviewer:
+    """Decides every request of a run the same way. It can be interrupted, and goes on where it was."""
 
+    def __init__(self, run: Run, decide: Decide) -> None:
+        if decide not in ("approve", "deny"):
+            raise ValueError(f"decide must be 'approve' or 'deny', not {decide!r}.")
+        self._run, self._denies, self._position = run, decide == "deny", 0
 
-async def _attend(run: Run, decide: Decide) -> Request | None:
-    """Decide each request until the run ends. Returns the first that is in doubt."""
-    async for event in run.events():
-        if event.kind == "request" and (request := event.request):
-            if request.kind == "in_doubt":
-                return request
-            if decide == "deny":
-                await run.deny(request.id, by="reviewer-1", reason="Denied by the test.")
-            else:
-                for number in range(1, request.quorum + 1):
-                    await run.approve(request.id, by=f"reviewer-{number}")
-    return None
+    async def attend(self) -> Result:
+        await self.until_answered()
+        return await self._run.result()
+
+    async def until_answered(self) -> None:
+        async for event in self._run.events(self._position):
+            if event.seq is not None:
+                self._position = event.seq + 1
+            if event.kind == "request" and event.request:
+                await self._decide(event.request)
+            elif event.kind == "answer":
+                return
+
+    async def _decide(self, request: Request) -> None:
+        if request.kind == "in_doubt":
+            raise _InDoubt(f"The call to {request.tool} is in doubt. {request.doubt}")
+        if self._denies:
+            await self._run.deny(request.id, by="reviewer-1", reason="Denied by the test.")
+        else:
+            for number in range(1, request.quorum + 1):
+                await self._run.approve(request.id, by=f"reviewer-{number}")

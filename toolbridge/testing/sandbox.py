@@ -7,13 +7,19 @@ import sys
 import tempfile
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from temporalio.service import RPCError
 
 from toolbridge.client.client import Client, connect, temporal_options
+from toolbridge.client.run import Run
 from toolbridge.devserver import DevServer
 from toolbridge.errors import ToolbridgeError
+
+Mark = Literal["serving", "holding"]
 
 
 @dataclass(frozen=True)
@@ -44,46 +50,71 @@ async def isolated_client(address: str) -> Client:
 
 
 @asynccontextmanager
+async def discarding(run: Run) -> AsyncIterator[None]:
+    """Leave nothing in the inbox of a server that others use, however the block ends."""
+    try:
+        yield
+    finally:
+        with suppress(RPCError):  # it has ended by itself
+            await run._handle.terminate()
+
+
+@dataclass(frozen=True)
+class WorkerProcess:
+    process: subprocess.Popen[bytes]
+    marks: Path
+
+    def has(self, mark: Mark) -> bool:
+        return (self.marks / mark).exists()
+
+    async def until(self, mark: Mark) -> None:
+        while not self.has(mark):
+            if self.process.poll() is not None:
+                said = (self.marks / "log").read_text(errors="replace")[-2000:].strip()
+                raise ToolbridgeError(f"The worker exited with status {self.process.returncode}. {said}")
+            await asyncio.sleep(0.02)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@asynccontextmanager
 async def worker_process(
-    client: Client, app: str, *options: str, env: Mapping[str, str] | None = None
-) -> AsyncIterator[subprocess.Popen[bytes]]:
-    """A worker for `client`'s queues in a process of its own; `crashing_worker.py` has the options."""
-    settings = {
+    client: Client, app: str, *, hold_after: str | None = None, script: Path | None = None
+) -> AsyncIterator[WorkerProcess]:
+    """A worker for `client`'s queues. Once the tool `hold_after` has returned, it tells Temporal nothing."""
+    env = os.environ | {
         "TEMPORAL_ADDRESS": client.temporal.service_client.config.target_host,
         "TOOLBRIDGE_TASK_QUEUE": client._settings.task_queue,
         "TOOLBRIDGE_QUEUE_PREFIX": client._settings.queue_prefix,
         "TOOLBRIDGE_RATE_LIMITS": "{}",
         "TOOLBRIDGE_MODEL_PATIENCE_SECONDS": str(client._settings.model_patience_seconds),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        ready, log = Path(folder, "ready"), Path(folder, "log")
-        command = [
-            sys.executable,
-            "-m",
-            "toolbridge.testing.crashing_worker",
-            app,
-            f"--ready={ready}",
-            *options,
-        ]
-        with _process(command, {**os.environ, **settings, **(env or {})}, log) as process:
-            while not ready.exists():
-                if process.poll() is not None:
-                    raise ToolbridgeError(
-                        f"The worker did not start. {log.read_text(errors='replace')[-2000:]}"
-                    )
-                await asyncio.sleep(0.05)
-            yield process
+    options = [
+        f"--{name}={value}" for name, value in [("hold-after", hold_after), ("script", script)] if value
+    ]
+    with _spawned(app, options, env) as worker:
+        await worker.until("serving")
+        yield worker
 
 
 @contextmanager
-def _process(command: list[str], env: Mapping[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _spawned(app: str, options: list[str], env: Mapping[str, str]) -> Iterator[WorkerProcess]:
     with (
-        log.open("wb") as output,
+        tempfile.TemporaryDirectory() as marks,
+        Path(marks, "log").open("wb") as log,
         subprocess.Popen(
-            command, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            # -P keeps the working directory's own modules from standing in for those that we import.
+            [sys.executable, "-P", "-m", "toolbridge.testing.crashing_worker", app, marks, *options],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         ) as process,
     ):
         try:
-            yield process
+            yield WorkerProcess(process, Path(marks))
         finally:
             process.kill()

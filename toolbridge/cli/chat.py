@@ -1,0 +1,91 @@
+"""Talking to an agent, a line at a time."""
+
+import json
+import logging
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from toolbridge.errors import NoSuchRun, ToolbridgeError
+
+from .common import AgentName, AsJson, By, Context, NewId, interactive, parse_context, say
+
+if TYPE_CHECKING:
+    from toolbridge.client.chat import Chat
+    from toolbridge.records.runs import Result
+
+    from .narrator import Narrator
+
+
+def chat(
+    agent: AgentName, id: NewId = None, context: Context = None, by: By = None, as_json: AsJson = False
+) -> None:
+    """Talk to an agent, a line at a time. /close ends the chat; Ctrl-D leaves it open."""
+    import asyncio
+
+    from toolbridge.client.client import connect
+
+    from .asking import offer
+    from .lines import print_line
+    from .narrator import Narrator
+
+    values, prompting = parse_context(context), interactive() and not as_json
+    logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
+    with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
+        talk = loop.run(connect()).chat(agent, id=id, context=values)
+        narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)
+        again = f"toolbridge chat {agent} --id {shlex.quote(talk.id)}"
+        say((f"/close ends this chat. If you leave, come back with: {again}", "dim"), stderr=True)
+        loop.run(_rejoin(talk, narrator))
+        for line in _lines(prompting):
+            if line == "/close":
+                return loop.run(talk.close())
+            narrator.typed = line if prompting else None
+            reply = loop.run(_exchange(talk, narrator, line))
+            if as_json:
+                print(json.dumps({"id": talk.id, **reply.model_dump(mode="json")}), flush=True)
+            elif reply.stopped != "done":
+                print_line(("stopped", "yellow", reply.stopped or ""))
+    return None
+
+
+def _lines(prompting: bool) -> Iterator[str]:
+    if not prompting:
+        yield from filter(None, map(str.strip, sys.stdin))
+        return
+    import readline  # noqa: F401 (gives `input` line editing and a history)
+
+    with suppress(EOFError):
+        while True:
+            if line := input(f"{'you':>9}  ").strip():
+                yield line
+    print()
+
+
+async def _rejoin(talk: "Chat", narrator: "Narrator") -> None:
+    try:
+        status = await talk.status()
+    except NoSuchRun:
+        return
+    if status.closed_at or not status.chat:
+        what = "is closed" if status.chat else "is not a chat"
+        raise ToolbridgeError(f"{talk.id!r} {what}. Start a chat with another --id, or none.")
+    await narrator.until_answered()
+
+
+async def _exchange(talk: "Chat", narrator: "Narrator", line: str) -> "Result":
+    import asyncio
+
+    from toolbridge.testing.racing import first_of
+
+    message = await talk._post(line)  # the first one starts the chat, which can only then be followed
+    replying = asyncio.create_task(talk.send(line, id=message.id))
+    try:
+        await first_of(asyncio.shield(replying), narrator.follow())
+        reply = await replying
+    finally:
+        replying.cancel()
+    await narrator.catch_up()
+    return reply

@@ -1,0 +1,51 @@
+"""Turning a real run into a regression test."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolbridge.errors import ToolbridgeError
+
+from .common import RunId, print_json, say, with_client
+from .reports import story
+
+if TYPE_CHECKING:
+    from toolbridge.providers.scripted import Script
+    from toolbridge.records.events import Event
+
+
+def export(
+    id: RunId,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+) -> None:
+    """Save a run's model turns as a script, to replay in a test at no cost."""
+    status, events = with_client(lambda client: story(client, id))
+    script = _script(status.agent, events)
+    if output is None:
+        print_json(script)
+    else:
+        output.write_text(script.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        say(f"Wrote {output}. It holds the user's words, so read it before you commit it.")
+
+
+def _script(agent: str, events: "list[Event]") -> "Script":
+    from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
+
+    answers = [place for place, event in enumerate(events) if event.kind == "answer"]
+    if not answers:
+        raise ToolbridgeError("The run has no answer, so a script of it would have no end.")
+    if events[0].seq != 0:
+        raise ToolbridgeError("Temporal no longer retains the start of this run.")
+    script = Script(agent=agent, prompts=[], turns=[])
+    for event in events[: answers[-1] + 1]:
+        if event.kind == "message":
+            script.prompts.append(event.text)
+        elif event.kind == "turn":
+            calls = [ScriptedCall(name=call.name, arguments=call.arguments) for call in event.calls or ()]
+            script.turns.append(ScriptedTurn(text=event.text, calls=calls))
+        elif (
+            event.result and event.result.steps and (stop := event.result.stopped) in ("refused", "truncated")
+        ):
+            script.turns[-1].stop = stop
+    return script

@@ -1,0 +1,114 @@
+"""A run's events as labelled lines of text."""
+
+import shlex
+
+from rich.console import Console
+from rich.text import Text
+
+from toolbridge.records.decisions import Request
+from toolbridge.records.events import Event
+from toolbridge.records.runs import Result
+from toolbridge.records.text import clip, compact_json
+from toolbridge.records.usage import Spend, dollars
+
+from .common import console, text
+
+Line = tuple[str, str, str]  # a label, its style, and the text beside it
+
+# Hard spaces, and the joiners of emoji and of Persian. In arguments and previews they are spelt out.
+_USUAL_IN_PROSE = str.maketrans("\u00a0\u202f", "  ", "\u200c\u200d\ufe0f")
+
+
+def lines(event: Event, *, width: int) -> list[Line]:
+    """`width` caps arguments and results; what a reviewer must read is never cut."""
+    match event:
+        case Event(kind="message"):
+            return [("user", "bold", _prose(event.text))]
+        case Event(kind="turn"):
+            made = [
+                (f"step {event.step}", "cyan", clip(f"{c.name} {c.arguments}", width))
+                for c in event.calls or ()
+            ]
+            return [*([agent_line(event.text)] if event.text else []), *made]
+        case Event(kind="request", request=Request() as request):
+            return request_lines(request)
+        case Event(kind="settled"):
+            return [("decided", "magenta", event.text)]
+        case Event(verdict=verdict) if verdict and verdict.status != "settled":
+            who = f"{verdict.decision.by}: " if verdict.decision else ""
+            return [(verdict.status, "magenta", who + verdict.message)]
+        case Event(attempt=attempt) if attempt and attempt.status not in ("ok", "refused"):
+            return [("attempt", "yellow", attempt.detail)]
+        case Event(finding=finding) if finding:
+            return [("checked", "yellow", f"{finding.status.replace('_', ' ')} {clip(finding.text, width)}")]
+        case Event(call=call) if call:
+            return [
+                (
+                    call.outcome or "",
+                    "red" if call.is_error else "dim",
+                    clip(f"{call.tool}: {call.result}", width),
+                )
+            ]
+        case Event(kind="retry" | "notice" | "compacted" | "stalled" | "ended"):
+            return [({"retry": "model"}.get(event.kind, event.kind), "yellow", event.text)]
+    return []
+
+
+def request_lines(request: Request) -> list[Line]:
+    quorum = f" It takes {request.quorum} people." if request.quorum > 1 else ""
+    heading = "approve?" if request.kind == "approval" else "in doubt"
+    return [
+        (heading, "bold magenta", request.preview + quorum),
+        ("", "", f"{request.tool} {compact_json(request.args)}"),
+        *([("", "", request.doubt)] if request.doubt else []),
+    ]
+
+
+def agent_line(said: str) -> Line:
+    return "agent", "bold green", _prose(said)
+
+
+def _prose(said: str) -> str:
+    return said.translate(_USUAL_IN_PROSE)
+
+
+def rows(line: Line, screen: Console, prefix: str = "") -> list[Text]:
+    """All of the text stays right of the label, so that none of it can pass for a line of ours."""
+    label, style, said = line
+    head, body = text((prefix, "dim"), (f"{label:>9}  ", style)), text(said.replace("\r\n", "\n"))
+    if screen.is_terminal:
+        parts = body.wrap(screen, max(screen.width - len(head), 20), overflow="fold")
+    else:
+        parts = body.split(allow_blank=True)
+    return [(Text(" " * len(head)) if number else head) + part for number, part in enumerate(parts)]
+
+
+def print_line(line: Line, *, prefix: str = "", stderr: bool = False) -> None:
+    screen = console(stderr=stderr)
+    screen.print(Text("\n").join(rows(line, screen, prefix)), soft_wrap=True)
+
+
+def how_to_decide(request: Request) -> str:
+    target = f"{request.id} --run {shlex.quote(request.workflow_id)}"
+    if request.kind == "approval":
+        return f"Waiting for: toolbridge approve {target}  (or deny)"
+    return f"Waiting for: toolbridge resolve {target} --happened  (or --not-happened)"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spend_text(spend: Spend) -> str:
+    usage = spend.usage
+    cache = {"cached": usage.cached_tokens, "written to cache": usage.cache_write_tokens}
+    cached = "".join(f", {tokens:,} {how}" for how, tokens in cache.items() if tokens)
+    lost = f"; usage lost for {counted(spend.lost_attempts, 'attempt')}" if spend.lost_attempts else ""
+    tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+    return f"{tokens}; cost {dollars(spend.cost)}{lost}"
+
+
+def result_text(result: Result) -> str:
+    counts = {"step": result.steps, "call": len(result.calls), "error": result.errors}
+    listed = ", ".join(counted(count, noun) for noun, count in counts.items())
+    return f"{result.stopped}: {listed}; {spend_text(result.spend)}"
