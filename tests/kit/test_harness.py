@@ -1,0 +1,86 @@
+"""Running and replaying agents in a test."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.cli.invoking import cli
+from tests.support.agents import Till, echo, scripted
+from tests.support.vendor import Call, Failure, Reply, Vendor, in_order
+from tests.support.waiting import request_of
+from toolbridge import Agent, Approval, RunFailed, ToolbridgeError, tool
+from toolbridge.testing import call
+
+PAY = call("pay", order="A-1", cents=500)
+
+
+async def test_a_script_stands_in_for_the_model_and_requests_are_decided(harness):
+    till = Till(approval=Approval(quorum=2))
+    agent = Agent("agent", "anthropic", tools=[till.tool])
+    denied = await harness.run(agent, "Pay", model=[PAY, "No."], decide="deny")
+    assert (denied.calls[0].outcome, till.paid) == ("denied", [])
+    paid = await harness.run(agent, "Pay", model=[PAY, "Paid."], context={"customer": "c-1"})
+    assert (paid.text, paid.calls[0].approved_by) == ("Paid.", ["reviewer-1", "reviewer-2"])
+    assert [ctx.context for _, _, ctx in till.runs] == [{"customer": "c-1"}]
+    with pytest.raises(ToolbridgeError, match="ANTHROPIC_API_KEY"):  # the agent is as it was
+        await harness.run(agent, "Pay")
+
+
+async def test_a_real_worker_on_the_same_server_gets_none_of_a_tests_calls(harness, serve, env):
+    env.delenv("TOOLBRIDGE_QUEUE_PREFIX")
+    queue = f"payments-{id(env)}"
+    real, tested = Till(queue=queue), Till(queue=queue)
+    await serve(scripted([], real.tool))
+    orders = [call("pay", order=f"A-{number}", cents=1) for number in range(8)]
+    await harness.run(scripted([orders, "Paid."], tested.tool), "Pay")
+    assert (len(real.paid), len(tested.paid)) == (0, 8)
+
+
+async def test_what_cannot_finish_raises_and_leaves_nothing_waiting(harness, client):
+    with pytest.raises(RunFailed, match="no line for step 2"):
+        await harness.run(scripted([call("echo", text="a")], echo), "Go")
+    with pytest.raises(ValueError, match="'approve' or 'deny'"):
+        await harness.run(scripted(["Hi"]), "Go", decide="yes")
+    till = Till(KeyError("a bug"))
+    with pytest.raises(ToolbridgeError, match=r"pay is in doubt.*a bug"):
+        await harness.run(scripted([PAY], till.tool), "Go")
+    assert (await client.run(till.runs[0][2].workflow_id).status()).state == "terminated"
+
+
+async def test_an_exported_chat_replays_with_no_model_and_catches_a_changed_tool(harness, client, serve):
+    till = Till(approval=True)
+    pays = Reply("Paying.", [Call("pay", {"order": "A-1", "cents": 500}), Call("pay", '{"order": ')])
+    replies = [Reply("Which order?"), Failure(503, retry_after=0), pays, Reply("Paid, and", stop="truncated")]
+    with Vendor(in_order(*replies)) as vendor:
+        agent = Agent("agent", vendor.model("chat"), tools=[till.tool])
+        await serve(agent)
+        chat = client.chat("agent")
+        real = [await chat.send("Refund me")]
+        message = await chat._post("A-1")
+        request = await request_of(chat)
+        assert json.loads((await cli("export", chat.id)).stdout)["prompts"] == ["Refund me"]
+        await chat.approve(request.id, by="reviewer-1")
+        real.append(await chat.send("A-1", id=message.id))
+    await cli("export", chat.id, "--output", "refund.json")
+
+    def gist(results):
+        return [(r.text, r.stopped, [(c.id, c.outcome, c.result) for c in r.calls]) for r in results]
+
+    assert gist(await harness.replay(agent, "refund.json")) == gist(real)
+    assert (real[1].stopped, real[1].errors, len(till.paid)) == ("truncated", 1, 2)
+
+    @tool
+    def pay(order: str, dollars: int) -> None:
+        """Pay."""
+
+    assert (await harness.replay(Agent("agent", "openai", tools=[pay]), "refund.json"))[1].errors == 2
+
+
+async def test_a_run_with_no_answer_is_not_exported_and_another_file_is_not_replayed(harness, launch):
+    run = await launch(agent := scripted([PAY], Till(approval=True).tool))
+    await request_of(run)
+    assert "has no answer" in (await cli("export", run.id, code=1)).stderr
+    Path("other.json").write_text('{"agent": "agent"}')
+    with pytest.raises(ToolbridgeError, match=r"other\.json is not a script.*prompts"):
+        await harness.replay(agent, "other.json")
