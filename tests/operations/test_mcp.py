@@ -33,8 +33,11 @@ class Shop:
     def paid(self):
         return [payment["order"] for payment in self.noted("payments")]
 
-    async def listen(self):
+    def spawn(self):
         self.process = subprocess.Popen([*self.command, str(self.port)])
+
+    async def listen(self):
+        self.spawn()
         await eventually(lambda: _listening(self.port))
 
     def stop_listening(self):
@@ -95,7 +98,8 @@ async def test_hints_count_only_when_they_are_trusted(shop):
         "shop_lookup": ("read", False),
         "shop_refund": ("once", True),
     }
-    with pytest.raises(ToolbridgeError, match="no tool 'refnud'. It has: lookup, refund"):
+    assert policies(tools={"lookup": {"effect": "once"}}, trust_hints=True) == {"lookup": ("once", True)}
+    with pytest.raises(ToolbridgeError, match=r"no tool 'refnud'\. It has: lookup, refund"):
         mcp_tools(shop.url, ["refnud"])
 
     [surroundings] = mcp_tools(shop.url, ["surroundings"], prefix="shop_", headers={"X-Token": "given"})

@@ -1,6 +1,7 @@
 """One call to an MCP tool, and what its outcome proves."""
 
 from collections.abc import Callable
+from typing import cast
 
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
@@ -27,10 +28,11 @@ async def call_tool(
     refused: Callable[[str, str], bool] | None,
 ) -> object:
     is_read = policy.effect == "read"
+    meta = cast(types.RequestParamsMeta, {_KEY_META: ctx.idempotency_key})  # an open map, which mypy closes
     try:
         # Connecting gives up well before the tool's timeout, which would leave the call in doubt.
         async with server.reached(policy.timeout.total_seconds() / 2) as client:
-            result = await client.call_tool(name, args, meta={_KEY_META: ctx.idempotency_key})
+            result = await client.call_tool(name, args, meta=meta)
     except Unreached as error:
         if is_read:
             raise  # so that it is retried

@@ -52,14 +52,16 @@ def mcp_tools(
         async def call(args: Arguments, ctx: ToolContext) -> object:
             return await call_tool(remote, listed.name, args, ctx, declared._policy, refused)
 
-        reads = trust_hints and listed.annotations and listed.annotations.read_only_hint
         own: ToolOptions = tools[listed.name] if isinstance(tools, Mapping) else {}
+        given = options | own
+        hinted = trust_hints and listed.annotations and listed.annotations.read_only_hint
+        reads = hinted and given.get("effect", "read") == "read"  # a hint that the app denies lifts no gate
         declared = Tool.from_schema(
             prefix + listed.name,
             (listed.description or "").strip() or listed.title or listed.name,
             listed.input_schema,
             call,
-            **((_READ if reads else _GATED) | options | own),
+            **((_READ if reads else _GATED) | given),
         )
         declared._resource = remote
         return declared
