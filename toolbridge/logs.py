@@ -2,15 +2,35 @@
 
 import json
 import logging
+import re
 from datetime import UTC, datetime
+
+from temporalio import activity
 
 from toolbridge.records.text import visible
 from toolbridge.settings import Settings
 
+_CALL_ID = re.compile(r"\d+-\d+-[0-9a-f]{12}")  # begins the ID of each activity that works on a call
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    """A line that a tool or a hook logs, through any logger, also names its run and its call."""
+    fields: dict[str, object] = {}
+    if activity.in_activity():
+        fields["workflow_id"] = activity.info().workflow_id
+        if call_id := _CALL_ID.match(activity.info().activity_id):
+            fields["call_id"] = call_id[0]
+    return fields | getattr(record, "toolbridge", {})
+
+
+def _quoted(value: object) -> str:
+    """So that an ID cannot pass for another field or another line."""
+    return str(value) if re.fullmatch(r"[\w.:/-]+", str(value)) else json.dumps(value, ensure_ascii=False)
+
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = "".join(f" {name}={value}" for name, value in getattr(record, "toolbridge", {}).items())
+        fields = "".join(f" {name}={_quoted(value)}" for name, value in _fields(record).items())
         line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname:<7} {record.getMessage()}{fields}"
         return visible(f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line)
 
@@ -22,7 +42,7 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **getattr(record, "toolbridge", {}),
+            **_fields(record),
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)

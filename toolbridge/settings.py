@@ -3,11 +3,20 @@
 import base64
 import os
 import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretBytes, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretBytes,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from toolbridge.errors import ToolbridgeError
@@ -34,6 +43,14 @@ def _parse_keys(written: object) -> object:
     return keys
 
 
+def _checked_address(address: str) -> str:
+    parts = re.fullmatch(r"(?:([\d.]+)|\[(.+)\]):(\d{1,5})", address, re.ASCII)
+    if not parts or not 0 < int(parts[3]) < 2**16:
+        raise ValueError("give an IP address and a port, such as 127.0.0.1:9464")
+    ip_address(parts[1] or parts[2])
+    return address
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="TOOLBRIDGE_",
@@ -57,6 +74,9 @@ class Settings(BaseSettings):
     encryption_keys: Annotated[dict[str, SecretBytes], NoDecode, BeforeValidator(_parse_keys)] = {}
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    metrics_address: Annotated[str, AfterValidator(_checked_address)] | None = None
+    metrics_interval_seconds: Seconds = 15
+    traces: Literal["off", "on", "content"] = "off"
 
 
 def load_settings() -> Settings:

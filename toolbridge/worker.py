@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
+import temporalio.client
 from temporalio.worker import Worker
 
 from toolbridge.activities.heartbeat import LIVE_INTERVAL
@@ -18,13 +19,52 @@ from toolbridge.activities.tool import ToolActivities
 from toolbridge.agent import Agent
 from toolbridge.attributes import ensure_attributes
 from toolbridge.client.client import Client
+from toolbridge.client.rpc import explained
 from toolbridge.errors import ToolbridgeError
+from toolbridge.telemetry import instruments
+from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.workflows.run import AgentRun
 
 logger = logging.getLogger(__name__)
 
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
 _SHUTDOWN_GRACE = timedelta(seconds=10)
+
+
+class Station:
+    """What a Temporal worker needs in order to serve one of the roster's queues."""
+
+    def __init__(self, temporal: temporalio.client.Client, roster: Roster, queue: str) -> None:
+        self.queue = queue
+        self._roster = roster
+        self._models = ModelActivities(roster) if queue == roster.settings.task_queue else None
+        self.interceptors = instruments(temporal, roster, queue)
+        self.workflows = [AgentRun] if self._models else []
+
+    @property
+    def activities(self) -> list[Callable[..., Any]]:
+        tools, reviews = ToolActivities(self._roster), ReviewActivities(self._roster)
+        named: list[Callable[..., Any]] = [
+            tools.reconcile,
+            *map(tools.named, self._roster.tool_names(self.queue)),
+        ]
+        if self._models is None:
+            return named
+        return [*named, self._models.settings, self._models.turn, reviews.review, reviews.notify]
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Holds connections and exporters. The worker runs inside this block."""
+        agents = self._roster.agents.values()
+        async with AsyncExitStack() as stack:
+            if self._models:
+                stack.push_async_callback(self._models.close)
+            for instrument in self.interceptors:
+                await stack.enter_async_context(instrument.running())
+            for resource in {tool._resource for agent in agents for tool in agent.tools}:
+                if resource:
+                    await stack.enter_async_context(resource)
+            yield
 
 
 @asynccontextmanager
@@ -38,15 +78,13 @@ async def serve(
         raise ToolbridgeError(
             f"Nothing runs on the queue {unknown[0]!r}. The queues are: {', '.join(roster.queues)}."
         )
-    models = ModelActivities(roster) if roster.settings.task_queue in served else None
-    async with AsyncExitStack() as stack:
-        if models:
-            stack.push_async_callback(models.close)
-        for resource in {tool._resource for agent in roster.agents.values() for tool in agent.tools}:
-            if resource:
-                await stack.enter_async_context(resource)
+    stations = [Station(client.temporal, roster, queue) for queue in served]
+    with explained(client.temporal):
         await ensure_attributes(client.temporal)
-        workers = [_worker(client, roster, queue, models) for queue in served]
+    async with AsyncExitStack() as stack:
+        for station in stations:
+            await stack.enter_async_context(station.opened())
+        workers = [_worker(client, station) for station in stations]
         async with _running(workers):
             logger.info("Serving %s on %s", ", ".join(roster.agents), ", ".join(served))
             yield served
@@ -75,28 +113,20 @@ async def _running(workers: list[Worker]) -> AsyncIterator[None]:
         await asyncio.gather(*runs)
 
 
-def activities_on(queue: str, roster: Roster, models: ModelActivities | None) -> list[Callable[..., Any]]:
-    tools = ToolActivities(roster)
-    activities: list[Callable[..., Any]] = [tools.reconcile, *map(tools.named, roster.tool_names(queue))]
-    if models and queue == roster.settings.task_queue:
-        reviews = ReviewActivities(roster)
-        activities += [models.settings, models.turn, reviews.review, reviews.notify]
-    return activities
-
-
-def _worker(client: Client, roster: Roster, queue: str, models: ModelActivities | None) -> Worker:
-    settings = roster.settings
-    rate = settings.rate_limits.get(queue)
+def _worker(client: Client, station: Station) -> Worker:
+    settings = client._settings
+    rate = settings.rate_limits.get(station.queue)
     return Worker(
         client.temporal,
-        task_queue=queue,
-        workflows=[AgentRun] if queue == settings.task_queue else [],
-        activities=activities_on(queue, roster, models),
+        task_queue=station.queue,
+        workflows=station.workflows,
+        activities=station.activities,
+        interceptors=station.interceptors,
         max_concurrent_activities=settings.concurrency,
         max_cached_workflows=settings.cached_runs,
         max_task_queue_activities_per_second=rate,
-        disable_eager_activity_execution=rate
-        is not None,  # an eager activity bypasses the queue and its limit
+        # An eager activity bypasses the queue and its limit.
+        disable_eager_activity_execution=rate is not None,
         # These two, with the heartbeat timeout, decide how soon another worker takes over from a dead one.
         max_heartbeat_throttle_interval=timedelta(seconds=LIVE_INTERVAL),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
@@ -106,6 +136,9 @@ def _worker(client: Client, roster: Roster, queue: str, models: ModelActivities 
 
 async def serve_until_signalled(client: Client, agents: Iterable[Agent], queues: Sequence[str] = ()) -> None:
     """SIGTERM or Ctrl-C lets effects in flight finish, so that a deploy puts no call in doubt."""
+    # Here and not in `serve`, or a test beside a running worker would want the same port.
+    if address := client._settings.metrics_address:
+        client = Client(await with_prometheus(client.temporal, address), client._settings)
     async with serve(client, agents, queues):
         await signalled()
         logger.info("Stopping, once the work in flight is done")

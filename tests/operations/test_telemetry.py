@@ -1,0 +1,348 @@
+import asyncio
+import json
+import logging
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Interceptor, OutboundInterceptor
+from temporalio.contrib.opentelemetry import TracingInterceptor
+
+from tests.operations.watching import Scrape
+from tests.support.agents import Till, echo, scripted
+from tests.support.fleet import Fleet
+from tests.support.vendor import Call, Failure, Reply, Vendor, in_order
+from tests.support.waiting import eventually, next_event, request_of
+from toolbridge import Client, DecisionRefused, RunFailed, ToolbridgeError, connect, tool
+from toolbridge.devserver import free_port
+from toolbridge.logs import _Text
+from toolbridge.records.usage import Usage
+from toolbridge.settings import load_settings
+from toolbridge.telemetry.metrics import with_prometheus
+from toolbridge.testing import call
+from toolbridge.worker import serve
+
+USAGE = Usage(input_tokens=100, cached_tokens=50, output_tokens=10)
+CALLS = [Call("pay", {"order": f"secret-{end}"}) for end in ("denied", "lost")]
+CALLS += [Call("hurry"), Call("secret_tool")]
+
+
+def logged(*workers):
+    lines = [line for worker in workers for line in worker.log.read_text().splitlines()]
+    return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+async def stop(worker):
+    worker.terminate()
+    assert await asyncio.to_thread(worker.wait) == 0
+
+
+async def test_a_run_that_outlives_its_worker_is_told_once_and_without_content(
+    client, env, collector, tmp_path
+):
+    address = f"127.0.0.1:{free_port()}"
+    Path("prices.json").write_text('{"shop-model": {"input": 2, "cached_input": 1, "output": 10}}')
+    answers = in_order(Reply("secret thought", CALLS, USAGE), Reply("secret answer", usage=USAGE))
+
+    async def waiting(approval, in_doubt):
+        def counts():
+            return [Scrape(address)("toolbridge_waiting_runs", kind=k) for k in ("approval", "in_doubt")]
+
+        await eventually(lambda: counts() == [approval, in_doubt])
+
+    with Vendor(answers) as vendor, Fleet(tmp_path) as fleet:
+        fleet.env |= vendor.env() | {
+            "TOOLBRIDGE_LOG_FORMAT": "json",
+            "TOOLBRIDGE_TRACES": "on",
+            "TOOLBRIDGE_METRICS_ADDRESS": address,
+            "TOOLBRIDGE_METRICS_INTERVAL_SECONDS": "0.1",
+        }
+        first = await fleet.worker(app="tests.operations.watched_app")
+        run = await client.start("agent", "secret prompt", context={"who": "secret"})
+        await next_event(run, "call", lambda event: event.call.outcome == "expired")
+        await waiting(1, 0)
+        denied, lost = (await run.status()).requests
+        await run.deny(denied.id, by="secret reviewer", reason="secret reason")
+        with pytest.raises(DecisionRefused):
+            await run.approve(denied.id, by="reviewer-2")
+        before = Scrape(address)
+        await stop(first)
+
+        second = await fleet.worker(app="tests.operations.watched_app")
+        await waiting(1, 0)  # this process has never seen the run
+        await run.approve(lost.id, by="reviewer-1")
+        await waiting(0, 1)
+        doubt = await request_of(run, "in_doubt")
+        await run.resolve(doubt.id, by="reviewer-1", happened=True, result="secret result")
+        result = await run.result()
+        await waiting(0, 0)
+        after = Scrape(address)
+        await stop(second)
+
+    lines = [line for line in logged(first, second) if line["logger"] == "toolbridge.run"]
+    assert {(line["workflow_id"], line["agent"]) for line in lines} == {(run.id, "agent")}
+    ids = [made.id for made in result.calls]
+    assert Counter((line["message"], line["level"], line.get("call_id")) for line in lines) == Counter(
+        [
+            ("message received", "info", None),
+            *[("model answered", "info", None)] * 2,
+            *[("request approval", "info", id) for id in ids[:3]],
+            ("call invalid", "info", ids[3]),
+            ("call expired", "warning", ids[2]),
+            ("decision settled", "info", ids[0]),
+            ("call denied", "warning", ids[0]),
+            ("decision refused", "warning", ids[0]),
+            *[("decision settled", "info", ids[1])] * 2,
+            ("attempt unknown", "warning", ids[1]),
+            ("request in_doubt", "warning", ids[1]),
+            ("call ok", "info", ids[1]),
+            ("run done", "info", None),
+        ]
+    )
+    turn = next(line for line in lines if line["message"] == "model answered")
+    assert (turn["model"], turn["cached_tokens"], turn["cost"]) == ("chat:shop-model", 50, 0.00035)
+    assert turn["latency"] > 0
+    [own] = [line for line in logged(second) if line["logger"] == "shop"]
+    assert (own["workflow_id"], own["call_id"]) == (run.id, ids[1])
+
+    # The second worker replayed the first one's half, and counted none of it.
+    for name, labels, expected in [
+        ("endings_total", {"ending": "done"}, [0, 1]),
+        ("endings_total", {"ending": "failed"}, [0, 0]),
+        ("calls_total", {"tool": "pay", "outcome": "denied"}, [1, 0]),
+        ("calls_total", {"tool": "hurry", "outcome": "expired"}, [1, 0]),
+        ("calls_total", {"outcome": "invalid"}, [1, 0]),
+        ("requests_total", {"kind": "approval"}, [3, 0]),
+        ("requests_total", {"kind": "in_doubt"}, [0, 1]),
+        ("refused_decisions_total", {}, [1, 0]),
+        ("tokens_total", {"type": "cached"}, [50, 50]),
+        ("cost_microdollars_total", {"model": "chat:shop-model"}, [350, 350]),
+        ("model_latency_seconds_bucket", {"le": "120"}, [1, 1]),
+    ]:
+        assert [s(f"toolbridge_{name}", agent="agent", **labels) for s in (before, after)] == expected, name
+
+    assert collector.names == {
+        "invoke_agent agent": 1,
+        "chat shop-model": 2,
+        "review pay": 2,
+        "review hurry": 1,
+        "approval pay": 2,
+        "approval hurry": 1,
+        "execute_tool pay": 1,
+        "in_doubt pay": 1,
+    }
+    [root], [attempt] = collector.named("invoke_agent agent"), collector.named("execute_tool pay")
+    assert (root.parent, root.service, root.attributes["gen_ai.usage.input_tokens"]) == (
+        "",
+        "toolbridge",
+        300,
+    )
+    for span in collector.spans:
+        assert span is root or (span.trace, span.parent) == (root.trace, root.id)
+        assert root.start <= span.start <= span.end <= root.end
+    assert collector.named("chat shop-model")[0].attributes == {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "chat",
+        "gen_ai.request.model": "shop-model",
+        "gen_ai.request.stream": True,
+        "gen_ai.agent.name": "agent",
+        "gen_ai.conversation.id": run.id,
+        "gen_ai.response.finish_reasons": ["tool_call"],
+        "gen_ai.usage.input_tokens": 150,
+        "gen_ai.usage.cache_read.input_tokens": 50,
+        "gen_ai.usage.cache_creation.input_tokens": 0,
+        "gen_ai.usage.output_tokens": 10,
+        "toolbridge.cost": 0.00035,
+        "toolbridge.step": 1,
+    }
+    told = attempt.attributes
+    assert (attempt.failed, told["error.type"], told["gen_ai.tool.call.id"]) == (
+        True,
+        "ConnectionError",
+        ids[1],
+    )
+
+    assert "secret" not in first.log.read_text() + second.log.read_text() + before.text + after.text
+    assert b"secret" not in collector.raw
+    assert b"The line dropped" not in collector.raw
+
+
+async def test_content_is_traced_when_asked_for_and_each_message_has_a_trace(client, env, collector):
+    env.setenv("TOOLBRIDGE_TRACES", "content")
+    env.setenv("OTEL_SERVICE_NAME", "desk")
+    own = TracerProvider().get_tracer("shop")
+
+    @tool(effect="read")
+    def where(order: str):
+        """Say which trace a span of the tool's own is in."""
+        return f"{own.start_span('query').get_span_context().trace_id:032x}"
+
+    agent = scripted([call("where", order="A"), "One.", "Two."], where, instructions="Be brief.")
+    async with serve(await connect(), [agent]):
+        chat = client.chat("agent")
+        [made] = (await chat.send("First?")).calls
+        await chat.send("Second?")
+
+    one, two = collector.named("invoke_agent agent")
+    assert (one.service, made.result) == ("desk", one.trace)
+    chats = collector.named("chat script")
+    assert [span.trace for span in chats] == [one.trace, one.trace, two.trace]
+    assert one.trace != two.trace
+
+    def parts(span, direction):
+        return [(m["role"], *m["parts"]) for m in json.loads(span.attributes[f"gen_ai.{direction}.messages"])]
+
+    assert parts(two, "input") == [("user", {"type": "text", "content": "Second?"})]
+    assert parts(two, "output") == [("assistant", {"type": "text", "content": "Two."})]
+    asked = {"type": "tool_call", "id": made.id, "name": "where", "arguments": {"order": "A"}}
+    assert parts(chats[0], "output") == [("assistant", asked)]
+    answered = {"type": "tool_call_response", "id": made.id, "response": made.result}
+    assert parts(chats[1], "input") == [("tool", answered)]
+    assert "Be brief." in chats[0].attributes["gen_ai.system_instructions"]
+    [attempt] = [span.attributes for span in collector.named("execute_tool where")]
+    assert [attempt[f"gen_ai.tool.call.{part}"] for part in ("arguments", "result")] == [
+        '{"order":"A"}',
+        one.trace,
+    ]
+
+
+@pytest.mark.hasty
+async def test_a_trace_joins_its_callers_and_crosses_continue_as_new(client, env, collector):
+    env.setenv("TOOLBRIDGE_TRACES", "on")
+    tracer = TracerProvider().get_tracer("shop")
+    async with serve(await connect(), [scripted([call("echo", text="A")] * 6 + ["Done."], echo)]):
+        with tracer.start_as_current_span("request") as caller:
+            run = await intercepted(client, TracingInterceptor(tracer)).start("agent", "Go.")
+        await run.result()
+
+    [started, *_] = (await client.temporal.get_workflow_handle(run.id).fetch_history()).events
+    assert started.workflow_execution_started_event_attributes.continued_execution_run_id
+    [root], chats = collector.named("invoke_agent agent"), collector.named("chat script")
+    assert root.trace == f"{caller.get_span_context().trace_id:032x}"
+    assert [(span.trace, span.parent) for span in chats] == [(root.trace, root.id)] * 7
+    assert root.start <= chats[0].start
+
+
+def intercepted(client, interceptor):
+    temporal = type(client.temporal)(**client.temporal.config() | {"interceptors": [interceptor]})
+    return Client(temporal, client._settings)
+
+
+class Garbling(Interceptor):
+    def intercept_client(self, next):
+        class Outbound(OutboundInterceptor):
+            async def start_workflow(self, input):
+                input.headers = dict.fromkeys(["_tracer-data", "toolbridge-span"], Payload(data=b"[1"))
+                return await super().start_workflow(input)
+
+        return Outbound(next)
+
+
+async def test_failures_and_cancellations_are_told_apart(client, env, collector, caplog):
+    env.setenv("TOOLBRIDGE_TRACES", "on")
+    caplog.set_level(logging.INFO, "toolbridge.run")
+    address, traced = f"127.0.0.1:{free_port()}", await connect()
+    watched = Client(await with_prometheus(traced.temporal, address), traced._settings)
+    agent = scripted([call("pay", order="A", cents=1)], Till(approval=True).tool)
+    with Vendor(in_order(Failure(400, "secret complaint"))) as vendor:
+        agent.models = (vendor.model("chat:broken"), *agent.models)
+        async with serve(watched, [agent]):
+            cancelled = await intercepted(client, Garbling()).start("agent", "Go.")
+            await request_of(cancelled)
+            await cancelled.cancel()
+            for run in (cancelled, await client.start("misspelt", "Go.")):
+                with pytest.raises(RunFailed):
+                    await run.result()
+            scrape = Scrape(address)
+
+    assert scrape("toolbridge_endings_total", agent="agent", ending="cancelled") == 1
+    assert scrape("toolbridge_endings_total", agent="", ending="failed") == 1
+    assert scrape("toolbridge_model_failures_total", model="chat:broken") == 1
+    errors = {span.name: span.attributes["error.type"] for span in collector.spans if span.failed}
+    assert errors == {
+        "chat broken": "final",
+        "invoke_agent agent": "cancelled",
+        "invoke_agent misspelt": "failed",
+    }
+    lines = {
+        record.message: record.toolbridge for record in caplog.records if record.name == "toolbridge.run"
+    }
+    assert lines["model failed"]["model"] == "chat:broken"
+    assert (lines["run cancelled"]["agent"], lines["run failed"]["agent"]) == ("agent", "misspelt")
+    assert b"secret" not in collector.raw
+
+
+async def test_a_decision_that_comes_after_its_turn_is_logged_with_its_call(launch, caplog):
+    pays = [call("pay", order=order, cents=1) for order in "AB"]
+    run = await launch(scripted(pays, Till(approval=True).tool))
+    await run.approve((first := await request_of(run)).id, by="reviewer-1")
+    await request_of(run, but=[first])
+    for request_id in (first.id, "mistyped"):
+        with pytest.raises(DecisionRefused):
+            await run.deny(request_id, by="reviewer-2")
+    refused = [record.toolbridge for record in caplog.records if record.message == "decision refused"]
+    assert [(line["request_id"], line.get("call_id")) for line in refused] == [
+        (first.id, first.call_id),
+        ("mistyped", None),
+    ]
+
+
+async def test_a_trace_is_sampled_whole_or_not_at_all(client, env, collector):
+    env.setenv("TOOLBRIDGE_TRACES", "on")
+    env.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    env.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
+    async with serve(await connect(), [scripted(["Done."])]):
+        runs = [await client.start("agent", "Go.") for _ in range(24)]
+        await asyncio.gather(*(run.result() for run in runs))
+    roots = {span.id for span in collector.named("invoke_agent agent")}
+    assert roots == {span.parent for span in collector.named("chat script")}
+    assert 0 < len(roots) < len(runs)
+
+
+def test_without_the_extras_all_else_runs_and_asking_names_the_install_command(env):
+    code = """
+import asyncio, sys
+sys.modules["opentelemetry"] = sys.modules["mcp"] = None
+from tests.support.agents import scripted
+from toolbridge import ToolbridgeError, connect
+from toolbridge.worker import serve
+
+async def main():
+    client = await connect()
+    for client._settings.traces in ("off", "on"):
+        try:
+            async with serve(client, [scripted(["Done."])]):
+                print((await (await client.start("agent", "Go.")).result()).text)
+                import toolbridge.mcp
+        except ToolbridgeError as error:
+            print(str(error).rpartition(": ")[2])
+
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    hints = [f'pip install "toolbridge[{extra}]"' for extra in ("mcp", "telemetry")]
+    assert done.stdout.splitlines() == ["Done.", *hints], done.stderr
+
+
+async def test_a_metrics_address_that_cannot_be_used_is_named(client, env):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        with pytest.raises(ToolbridgeError, match=f"TOOLBRIDGE_METRICS_ADDRESS: cannot listen on {address}"):
+            await with_prometheus(client.temporal, address)
+    for mistyped in ("9464", "localhost:9464", "127.0.0.1:99999", "127.0.1:9464", "http://127.0.0.1:9464"):
+        env.setenv("TOOLBRIDGE_METRICS_ADDRESS", mistyped)
+        with pytest.raises(ToolbridgeError, match="TOOLBRIDGE_METRICS_ADDRESS"):
+            load_settings()
+
+
+def test_an_id_cannot_forge_a_field_or_a_line():
+    fields = {"workflow_id": "a call_id=1\nWARNING \x1b[2J\u202e", "step": 1}
+    line = _Text().format(
+        logging.makeLogRecord({"msg": "run done", "levelname": "INFO", "toolbridge": fields})
+    )
+    assert line.endswith(r'run done workflow_id="a call_id=1\nWARNING \u001b[2J<U+202E>" step=1')

@@ -1,0 +1,23 @@
+"""Metrics and traces, as interceptors that exist only when asked for. docs/telemetry.md is the manual."""
+
+from temporalio.client import Client
+from temporalio.common import MetricMeter
+from temporalio.runtime import Runtime
+
+from toolbridge.activities.roster import Roster
+from toolbridge.extras import needs_extra
+
+from .listening import Instrument
+from .metrics import Metrics
+
+
+def instruments(temporal: Client, roster: Roster, queue: str) -> list[Instrument]:
+    chosen: list[Instrument] = []
+    meter = (temporal.service_client.config.runtime or Runtime.default()).metric_meter
+    if meter is not MetricMeter.noop and queue == roster.settings.task_queue:
+        chosen.append(Metrics(temporal, roster, meter))
+    if roster.settings.traces != "off":
+        with needs_extra("telemetry"):
+            from .traces import Traces
+        chosen.append(Traces(roster))
+    return chosen

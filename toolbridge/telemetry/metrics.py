@@ -1,0 +1,158 @@
+"""Metrics, recorded on the meter of Temporal's runtime beside Temporal's own."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from itertools import product
+from typing import get_args
+
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.common import MetricMeter
+from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
+from temporalio.service import RPCError, ServiceClient
+from temporalio.worker import WorkflowInterceptorClassInput
+
+from toolbridge.activities.roster import Roster
+from toolbridge.agent import Agent
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records import names
+from toolbridge.records.calls import Outcome
+from toolbridge.records.decisions import RequestKind
+from toolbridge.records.events import Event
+from toolbridge.records.runs import Stopped
+from toolbridge.records.usage import Spend
+from toolbridge.workflows.observe import ending_of, model_of, tool_of
+
+from .listening import Instrument, Listening
+
+logger = logging.getLogger(__name__)
+
+_COUNTERS = {
+    "endings": "Answers, by why the agent stopped, and runs that failed or were cancelled",
+    "calls": "Tool calls, by outcome",
+    "requests": "Requests put to people",
+    "refused_decisions": "Decisions that changed nothing",
+    "model_failures": "Requests to a model that gave no turn",
+    "tokens": "Tokens, by type",
+    "cost_microdollars": "The cost of priced turns, in millionths of a US dollar",
+    "unpriced_turns": "Turns whose cost is unknown",
+}
+_LATENCY = "toolbridge_model_latency_seconds"
+_LATENCY_BUCKETS = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+
+
+async def with_prometheus(temporal: Client, address: str) -> Client:
+    """The same client on a runtime that serves `/metrics`. A connection cannot change its runtime."""
+    endpoint = PrometheusConfig(
+        address, counters_total_suffix=True, histogram_bucket_overrides={_LATENCY: _LATENCY_BUCKETS}
+    )
+    try:
+        runtime = Runtime(telemetry=TelemetryConfig(metrics=endpoint))
+    except ValueError as error:
+        raise ToolbridgeError(f"TOOLBRIDGE_METRICS_ADDRESS: cannot listen on {address}. {error}") from None
+    config = temporal.config()
+    config["service_client"] = await ServiceClient.connect(
+        dataclasses.replace(temporal.service_client.config, runtime=runtime)
+    )
+    return Client(**config)
+
+
+class Metrics(Instrument):
+    def __init__(self, temporal: Client, roster: Roster, meter: MetricMeter) -> None:
+        self._temporal, self._roster = temporal, roster
+        meter = meter.with_additional_attributes(
+            {"namespace": temporal.namespace, "task_queue": roster.settings.task_queue}
+        )
+        self._counters = {
+            name: meter.create_counter(f"toolbridge_{name}", text) for name, text in _COUNTERS.items()
+        }
+        self._latency = meter.create_histogram_float(_LATENCY, "How long a model took to answer")
+        self._waiting = meter.create_gauge("toolbridge_waiting_runs", "Runs with an open request")
+        self._counted_at = meter.create_gauge(
+            "toolbridge_waiting_counted_at_seconds", "When the waiting runs were last counted"
+        )
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[Listening]:
+        record = self._record
+
+        class Counting(Listening):
+            def heard(self, agent: str, event: Event) -> None:
+                if not workflow.unsafe.is_replaying():
+                    record(agent, event)
+
+        return Counting
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for agent in self._roster.agents.values():
+            self._start_at_zero(agent)
+        counting = asyncio.create_task(self._keep_counting())
+        try:
+            yield
+        finally:
+            counting.cancel()
+
+    def _add(self, name: str, amount: int, **labels: str) -> None:
+        self._counters[name].add(amount, labels)
+
+    def _start_at_zero(self, agent: Agent) -> None:
+        """Prometheus sees no increase in a series that begins at 1, so the first failure would be missed."""
+        for ending in (*get_args(Stopped), "failed", "cancelled"):
+            self._add("endings", 0, agent=agent.name, ending=ending)
+        for tool, outcome in product(agent.tools, get_args(Outcome)):
+            self._add(
+                "calls", 0, agent=agent.name, tool="" if outcome == "invalid" else tool.name, outcome=outcome
+            )
+        for kind in get_args(RequestKind):
+            self._add("requests", 0, agent=agent.name, kind=kind)
+        self._add("refused_decisions", 0, agent=agent.name)
+        for model in self._roster.settings_of(agent).models:
+            self._add("model_failures", 0, agent=agent.name, model=model)
+            self._spent(Spend(), agent=agent.name, model=model)
+
+    def _record(self, agent: str, event: Event) -> None:
+        agent = agent if agent in self._roster.agents else ""  # a caller's mistakes must not each add series
+        if event.charge:
+            spend = Spend.of(event.charge, answered=event.kind == "turn")
+            self._spent(spend, agent=agent, model=event.charge.model)
+        if event.latency is not None:
+            self._latency.record(event.latency.total_seconds(), {"agent": agent, "model": model_of(event)})
+        elif event.kind == "retry":
+            self._add("model_failures", 1, agent=agent, model=model_of(event))
+        elif event.kind == "request" and event.request:
+            self._add("requests", 1, agent=agent, kind=event.request.kind)
+        elif event.verdict and event.verdict.status == "refused":
+            self._add("refused_decisions", 1, agent=agent)
+        elif event.call and event.call.outcome:
+            self._add("calls", 1, agent=agent, tool=tool_of(event.call) or "", outcome=event.call.outcome)
+        elif event.kind in ("answer", "ended"):
+            self._add("endings", 1, agent=agent, ending=ending_of(event))
+
+    def _spent(self, spend: Spend, **labels: str) -> None:
+        for name, count in spend.usage:
+            self._add("tokens", count, type=name.removesuffix("_tokens"), **labels)
+        self._add("cost_microdollars", round(spend.priced * 10**6), **labels)
+        self._add("unpriced_turns", spend.unpriced_turns, **labels)
+
+    async def _keep_counting(self) -> None:
+        """Temporal does the counting, since a request outlives the worker that opened it."""
+        settings = self._roster.settings
+        queue = settings.task_queue.replace("\\", "\\\\").replace("'", "\\'")
+        runs = f"WorkflowType = '{names.WORKFLOW}' AND TaskQueue = '{queue}' AND ExecutionStatus = 'Running'"
+        while True:
+            try:
+                for agent, kind in product(self._roster.agents, get_args(RequestKind)):
+                    waiting = f"{names.AGENT_ATTRIBUTE} = '{agent}' AND {names.WAITING_ATTRIBUTE} = '{kind}'"
+                    found = await self._temporal.count_workflows(
+                        f"{runs} AND {waiting}", rpc_timeout=timedelta(seconds=10)
+                    )
+                    self._waiting.set(found.count, {"agent": agent, "kind": kind})
+                self._counted_at.set(int(time.time()))
+            except RPCError as error:
+                logger.warning("The waiting runs could not be counted: %s", error.message)
+            await asyncio.sleep(settings.metrics_interval_seconds)
