@@ -1,4 +1,4 @@
-"""Encrypting what Temporal stores. docs/operating.md gives the format, which stored runs depend on."""
+"""Encrypting what Temporal stores. docs/encryption.md gives the format, which stored runs depend on."""
 
 import dataclasses
 import hmac
@@ -18,7 +18,7 @@ from temporalio.converter import (
     PayloadConverter,
 )
 
-from toolbridge.errors import MissingKey
+from toolbridge.errors import MissingKey, ToolbridgeError
 from toolbridge.records.names import ENCRYPTED
 
 _KEY_ID, _KEY_CHECK = "encryption-key-id", "encryption-key-check"
@@ -29,6 +29,10 @@ def with_encryption(converter: DataConverter, keys: Mapping[str, SecretBytes]) -
     """With no keys there is no codec, which lets the SDK skip a pass over every activation."""
     if not keys:
         return converter
+    if converter.payload_codec:  # replacing it would make all that it has written unreadable
+        raise ToolbridgeError(
+            "This client has a payload codec of its own. Keep that, and unset TOOLBRIDGE_ENCRYPTION_KEYS."
+        )
     return dataclasses.replace(converter, payload_codec=Codec(keys), failure_converter_class=_Failures)
 
 
