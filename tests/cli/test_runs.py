@@ -105,7 +105,7 @@ async def test_show_prints_each_calls_audit_record(launch):
     assert (shown["state"], shown["calls"]) == ("completed", [made.model_dump(mode="json")])
 
 
-async def test_list_and_costs_total_priced_and_unpriced_turns(client, serve):
+async def test_list_and_costs_total_priced_and_unpriced_turns(client, serve, terminal):
     Path("prices.json").write_text('{"priced": {"input": 2.00, "output": 10.00}}')
     name = unique("agent")
     with Vendor(in_order(Reply("Hi", usage=Usage(input_tokens=900, output_tokens=60)))) as vendor:
@@ -131,7 +131,9 @@ async def test_list_and_costs_total_priced_and_unpriced_turns(client, serve):
         ("chat:other", 1, None),
     ]
     assert costs["total"]["cost"] is None
-    assert (await cli("costs")).stdout.rstrip().endswith("unpriced")
+    narrow = terminal("costs", columns=40)  # nothing in a table is cut to fit
+    await narrow.shows(rf"{name} +chat:priced +2 +1,800 +0 +0 +120 +0 +\$0\.0048")
+    await narrow.shows(r"Total .* \+ \d+")
     assert (await cli_json("costs", "--since", "2999-01-01"))["rows"] == []
 
 

@@ -62,13 +62,19 @@ def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
 
 
 def table(headings: list[str], rows: list[list[str]]) -> None:
+    """Only the last column wraps. The others hold IDs and figures, so a narrow terminal is overrun."""
     from rich.table import Column, Table
 
-    shown = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
-    shown.columns[0].min_width = max(len(row[0]) for row in [headings, *rows])  # an ID is there to be copied
+    shown = Table(*(Column(name, no_wrap=True) for name in headings[:-1]), box=None, pad_edge=False)
+    shown.add_column(headings[-1], overflow="fold")
     for row in rows:
         shown.add_row(*map(text, row))
-    console().print(shown)
+    *whole, last = (
+        max(text(cell).cell_len for cell in column) for column in zip(headings, *rows, strict=True)
+    )
+    screen = console()
+    screen.width = max(screen.width, sum(whole) + 2 * len(whole) + min(last, 20))
+    screen.print(shown)
 
 
 def print_json(value: Any) -> None:
