@@ -59,9 +59,8 @@ async def trial(runs, seed, *, protected):
             for task in background:
                 task.cancel()
         report = await audit(client, fleet, cases, saboteur)
-    print(
-        f"\n{'Protected' if protected else 'Unprotected'}: {runs} runs in {time.monotonic() - began:.0f} s, seed {seed}"
-    )
+    title = "Protected" if protected else "Unprotected"
+    print(f"\n{title}: {runs} runs in {time.monotonic() - began:.0f} s, seed {seed}")
     report.show(saboteur.done + model.done)
     return report
 

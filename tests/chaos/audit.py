@@ -12,7 +12,7 @@ class Report:
     payments: int
     doubts: int
     recoveries: list
-    """(seconds from a SIGKILL to the end of a run that it hit, whether that was all that the run waited for)"""
+    """(seconds from a SIGKILL to the end of a run that it hit, whether the run waited for nothing else)"""
 
     def show(self, injected):
         print("  injected:", ", ".join(f"{count} {name}" for name, count in sorted(injected.items())))

@@ -29,6 +29,8 @@ NEWER = "k2:" + base64.b64encode(b"\xfb" * 32).decode()
 IMPOSTOR = NEWER.replace("k2:", "k1:")
 PAY = call("pay", order=SECRET, cents=5)
 
+# The SDK drops the coroutine of a run whose input it cannot decrypt, and any later test may collect it.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .*run_workflow.* was never awaited")
 lacking = pytest.mark.parametrize("wrong", ["", IMPOSTOR], ids=["no key", "another key"])
 
 
@@ -146,7 +148,6 @@ async def test_a_run_goes_on_through_turning_encryption_on_and_a_rotation(keyed)
 
 
 @lacking
-@pytest.mark.filterwarnings("ignore:coroutine .*run_workflow.* was never awaited")
 async def test_a_start_waits_for_a_worker_that_has_its_key(keyed, wrong):
     client, agent = await keyed(KEY), scripted(["Done."])
     run = await start_hastily(client)

@@ -225,6 +225,7 @@ async def test_a_trace_joins_its_callers_and_crosses_continue_as_new(client, env
     [root], chats = collector.named("invoke_agent agent"), collector.named("chat script")
     assert root.trace == f"{caller.get_span_context().trace_id:032x}"
     assert [(span.trace, span.parent) for span in chats] == [(root.trace, root.id)] * 7
+    assert root.parent
     assert root.start <= chats[0].start
 
 

@@ -58,6 +58,7 @@ class OpenSpan(_Header):
     span_id: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
     sampled: bool
     started_at: AwareDatetime
+    caller: _Caller | None = None
 
     def as_parent(self) -> Context:
         flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if self.sampled else trace.TraceFlags.DEFAULT)
@@ -86,6 +87,7 @@ class RunSpans(Listening):
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         self._info = outbound.info()
         self.span = OpenSpan.among(self._info.headers)
+        self._caller = None if self._info.continued_run_id else _Caller.among(self._info.headers)
         self._asked: list[UserMessage] = []
         super().init(_Carrying(outbound, self))
 
@@ -100,16 +102,18 @@ class RunSpans(Listening):
                 self._invoked(self.span or self._open(agent, event), agent, event)
             self.span, self._asked = None, []
 
-    def _caller(self) -> Context:
-        caller = _Caller.among(self._info.headers)
-        return TraceContextTextMapPropagator().extract(dict(caller or {}), Context())
-
     def _open(self, agent: str, event: Event) -> OpenSpan:
-        ids, caller = digest(self._info.first_execution_run_id, event.seq), self._caller()
-        trace_id = trace.get_current_span(caller).get_span_context().trace_id or int(ids[:32], 16)
-        decision = self.sampler.should_sample(caller, trace_id, f"invoke_agent {agent}").decision
-        sampled = decision is Decision.RECORD_AND_SAMPLE
-        return OpenSpan(trace_id=f"{trace_id:032x}", span_id=ids[32:48], sampled=sampled, started_at=event.at)
+        caller, self._caller = self._caller, None  # a chat's later messages are not its starter's work
+        ids, parent = digest(self._info.first_execution_run_id, event.seq), _context_of(caller)
+        trace_id = trace.get_current_span(parent).get_span_context().trace_id or int(ids[:32], 16)
+        decision = self.sampler.should_sample(parent, trace_id, f"invoke_agent {agent}").decision
+        return OpenSpan(
+            trace_id=f"{trace_id:032x}",
+            span_id=ids[32:48],
+            sampled=decision is Decision.RECORD_AND_SAMPLE,
+            started_at=event.at,
+            caller=caller,
+        )
 
     def _invoked(self, span: OpenSpan, agent: str, event: Event) -> None:
         attributes: Attributes = {
@@ -131,9 +135,9 @@ class RunSpans(Listening):
                 attributes |= conventions.of_output(
                     AssistantMessage(text=event.result.text), ending_of(event)
                 )
-        own = copy_context()
+        own, parent = copy_context(), _context_of(span.caller)
         own.run(_chosen.set, span)
-        own.run(self._emit, f"invoke_agent {agent}", self._caller(), attributes, span.started_at, event.at)
+        own.run(self._emit, f"invoke_agent {agent}", parent, attributes, span.started_at, event.at)
 
     def _waited(self, span: OpenSpan, request: Request, until: datetime) -> None:
         attributes: Attributes = {
@@ -171,6 +175,10 @@ class _Carrying(WorkflowOutboundInterceptor):
         if span := self._run.span:
             header = Payload(metadata={"encoding": b"json/plain"}, data=span.to_json())
             input.headers = {**input.headers, span.NAME: header}
+
+
+def _context_of(caller: _Caller | None) -> Context:
+    return TraceContextTextMapPropagator().extract(dict(caller or {}), Context())
 
 
 def _nanoseconds(at: datetime) -> int:
