@@ -1,0 +1,32 @@
+import argparse
+import asyncio
+import os
+
+from . import endurance, race
+from .rig import rig
+
+PARTS = {
+    "speed": race.speed,
+    "history": race.history,
+    "workers": race.workers,
+    "long": endurance.long_run,
+    "parked": endurance.parked,
+    "actions": endurance.actions,
+    "help": endurance.start_up,
+}
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "TOOLBRIDGE_", "OTEL_"))]:
+        del os.environ[name]
+    for part in options.only:
+        print(f"\n## {part}\n", flush=True)
+        with rig() as fresh:  # a server that holds an earlier part's runs is slower
+            await PARTS[part](fresh, options.rounds)
+
+
+asyncio.run(main())

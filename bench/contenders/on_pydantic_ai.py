@@ -1,0 +1,37 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from . import ADDRESS, INSTRUCTIONS, MODEL_URL, SANDBOX, Play, read
+
+model = OpenAIChatModel("instant", provider=OpenAIProvider(base_url=MODEL_URL, api_key="none"))
+agent = Agent(
+    model, name="reader", instructions=INSTRUCTIONS, tools=[read], capabilities=[TemporalDurability()]
+)
+
+
+@workflow.defn
+class Reader(PydanticAIWorkflow):
+    __pydantic_ai_agents__ = (agent,)
+
+    @workflow.run
+    async def run(self, prompt: str) -> str:
+        return str((await agent.run(prompt, usage_limits=UsageLimits(request_limit=None))).output)
+
+
+@asynccontextmanager
+async def serving() -> AsyncIterator[Play]:
+    client = await Client.connect(ADDRESS, plugins=[PydanticAIPlugin()])
+
+    async def play(id: str, turns: int) -> str:
+        return await client.execute_workflow(Reader.run, f"turns={turns}", id=id, task_queue=__name__)
+
+    async with Worker(client, task_queue=__name__, workflows=[Reader], workflow_runner=SANDBOX):
+        yield play
