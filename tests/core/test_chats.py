@@ -29,6 +29,8 @@ async def test_messages_sent_while_the_agent_is_busy_are_answered_in_order(clien
         ("pay,b", 1, 0),
         ("pay,b,c", 1, 0),
     ]
+    await chat.close()
+    await chat.result()
 
 
 async def test_a_resent_message_is_answered_once_even_after_the_chat_closes(client, serve):
