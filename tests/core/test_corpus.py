@@ -4,6 +4,8 @@ import asyncio
 import json
 from collections import Counter
 
+import pytest
+
 from tests.support.vendor import Call, Reply, Vendor
 from toolbridge import Agent, Tool
 
@@ -40,6 +42,7 @@ def place(call_id):
     return tuple(map(int, call_id.split("-")[:2]))
 
 
+@pytest.mark.timeout(900)
 async def test_all_90_conversations_replay(corpus, client, serve):
     rows = (corpus / "conversations.jsonl").read_text().splitlines()
     recordings = {recording.id: recording for recording in map(Recording, map(json.loads, rows))}

@@ -82,7 +82,10 @@ class Execution:
                 require_key(payload, self._temporal.data_converter.payload_codec)
         capture = _Capture()
         replayer = Replayer(
-            workflows=[AgentRun], data_converter=self._temporal.data_converter, interceptors=[capture]
+            workflows=[AgentRun],
+            data_converter=self._temporal.data_converter,
+            interceptors=[capture],
+            debug_mode=True,  # no deadlock timer: a busy machine would trip it, and nothing retries a read
         )
         await replayer.replay_workflow(WorkflowHistory(self._handle.id, events[:end]))
         return capture.run

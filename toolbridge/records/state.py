@@ -1,10 +1,10 @@
 """All that a run remembers. Continue-as-new carries this one record, so it cannot forget a part."""
 
-import zlib
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
+import zstandard
 from pydantic import Field
 
 from .base import Record
@@ -99,9 +99,9 @@ class State(Record):
     spend: SpendSheet = Field(default_factory=SpendSheet)
 
     def pack(self) -> bytes:
-        """Compressed, since a transcript can be larger than a Temporal payload."""
-        return zlib.compress(self.to_json())
+        """A transcript can be larger than a payload. zlib is slow enough to look like a deadlock."""
+        return zstandard.compress(self.to_json())
 
     @classmethod
     def unpack(cls, packed: bytes) -> "State":
-        return cls.model_validate_json(zlib.decompress(packed))
+        return cls.model_validate_json(zstandard.decompress(packed))
