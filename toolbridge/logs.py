@@ -1,16 +1,20 @@
-"""Log lines for a worker process."""
+"""Log lines for the processes that the command line starts."""
 
 import json
 import logging
 import re
 from datetime import UTC, datetime
+from functools import cache
 
 from temporalio import activity
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from toolbridge.records.text import visible
 from toolbridge.settings import Settings
 
 _CALL_ID = re.compile(r"\d+-\d+-[0-9a-f]{12}")  # begins the ID of each activity that works on a call
+# Left alone, Temporal's core writes its warnings to standard output, in a format of its own.
+CORE_LOGS = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio")))
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
@@ -49,7 +53,13 @@ class _Json(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
+@cache
+def forward_core_logs() -> None:
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=CORE_LOGS)), error_if_already_set=False)
+
+
 def configure_logs(settings: Settings) -> None:
+    forward_core_logs()
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

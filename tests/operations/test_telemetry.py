@@ -34,12 +34,27 @@ CALLS += [Call("hurry"), Call("secret_tool")]
 
 def logged(*workers):
     lines = [line for worker in workers for line in worker.log.read_text().splitlines()]
-    return [json.loads(line) for line in lines if line.startswith("{")]
+    return [json.loads(line) for line in lines]
 
 
 async def stop(worker):
     worker.terminate()
     assert await asyncio.to_thread(worker.wait) == 0
+
+
+@pytest.mark.parametrize("metrics", [False, True])
+async def test_temporals_own_warnings_are_log_lines_too(env, tmp_path, metrics):
+    with Fleet(tmp_path) as fleet:
+        fleet.env["TOOLBRIDGE_LOG_FORMAT"] = "json"
+        if metrics:
+            fleet.env["TOOLBRIDGE_METRICS_ADDRESS"] = f"127.0.0.1:{free_port()}"
+        worker = await fleet.worker()
+        env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"unknown:{'A' * 43}=")
+        run = await (await connect()).start("refunds", "Go.")
+        await eventually(lambda: "Failing workflow task" in worker.log.read_text())
+        await run._handle.terminate()
+        await stop(worker)
+    assert any("Failing workflow task" in line["message"] for line in logged(worker))
 
 
 async def test_a_run_that_outlives_its_worker_is_told_once_and_without_content(

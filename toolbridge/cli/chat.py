@@ -26,6 +26,7 @@ def chat(
     import asyncio
 
     from toolbridge.client.client import connect
+    from toolbridge.logs import forward_core_logs
 
     from .asking import offer
     from .lines import print_line
@@ -33,6 +34,7 @@ def chat(
 
     values, prompting = parse_context(context), interactive() and not as_json
     logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
+    forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
         talk = loop.run(connect()).chat(agent, id=id, context=values)
         narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)

@@ -115,12 +115,14 @@ def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:
 
     from toolbridge.client.client import connect
     from toolbridge.client.rpc import explained
+    from toolbridge.logs import forward_core_logs
 
     async def connected() -> T:
         client = await connect()
         with explained(client.temporal):
             return await work(client)
 
+    forward_core_logs()
     return asyncio.run(connected())
 
 

@@ -20,6 +20,7 @@ from temporalio.worker import WorkflowInterceptorClassInput
 from toolbridge.activities.roster import Roster
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
+from toolbridge.logs import CORE_LOGS
 from toolbridge.records import names
 from toolbridge.records.calls import Outcome
 from toolbridge.records.decisions import RequestKind
@@ -52,7 +53,7 @@ async def with_prometheus(temporal: Client, address: str) -> Client:
         address, counters_total_suffix=True, histogram_bucket_overrides={_LATENCY: _LATENCY_BUCKETS}
     )
     try:
-        runtime = Runtime(telemetry=TelemetryConfig(metrics=endpoint))
+        runtime = Runtime(telemetry=TelemetryConfig(logging=CORE_LOGS, metrics=endpoint))
     except ValueError as error:
         raise ToolbridgeError(f"TOOLBRIDGE_METRICS_ADDRESS: cannot listen on {address}. {error}") from None
     config = temporal.config()
