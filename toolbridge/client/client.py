@@ -18,7 +18,7 @@ from toolbridge.records.decisions import Request
 from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, SpendRow, Start, Summary
 from toolbridge.settings import Settings, environment, load_settings
 
-from . import listing, starting
+from . import inbox, listing, starting
 from .chat import Chat
 from .rpc import explained, unreachable
 from .run import Run
@@ -97,7 +97,7 @@ class Client:
     async def pending(self, *, limit: int | None = None, offset: int = 0) -> list[Request]:
         """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second."""
         with explained(self.temporal):
-            return await listing.pending(self.temporal, limit, offset)
+            return await inbox.pending(self.temporal, limit, offset)
 
     async def runs(
         self, *, agent: str | None = None, state: RunState | None = None, limit: int = 50, offset: int = 0

@@ -1,6 +1,5 @@
 """Reading many runs at once from Temporal's visibility store. None of it needs a worker."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from datetime import UTC, date
@@ -17,16 +16,12 @@ from toolbridge.attributes import is_unregistered
 from toolbridge.errors import MissingKey, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.base import Record
-from toolbridge.records.decisions import OpenRequests, Request
 from toolbridge.records.runs import About, RunState, SpendRow, SpendSheet, Summary
 from toolbridge.workflows import showcase
-from toolbridge.workflows.run import AgentRun
-
-from .execution import Execution
 
 R = TypeVar("R", bound=Record)
 
-_FILTERS: dict[RunState, str] = {
+FILTERS: dict[RunState, str] = {
     "running": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NULL",
     "waiting": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NOT NULL",
     "completed": "ExecutionStatus = 'Completed'",
@@ -44,9 +39,13 @@ _STATES: dict[int, RunState] = {
 _LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 
 
-async def _list(temporal: Client, where: str, page_size: int = 1000) -> AsyncIterator[WorkflowExecutionInfo]:
+def query_for(where: str) -> str:
+    return f"WorkflowType = '{names.WORKFLOW}' AND {where}"
+
+
+async def rows(temporal: Client, where: str, page_size: int = 1000) -> AsyncIterator[WorkflowExecutionInfo]:
     """Raw rows, since the SDK's own iterator decodes every row's attributes whether or not it is used."""
-    query = f"WorkflowType = '{names.WORKFLOW}' AND {where}"
+    query = query_for(where)
     request = ListWorkflowExecutionsRequest(namespace=temporal.namespace, query=query, page_size=page_size)
     while True:
         try:
@@ -67,29 +66,6 @@ async def memo(temporal: Client, info: WorkflowExecutionInfo, name: str, kind: t
         return None
     value: R = (await temporal.data_converter.decode([info.memo.fields[name]], [kind]))[0]
     return value
-
-
-async def pending(temporal: Client, limit: int | None, offset: int) -> list[Request]:
-    waiting = [info async for info in _list(temporal, _FILTERS["waiting"])]
-    # Visibility cannot sort. The first n requests lie within the first n runs, so only those are decoded.
-    waiting.sort(
-        key=lambda info: info.search_attributes.indexed_fields[names.EXPIRES_ATTRIBUTE].data.rstrip(b'Z"')
-    )
-    end = None if limit is None else offset + limit
-    queries = asyncio.Semaphore(16)
-
-    async def requests_of(info: WorkflowExecutionInfo) -> list[Request]:
-        shown = await memo(temporal, info, names.REQUESTS_MEMO, OpenRequests)
-        if shown and not shown.complete:
-            async with queries:
-                execution = Execution(
-                    temporal, info.execution.workflow_id, info.execution.run_id, closed=False
-                )
-                shown = await execution.ask(AgentRun.requests)
-        return shown.requests if shown else []
-
-    found = {r.id: r for requests in await asyncio.gather(*map(requests_of, waiting[:end])) for r in requests}
-    return sorted(found.values(), key=lambda request: request.expires_at or request.opened_at)[offset:end]
 
 
 async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
@@ -118,15 +94,15 @@ async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
 async def runs(
     temporal: Client, agent: str | None, state: RunState | None, limit: int, offset: int
 ) -> list[Summary]:
-    if state is not None and state not in _FILTERS:
-        raise ToolbridgeError(f"A run's state is one of {', '.join(_FILTERS)}, not {state!r}.")
-    where = _FILTERS[state] if state else _LATEST
+    if state is not None and state not in FILTERS:
+        raise ToolbridgeError(f"A run's state is one of {', '.join(FILTERS)}, not {state!r}.")
+    where = FILTERS[state] if state else _LATEST
     if agent is not None:
         if not re.fullmatch(names.AGENT_NAME, agent):
             return []
         where += f" AND {names.AGENT_ATTRIBUTE} = '{agent}'"
     latest: dict[str, WorkflowExecutionInfo] = {}
-    async for info in _list(temporal, where, page_size=min(offset + limit + 1, 1000)):
+    async for info in rows(temporal, where, page_size=min(offset + limit + 1, 1000)):
         latest.setdefault(info.execution.workflow_id, info)  # a reset leaves an older twin
         if len(latest) >= offset + limit:
             break
@@ -139,7 +115,7 @@ async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
         where += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
     totals: dict[tuple[str, str, str], SpendRow] = {}
     counted: set[str] = set()
-    async for info in _list(temporal, where):
+    async for info in rows(temporal, where):
         if info.execution.workflow_id in counted:  # the twin that a reset left has the same turns
             continue
         counted.add(info.execution.workflow_id)
