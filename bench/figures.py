@@ -16,8 +16,6 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(flush=True)
 
 
-def against_target(what: str, ratio: float, *, least: float) -> None:
-    print(
-        f"{what}: {ratio:.2f} x; the target of {least:g} x is {'met' if ratio >= least else 'MISSED'}.",
-        flush=True,
-    )
+def against_target(what: str, ratios: Sequence[float], *, least: float) -> None:
+    verdict = "met" if statistics.median(ratios) >= least else "MISSED"
+    print(f"{what}: {spread(ratios, 2)} x; the target of {least:g} x is {verdict}.", flush=True)

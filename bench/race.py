@@ -11,7 +11,7 @@ from toolbridge import connect
 from .figures import against_target, spread, table
 from .rig import BARE, OURS, PEERS, Rig, cpu_seconds
 
-_RUNS = 100
+_RUNS = 50
 _TURNS = (1, 10, 25, 50, 75, 100)
 _CHART = "docs/images/history.png"
 
@@ -20,14 +20,14 @@ async def speed(rig: Rig, rounds: int) -> None:
     contenders = await rig.everyone()
     rates, long, worker_ms, server_ms = (defaultdict[str, list[float]](list) for _ in range(4))
     names = list(contenders)
-    for number in range(rounds):
-        for name in names[number % len(names) :] + names[: number % len(names)]:  # none is always first
-            contender = contenders[name]
-            worker, server = cpu_seconds(contender.process), cpu_seconds(rig.server.process)
-            rates[name].append(_RUNS / await contender.batch(runs=_RUNS, at_once=10, turns=3))
-            worker_ms[name].append((cpu_seconds(contender.process) - worker) * 1000 / _RUNS)
-            server_ms[name].append((cpu_seconds(rig.server.process) - server) * 1000 / _RUNS)
-            long[name].append(await contender.batch(turns=50))
+    for name in _interleaved(names, 2 * rounds):
+        contender = contenders[name]
+        worker, server = cpu_seconds(contender.process), cpu_seconds(rig.server.process)
+        rates[name].append(_RUNS / await contender.batch(runs=_RUNS, at_once=10, turns=3))
+        worker_ms[name].append((cpu_seconds(contender.process) - worker) * 1000 / _RUNS)
+        server_ms[name].append((cpu_seconds(rig.server.process) - server) * 1000 / _RUNS)
+    for name in _interleaved(names, rounds):
+        long[name].append(await contenders[name].batch(turns=50))
     table(
         ["", *names],
         [
@@ -37,16 +37,21 @@ async def speed(rig: Rig, rounds: int) -> None:
             ["Seconds for one run of 50 tool turns", *(spread(long[name], 2) for name in names)],
         ],
     )
-    rate = median(rates[OURS])
-    against_target(
-        "Runs a second, to the faster peer", rate / max(median(rates[p]) for p in PEERS), least=1.4
-    )
-    against_target("Runs a second, to the bare workflow", rate / median(rates[BARE]), least=0.7)
-    against_target(
-        "Speed at 50 turns, to the faster peer",
-        min(median(long[p]) for p in PEERS) / median(long[OURS]),
-        least=2,
-    )
+    peer = max(PEERS, key=lambda name: median(rates[name]))
+    against_target(f"Runs a second, to {peer}", _ratios(rates[OURS], rates[peer]), least=1.4)
+    against_target("Runs a second, to the bare workflow", _ratios(rates[OURS], rates[BARE]), least=0.7)
+    peer = min(PEERS, key=lambda name: median(long[name]))
+    against_target(f"Speed at 50 turns, to {peer}", _ratios(long[peer], long[OURS]), least=2)
+
+
+def _interleaved(names: list[str], rounds: int) -> list[str]:
+    """Each round starts with the next contender, so that none is always first."""
+    return [names[(number + place) % len(names)] for number in range(rounds) for place in range(len(names))]
+
+
+def _ratios(above: list[float], below: list[float]) -> list[float]:
+    """Round by round, since a shared machine's speed drifts."""
+    return [a / b for a, b in zip(above, below, strict=True)]
 
 
 async def history(rig: Rig, rounds: int) -> None:
@@ -62,7 +67,7 @@ async def history(rig: Rig, rounds: int) -> None:
         [[name, *(f"{mb:.2f}" for mb in row)] for name, row in sizes.items()],
     )
     against_target(
-        "The smaller peer's history, to ours", min(sizes[p][-1] for p in PEERS) / sizes[OURS][-1], least=18
+        "The smaller peer's history, to ours", [min(sizes[p][-1] for p in PEERS) / sizes[OURS][-1]], least=18
     )
 
     figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
