@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 import temporalio.client
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from toolbridge.activities.heartbeat import LIVE_INTERVAL
 from toolbridge.activities.model import ModelActivities
@@ -124,6 +124,8 @@ def _worker(client: Client, station: Station) -> Worker:
         interceptors=station.interceptors,
         max_concurrent_activities=settings.concurrency,
         max_cached_workflows=settings.cached_runs,
+        # A task that finds no poll waiting costs the server a write to the queue's backlog.
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(20),
         max_task_queue_activities_per_second=rate,
         # An eager activity bypasses the queue and its limit.
         disable_eager_activity_execution=rate is not None,
