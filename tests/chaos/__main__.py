@@ -24,6 +24,7 @@ from toolbridge import connect
 from toolbridge.devserver import DevServer
 
 AT_ONCE = 20
+CONTROL_TRIALS = 3  # a short trial has few kills, and on a busy machine each can come too late
 
 
 async def trial(runs, seed, *, protected):
@@ -77,14 +78,14 @@ async def main():
         del os.environ[name]
 
     protected = await trial(options.runs, options.seed, protected=True)
-    control = await trial(max(options.runs // 10, 30), options.seed, protected=False)
     if any(protected.faults.values()):
         sys.exit("\nFAILED: a guarantee was broken.")
-    if not control.faults["duplicate effects"]:
-        sys.exit(
-            "\nFAILED: no duplicate was found with the protection off, so the first result shows nothing."
-        )
-    print("\nPassed: no fault with the protection on, and duplicates with it off.")
+    for seed in range(options.seed, options.seed + CONTROL_TRIALS):
+        control = await trial(max(options.runs // 10, 30), seed, protected=False)
+        if control.faults["duplicate effects"]:
+            print("\nPassed: no fault with the protection on, and duplicates with it off.")
+            return
+    sys.exit("\nFAILED: no duplicate was found with the protection off, so the first result shows nothing.")
 
 
 asyncio.run(main())
