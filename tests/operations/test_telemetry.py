@@ -1,28 +1,21 @@
-import asyncio
-import json
+"""Logs, traces and metrics tell the same story of a run."""
+
 import logging
-import socket
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Interceptor, OutboundInterceptor
-from temporalio.contrib.opentelemetry import TracingInterceptor
 
-from tests.operations.watching import Scrape
-from tests.support.agents import Till, echo, scripted
+from tests.operations.watching import Scrape, intercepted, logged, stop
+from tests.support.agents import Till, scripted
 from tests.support.fleet import Fleet
 from tests.support.vendor import Call, Failure, Reply, Vendor, in_order
 from tests.support.waiting import eventually, next_event, request_of
-from toolbridge import Client, DecisionRefused, RunFailed, ToolbridgeError, connect, tool
+from toolbridge import Client, DecisionRefused, RunFailed, connect
 from toolbridge.devserver import free_port
-from toolbridge.logs import _Text
 from toolbridge.records.usage import Usage
-from toolbridge.settings import load_settings
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.testing import call
 from toolbridge.worker import serve
@@ -30,31 +23,6 @@ from toolbridge.worker import serve
 USAGE = Usage(input_tokens=100, cached_tokens=50, output_tokens=10)
 CALLS = [Call("pay", {"order": f"secret-{end}"}) for end in ("denied", "lost")]
 CALLS += [Call("hurry"), Call("secret_tool")]
-
-
-def logged(*workers):
-    lines = [line for worker in workers for line in worker.log.read_text().splitlines()]
-    return [json.loads(line) for line in lines]
-
-
-async def stop(worker):
-    worker.terminate()
-    assert await asyncio.to_thread(worker.wait) == 0
-
-
-@pytest.mark.parametrize("metrics", [False, True])
-async def test_temporals_own_warnings_are_log_lines_too(env, tmp_path, metrics):
-    with Fleet(tmp_path) as fleet:
-        fleet.env["TOOLBRIDGE_LOG_FORMAT"] = "json"
-        if metrics:
-            fleet.env["TOOLBRIDGE_METRICS_ADDRESS"] = f"127.0.0.1:{free_port()}"
-        worker = await fleet.worker()
-        env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"unknown:{'A' * 43}=")
-        run = await (await connect()).start("refunds", "Go.")
-        await eventually(lambda: "Failing workflow task" in worker.log.read_text())
-        await run._handle.terminate()
-        await stop(worker)
-    assert any("Failing workflow task" in line["message"] for line in logged(worker))
 
 
 async def test_a_run_that_outlives_its_worker_is_told_once_and_without_content(
@@ -187,68 +155,6 @@ async def test_a_run_that_outlives_its_worker_is_told_once_and_without_content(
     assert b"The line dropped" not in collector.raw
 
 
-async def test_content_is_traced_when_asked_for_and_each_message_has_a_trace(client, env, collector):
-    env.setenv("TOOLBRIDGE_TRACES", "content")
-    env.setenv("OTEL_SERVICE_NAME", "desk")
-    own = TracerProvider().get_tracer("shop")
-
-    @tool(effect="read")
-    def where(order: str):
-        """Say which trace a span of the tool's own is in."""
-        return f"{own.start_span('query').get_span_context().trace_id:032x}"
-
-    agent = scripted([call("where", order="A"), "One.", "Two."], where, instructions="Be brief.")
-    async with serve(await connect(), [agent]):
-        chat = client.chat("agent")
-        [made] = (await chat.send("First?")).calls
-        await chat.send("Second?")
-
-    one, two = collector.named("invoke_agent agent")
-    assert (one.service, made.result) == ("desk", one.trace)
-    chats = collector.named("chat script")
-    assert [span.trace for span in chats] == [one.trace, one.trace, two.trace]
-    assert one.trace != two.trace
-
-    def parts(span, direction):
-        return [(m["role"], *m["parts"]) for m in json.loads(span.attributes[f"gen_ai.{direction}.messages"])]
-
-    assert parts(two, "input") == [("user", {"type": "text", "content": "Second?"})]
-    assert parts(two, "output") == [("assistant", {"type": "text", "content": "Two."})]
-    asked = {"type": "tool_call", "id": made.id, "name": "where", "arguments": {"order": "A"}}
-    assert parts(chats[0], "output") == [("assistant", asked)]
-    answered = {"type": "tool_call_response", "id": made.id, "response": made.result}
-    assert parts(chats[1], "input") == [("tool", answered)]
-    assert "Be brief." in chats[0].attributes["gen_ai.system_instructions"]
-    [attempt] = [span.attributes for span in collector.named("execute_tool where")]
-    assert [attempt[f"gen_ai.tool.call.{part}"] for part in ("arguments", "result")] == [
-        '{"order":"A"}',
-        one.trace,
-    ]
-
-
-@pytest.mark.hasty
-async def test_a_trace_joins_its_callers_and_crosses_continue_as_new(client, env, collector):
-    env.setenv("TOOLBRIDGE_TRACES", "on")
-    tracer = TracerProvider().get_tracer("shop")
-    async with serve(await connect(), [scripted([call("echo", text="A")] * 6 + ["Done."], echo)]):
-        with tracer.start_as_current_span("request") as caller:
-            run = await intercepted(client, TracingInterceptor(tracer)).start("agent", "Go.")
-        await run.result()
-
-    [started, *_] = (await client.temporal.get_workflow_handle(run.id).fetch_history()).events
-    assert started.workflow_execution_started_event_attributes.continued_execution_run_id
-    [root], chats = collector.named("invoke_agent agent"), collector.named("chat script")
-    assert root.trace == f"{caller.get_span_context().trace_id:032x}"
-    assert [(span.trace, span.parent) for span in chats] == [(root.trace, root.id)] * 7
-    assert root.parent
-    assert root.start <= chats[0].start
-
-
-def intercepted(client, interceptor):
-    temporal = type(client.temporal)(**client.temporal.config() | {"interceptors": [interceptor]})
-    return Client(temporal, client._settings)
-
-
 class Garbling(Interceptor):
     def intercept_client(self, next):
         class Outbound(OutboundInterceptor):
@@ -291,74 +197,3 @@ async def test_failures_and_cancellations_are_told_apart(client, env, collector,
     assert lines["model failed"]["model"] == "chat:broken"
     assert (lines["run cancelled"]["agent"], lines["run failed"]["agent"]) == ("agent", "misspelt")
     assert b"secret" not in collector.raw
-
-
-async def test_a_decision_that_comes_after_its_turn_is_logged_with_its_call(launch, caplog):
-    pays = [call("pay", order=order, cents=1) for order in "AB"]
-    run = await launch(scripted(pays, Till(approval=True).tool))
-    await run.approve((first := await request_of(run)).id, by="reviewer-1")
-    await request_of(run, but=[first])
-    for request_id in (first.id, "mistyped"):
-        with pytest.raises(DecisionRefused):
-            await run.deny(request_id, by="reviewer-2")
-    refused = [record.toolbridge for record in caplog.records if record.message == "decision refused"]
-    assert [(line["request_id"], line.get("call_id")) for line in refused] == [
-        (first.id, first.call_id),
-        ("mistyped", None),
-    ]
-
-
-async def test_a_trace_is_sampled_whole_or_not_at_all(client, env, collector):
-    env.setenv("TOOLBRIDGE_TRACES", "on")
-    env.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
-    env.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
-    async with serve(await connect(), [scripted(["Done."])]):
-        runs = [await client.start("agent", "Go.") for _ in range(24)]
-        await asyncio.gather(*(run.result() for run in runs))
-    roots = {span.id for span in collector.named("invoke_agent agent")}
-    assert roots == {span.parent for span in collector.named("chat script")}
-    assert 0 < len(roots) < len(runs)
-
-
-def test_without_the_extras_all_else_runs_and_asking_names_the_install_command(env):
-    code = """
-import asyncio, sys
-sys.modules["opentelemetry"] = sys.modules["mcp"] = None
-from tests.support.agents import scripted
-from toolbridge import ToolbridgeError, connect
-from toolbridge.worker import serve
-
-async def main():
-    client = await connect()
-    for client._settings.traces in ("off", "on"):
-        try:
-            async with serve(client, [scripted(["Done."])]):
-                print((await (await client.start("agent", "Go.")).result()).text)
-                import toolbridge.mcp
-        except ToolbridgeError as error:
-            print(str(error).rpartition(": ")[2])
-
-asyncio.run(main())
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    hints = [f'pip install "toolbridge[{extra}]"' for extra in ("mcp", "telemetry")]
-    assert done.stdout.splitlines() == ["Done.", *hints], done.stderr
-
-
-async def test_a_metrics_address_that_cannot_be_used_is_named(client, env):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        address = f"127.0.0.1:{taken.getsockname()[1]}"
-        with pytest.raises(ToolbridgeError, match=f"TOOLBRIDGE_METRICS_ADDRESS: cannot listen on {address}"):
-            await with_prometheus(client.temporal, address)
-    for mistyped in ("9464", "localhost:9464", "127.0.0.1:99999", "127.0.1:9464", "http://127.0.0.1:9464"):
-        env.setenv("TOOLBRIDGE_METRICS_ADDRESS", mistyped)
-        with pytest.raises(ToolbridgeError, match="TOOLBRIDGE_METRICS_ADDRESS"):
-            load_settings()
-
-
-def test_an_id_cannot_forge_a_field_or_a_line():
-    fields = {"workflow_id": "a call_id=1\nWARNING \x1b[2J\u202e", "step": 1}
-    line = _Text().format(
-        logging.makeLogRecord({"msg": "run done", "levelname": "INFO", "toolbridge": fields})
-    )
-    assert line.endswith(r'run done workflow_id="a call_id=1\nWARNING \u001b[2J<U+202E>" step=1')

@@ -1,5 +1,7 @@
-"""What an operator's tools see: an OTLP/HTTP receiver, and a scrape."""
+"""What an operator's tools see: an OTLP/HTTP receiver, a scrape and a worker's log."""
 
+import asyncio
+import json
 import threading
 import urllib.request
 from collections import Counter
@@ -8,6 +10,8 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
+
+from toolbridge import Client
 
 
 class Collector(ThreadingHTTPServer):
@@ -73,3 +77,18 @@ class Scrape:
         """The sum of the series with these labels, or `None` if there is none."""
         found = [s for s in self.samples if s.name == name and labels.items() <= s.labels.items()]
         return sum(sample.value for sample in found) if found else None
+
+
+def logged(*workers):
+    lines = [line for worker in workers for line in worker.log.read_text().splitlines()]
+    return [json.loads(line) for line in lines]
+
+
+async def stop(worker):
+    worker.terminate()
+    assert await asyncio.to_thread(worker.wait) == 0
+
+
+def intercepted(client, interceptor):
+    temporal = type(client.temporal)(**client.temporal.config() | {"interceptors": [interceptor]})
+    return Client(temporal, client._settings)
