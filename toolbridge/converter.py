@@ -10,6 +10,7 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter, PayloadConverter
 
 from toolbridge.encryption import require_key
+from toolbridge.errors import UnreadableRun
 from toolbridge.records.base import Record
 
 
@@ -35,15 +36,25 @@ def _extended(base: type[PayloadConverter]) -> type[PayloadConverter]:
             hints = [*(type_hints or ()), *[None] * len(payloads)]
             values = []
             for payload, hint in zip(payloads, hints, strict=False):
-                if (kind := _record_in(hint)) and payload.metadata.get("encoding") == b"json/plain":
+                kind, encoding = _record_in(hint), payload.metadata.get("encoding", b"")
+                if kind and encoding == b"json/plain":
                     values.append(kind.model_validate_json(payload.data))
-                else:
-                    if hint is not RawValue:
-                        require_key(payload)
-                    values += super().from_payloads([payload], hint and [hint])
+                    continue
+                if hint is not RawValue:
+                    require_key(payload)
+                if kind and encoding != b"binary/null":
+                    raise _foreign(encoding)
+                values += super().from_payloads([payload], hint and [hint])
             return values
 
     return RecordConverter
+
+
+def _foreign(encoding: bytes) -> UnreadableRun:
+    return UnreadableRun(
+        f"This run is stored as {encoding[:64].decode(errors='replace')!r}. If your own payload codec "
+        "wrote it, read it with `plugin.client` on a connection that has that codec."
+    )
 
 
 def _raw(record: Record) -> RawValue:

@@ -1,6 +1,6 @@
 """Errors that callers catch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from toolbridge.records.runs import Result
@@ -18,8 +18,24 @@ class NoSuchRun(ToolbridgeError):
     pass
 
 
-class MissingKey(ToolbridgeError):
+class UnreadableRun(ToolbridgeError):
+    """A run is stored in a form that this process cannot open."""
+
+
+class MissingKey(UnreadableRun):
     """Something is encrypted with a key that this process lacks."""
+
+
+class Incomplete(UnreadableRun):
+    """An answer across runs lacks some of them. `readable` is the rest, to be shown only with the message."""
+
+    def __init__(self, causes: dict[str, str], readable: list[Any]) -> None:
+        id, cause = next(iter(causes.items()))
+        which = f"{len(causes):,} runs cannot be read here, among them {id!r}."
+        if len(causes) == 1:
+            which = f"The run {id!r} cannot be read here."
+        super().__init__(f"{which} {cause}")
+        self.readable = readable
 
 
 class DecisionRefused(ToolbridgeError):

@@ -34,7 +34,7 @@ App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module 
 
 
 class Exit(IntEnum):
-    FAILED = 1  # the run failed, or the request was refused
+    FAILED = 1  # the run failed, the request was refused, or some runs could not be read
     USAGE = 2
     UNREACHABLE = 3  # no Temporal, or no worker
     UNFINISHED = 4  # the run stopped short of an answer

@@ -25,9 +25,11 @@ def approvals(
     as_json: AsJson = False,
 ) -> None:
     """List what waits for a person: calls in doubt, then approvals by expiry."""
+    from toolbridge.client.listing import readable_part
+
     from .lines import print_line, request_lines
 
-    requests = with_client(lambda client: client.pending(limit=limit + 1))
+    requests, lack = with_client(lambda client: readable_part(client.pending(limit=limit + 1)))
     if as_json:
         print_json(requests[:limit])
     else:
@@ -37,10 +39,12 @@ def approvals(
             say((request.id, "bold"), (f"  run {request.workflow_id}{expiry}{votes}", "dim"))
             for line in request_lines(request):
                 print_line(line)
-        if not requests:
+        if not (requests or lack):
             say("Nothing is waiting.")
     if len(requests) > limit:
         say(f"These are the first {limit}; raise --limit for more.", stderr=True)
+    if lack:
+        raise lack
 
 
 def approve(
@@ -83,16 +87,21 @@ def resolve(
     )
 
 
+async def _run_of(client: "Client", request: str) -> str:
+    from toolbridge.client.listing import readable_part
+
+    requests, lack = await readable_part(client.pending())
+    if owner := next((r.workflow_id for r in requests if r.id == request), None):
+        return owner
+    why = lack or "With --run ID, its run can say why."
+    raise DecisionRefused(f"The inbox has no request {request!r}. {why}")
+
+
 def _decide(
     request: str, run: str | None, as_json: bool, send: "Callable[[Run], Awaitable[Verdict]]"
 ) -> None:
     async def work(client: "Client") -> "Verdict":
-        owner = run or next((r.workflow_id for r in await client.pending() if r.id == request), None)
-        if owner is None:
-            raise DecisionRefused(
-                f"The inbox has no request {request!r}. With --run ID, its run can say why."
-            )
-        return await send(client.run(owner))
+        return await send(client.run(run or await _run_of(client, request)))
 
     try:
         verdict = with_client(work)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from toolbridge.errors import Incomplete
+
 from .common import AsJson, By, RunId, print_json, say, table, with_client
 
 if TYPE_CHECKING:
@@ -35,12 +37,14 @@ def list_runs(
                 r.agent,
                 r.stopped or r.state,
                 f"{r.started_at:%m-%d %H:%M}",
-                _cost(r.spend),
-                clip(r.title, 60),
+                "unknown" if r.unreadable else _cost(r.spend),
+                "(cannot be read here)" if r.unreadable else clip(r.title, 60),
             ]
             for r in runs
         ]
         table(["ID", "Agent", "State", "Started (UTC)", "Cost", "Request"], rows)
+        if unreadable := {r.id: r.unreadable for r in runs if r.unreadable}:
+            say(str(Incomplete(unreadable, runs)), stderr=True)
     else:
         say("No runs.")
 
@@ -80,20 +84,25 @@ def costs(
     as_json: AsJson = False,
 ) -> None:
     """Total tokens and cost across runs, by day, agent and model."""
+    from toolbridge.client.listing import readable_part
     from toolbridge.records.usage import Spend
 
-    rows = with_client(lambda client: client.costs(since=since.date() if since else None))
+    first = since.date() if since else None
+    rows, lack = with_client(lambda client: readable_part(client.costs(since=first)))
     total = sum((row.spend for row in rows), Spend())
     if as_json:
         shown = [{"day": r.day, "agent": r.agent, "model": r.model, **r.spend.model_dump()} for r in rows]
-        return print_json({"rows": shown, "total": total})
-    return table(
-        ["Day", "Agent", "Model", "Turns", "In", "Cached", "Written", "Out", "Lost", "Cost"],
-        [
-            *([r.day, r.agent, r.model, *_spend_cells(r.spend)] for r in rows),
-            ["Total", "", "", *_spend_cells(total)],
-        ],
-    )
+        print_json({"rows": shown, "total": total})
+    else:
+        table(
+            ["Day", "Agent", "Model", "Turns", "In", "Cached", "Written", "Out", "Lost", "Cost"],
+            [
+                *([r.day, r.agent, r.model, *_spend_cells(r.spend)] for r in rows),
+                ["Total", "", "", *_spend_cells(total)],
+            ],
+        )
+    if lack:
+        raise lack
 
 
 def _spend_cells(spend: "Spend") -> list[str]:

@@ -73,7 +73,7 @@ class Client:
         with explained(self.temporal, id):
             if not await starting.start(self.temporal, self._settings.task_queue, id, given):
                 existing = (await glance(self.temporal, id)).description.raw_info
-                about = await listing.memo(self.temporal, existing, names.ABOUT_MEMO, About)
+                about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
                 if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
                     raise ToolbridgeError(f"The run {id!r} exists, with another agent, prompt or context.")
         return self.run(id)

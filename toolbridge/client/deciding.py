@@ -14,6 +14,7 @@ from toolbridge.records.base import explain
 from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.workflows.run import AgentRun
 
+from . import listing
 from .execution import Execution
 from .rpc import explained
 from .watch import glance, watch
@@ -28,8 +29,8 @@ async def decide(temporal: Client, workflow_id: str, **fields: object) -> Verdic
     except ValidationError as error:
         raise DecisionRefused(f"Not a decision: {explain(error)}") from None
     with explained(temporal, workflow_id):
-        # Raises for want of the run's key. Later, that error would hide a decision that had taken effect.
-        await (await glance(temporal, workflow_id)).description.memo()
+        # Raises if the run cannot be read. Later, that error would hide a decision that had taken effect.
+        await listing.summary(temporal, (await glance(temporal, workflow_id)).description.raw_info)
         try:
             await temporal.get_workflow_handle(workflow_id).signal(names.DECIDE, decision)
         except RPCError as error:

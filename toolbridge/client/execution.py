@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowHistory, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import (
@@ -18,8 +19,12 @@ from temporalio.worker import (
 
 from toolbridge.encryption import require_key
 from toolbridge.errors import ToolbridgeError
+from toolbridge.records import names
 from toolbridge.records.events import Event, EventPage
+from toolbridge.records.runs import About
 from toolbridge.workflows.run import AgentRun
+
+from .listing import memo
 
 T = TypeVar("T")
 _WORKER_PATIENCE = timedelta(seconds=3)
@@ -77,9 +82,7 @@ class Execution:
         end = len(kinds) - kinds[::-1].index(EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
         while end < len(events) and _is_command(events[end]):
             end += 1
-        for event in events[:end]:  # the replayer would bury a missing key in a failed task
-            for payload in _payloads(event):
-                require_key(payload, self._temporal.data_converter.payload_codec)
+        await self._require_readable(events[:end])
         capture = _Capture()
         replayer = Replayer(
             workflows=[AgentRun],
@@ -89,6 +92,14 @@ class Execution:
         )
         await replayer.replay_workflow(WorkflowHistory(self._handle.id, events[:end]))
         return capture.run
+
+    async def _require_readable(self, events: list[HistoryEvent]) -> None:
+        """The replayer would bury a missing key or codec in a failed task."""
+        started = events[0].workflow_execution_started_event_attributes
+        await memo(self._temporal, started.memo, names.ABOUT_MEMO, About)
+        for event in events:
+            for payload in _payloads(event):
+                require_key(payload, self._temporal.data_converter.payload_codec)
 
     async def events(self, start: int) -> AsyncIterator[Event]:
         """From `start`, beginning in earlier executions if it lies there."""

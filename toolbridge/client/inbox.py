@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.client import Client
 
+from toolbridge.errors import Incomplete, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.decisions import OpenRequests, Request
 from toolbridge.workflows.run import AgentRun
@@ -21,22 +22,36 @@ _MOST_COUNTS = 20
 
 async def pending(temporal: Client, limit: int | None, offset: int) -> list[Request]:
     end = None if limit is None else offset + limit
-    # The first n requests lie within the first n runs.
-    waiting = sorted(await _soonest(temporal, end), key=_due)[:end]
+    found, unreadable = await _requests_of_soonest(temporal, end)
+    if not unreadable:
+        return found[offset:end]
+    if end is not None:  # they took the places of runs that can be read
+        found, unreadable_among_all = await _requests_of_soonest(temporal, None)
+        unreadable |= unreadable_among_all
+    raise Incomplete(unreadable, found[offset:end])
+
+
+async def _requests_of_soonest(temporal: Client, runs: int | None) -> tuple[list[Request], dict[str, str]]:
+    """The first n requests lie within the first n runs. With them comes why any run could not be read."""
+    waiting = sorted(await _soonest(temporal, runs), key=_due)[:runs]
     queries = asyncio.Semaphore(16)
+    unreadable: dict[str, str] = {}
 
     async def requests_of(info: WorkflowExecutionInfo) -> list[Request]:
-        shown = await memo(temporal, info, names.REQUESTS_MEMO, OpenRequests)
-        if shown and not shown.complete:
-            async with queries:
-                execution = Execution(
-                    temporal, info.execution.workflow_id, info.execution.run_id, closed=False
-                )
-                shown = await execution.ask(AgentRun.requests)
+        id = info.execution.workflow_id
+        try:
+            shown = await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
+            if shown and not shown.complete:
+                async with queries:
+                    execution = Execution(temporal, id, info.execution.run_id, closed=False)
+                    shown = await execution.ask(AgentRun.requests)
+        except UnreadableRun as cause:
+            unreadable[id] = str(cause)
+            return []
         return shown.requests if shown else []
 
     found = {r.id: r for requests in await asyncio.gather(*map(requests_of, waiting)) for r in requests}
-    return sorted(found.values(), key=lambda request: request.expires_at or request.opened_at)[offset:end]
+    return sorted(found.values(), key=lambda request: request.expires_at or request.opened_at), unreadable
 
 
 async def _soonest(temporal: Client, wanted: int | None) -> list[WorkflowExecutionInfo]:

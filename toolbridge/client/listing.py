@@ -1,10 +1,12 @@
 """Reading many runs at once from Temporal's visibility store. None of it needs a worker."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from datetime import UTC, date
 from typing import TypeVar
 
+from pydantic import ValidationError
+from temporalio.api.common.v1 import Memo
 from temporalio.api.enums.v1 import WorkflowExecutionStatus as Status
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import ListWorkflowExecutionsRequest
@@ -13,13 +15,14 @@ from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 
 from toolbridge.attributes import is_unregistered
-from toolbridge.errors import MissingKey, ToolbridgeError
+from toolbridge.errors import Incomplete, ToolbridgeError, UnreadableRun
 from toolbridge.records import names
-from toolbridge.records.base import Record
+from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, RunState, SpendRow, SpendSheet, Summary
 from toolbridge.workflows import showcase
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 
 FILTERS: dict[RunState, str] = {
     "running": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NULL",
@@ -61,19 +64,41 @@ async def rows(temporal: Client, where: str, page_size: int = 1000) -> AsyncIter
         request.next_page_token = page.next_page_token
 
 
-async def memo(temporal: Client, info: WorkflowExecutionInfo, name: str, kind: type[R]) -> R | None:
-    if name not in info.memo.fields:
+async def memo(temporal: Client, stored: Memo, name: str, kind: type[R]) -> R | None:
+    if name not in stored.fields:
         return None
-    value: R = (await temporal.data_converter.decode([info.memo.fields[name]], [kind]))[0]
+    try:
+        value: R = (await temporal.data_converter.decode([stored.fields[name]], [kind]))[0]
+    except ValidationError as error:
+        if name == names.ABOUT_MEMO:  # whoever starts a run by hand may use the name for a note
+            return None
+        raise UnreadableRun(
+            f"This run's memo {name!r} is not as toolbridge writes it: {explain(error)}"
+        ) from None
     return value
 
 
-async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+async def readable_part(asked: Awaitable[list[T]]) -> tuple[list[T], Incomplete | None]:
+    """For people, who can be shown the rest beside what it lacks."""
     try:
-        about = await memo(temporal, info, names.ABOUT_MEMO, About)
-    except MissingKey:  # one run that a stray client started must not hide all the others
-        about = None
-    sheet = await memo(temporal, info, names.SPEND_MEMO, SpendSheet) or SpendSheet()
+        return await asked, None
+    except Incomplete as lack:
+        return lack.readable, lack
+
+
+async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+    about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
+    return _summary(info, about, await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet))
+
+
+async def _listed(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+    try:
+        return await summary(temporal, info)
+    except UnreadableRun as cause:  # one such run must not hide all the others
+        return _summary(info, None, None).model_copy(update={"unreadable": str(cause)})
+
+
+def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet | None) -> Summary:
     attributes = decode_typed_search_attributes(info.search_attributes)
     state = _STATES.get(info.status) or ("waiting" if attributes.get(showcase.WAITING) else "running")
     return Summary.model_validate(
@@ -86,7 +111,7 @@ async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
             "stopped": attributes.get(showcase.ENDING) if state == "completed" else None,
             "started_at": info.start_time.ToDatetime(UTC),
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
-            "spend": sheet.total,
+            "spend": (sheet or SpendSheet()).total,
         }
     )
 
@@ -106,7 +131,7 @@ async def runs(
         latest.setdefault(info.execution.workflow_id, info)  # a reset leaves an older twin
         if len(latest) >= offset + limit:
             break
-    return [await summary(temporal, info) for info in list(latest.values())[offset:]]
+    return [await _listed(temporal, info) for info in list(latest.values())[offset:]]
 
 
 async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
@@ -115,14 +140,22 @@ async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
         where += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
     totals: dict[tuple[str, str, str], SpendRow] = {}
     counted: set[str] = set()
+    unreadable: dict[str, str] = {}
     async for info in rows(temporal, where):
         if info.execution.workflow_id in counted:  # the twin that a reset left has the same turns
             continue
         counted.add(info.execution.workflow_id)
-        sheet = await memo(temporal, info, names.SPEND_MEMO, SpendSheet) or SpendSheet()
+        try:
+            sheet = await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet) or SpendSheet()
+        except UnreadableRun as cause:
+            unreadable[info.execution.workflow_id] = str(cause)
+            continue
         for row in sheet.rows:
             if since is None or row.day >= since.isoformat():
                 total = totals.setdefault((row.day, row.agent, row.model), row)
                 if total is not row:
                     total.spend += row.spend
-    return [totals[key] for key in sorted(totals)]
+    found = [totals[key] for key in sorted(totals)]
+    if unreadable:
+        raise Incomplete(unreadable, found)
+    return found

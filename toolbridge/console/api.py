@@ -83,7 +83,10 @@ class NewMessage(OnRun):
 router = APIRouter(
     prefix="/api",
     dependencies=[Depends(HTTPBearer(auto_error=False))],
-    responses={"4XX": {"model": Problem}, 503: {"model": Problem, "description": "Temporal does not answer"}},
+    responses={
+        "4XX": {"model": Problem},
+        503: {"model": Problem, "description": "Temporal does not answer, or a run cannot be read"},
+    },
 )
 
 

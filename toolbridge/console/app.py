@@ -10,14 +10,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from toolbridge.errors import DecisionRefused, MissingKey, NoSuchRun, ToolbridgeError, Unreachable
+from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable, UnreadableRun
 
 from . import api, codec, pages, signing_in, timeline
 from .context import Site
 from .guard import Guard
 from .rendering import problem
 
-_STATUSES = {NoSuchRun: 404, DecisionRefused: 409, Unreachable: 503, MissingKey: 503}
+_STATUSES = {NoSuchRun: 404, DecisionRefused: 409, Unreachable: 503, UnreadableRun: 503}
 _BODY_BYTES = 8_000_000  # Temporal's largest message, in base64, with room to spare
 
 
@@ -56,7 +56,8 @@ async def _healthy() -> Response:
 
 
 async def _mendable(request: Request, error: ToolbridgeError) -> Response:
-    return problem(request, _STATUSES.get(type(error), 400), str(error))
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    return problem(request, status, str(error))
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:

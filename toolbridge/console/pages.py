@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
+from toolbridge.client.listing import readable_part
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records.runs import RunState
 
@@ -29,8 +30,9 @@ RUNS_PER_PAGE = 50
 @router.get("/")
 async def inbox(site: Here, request: Request, number: PageNumber = 1) -> Response:
     size = REQUESTS_PER_PAGE
-    found = await site.client.pending(limit=size + 1, offset=(number - 1) * size)
-    return page(request, "inbox.html", requests=found[:size], number=number, more=len(found) > size)
+    found, lack = await readable_part(site.client.pending(limit=size + 1, offset=(number - 1) * size))
+    more = len(found) > size
+    return page(request, "inbox.html", requests=found[:size], number=number, more=more, lack=lack)
 
 
 @router.get("/runs")
@@ -58,7 +60,8 @@ async def runs(
 @router.get("/costs")
 async def costs(site: Here, request: Request, days: Annotated[int, Query(ge=1, le=366)] = 30) -> Response:
     first = datetime.now(UTC).date() - timedelta(days=days - 1)
-    return page(request, "costs.html", chart=Chart(await site.client.costs(since=first), first, days))
+    rows, lack = await readable_part(site.client.costs(since=first))
+    return page(request, "costs.html", chart=Chart(rows, first, days), lack=lack)
 
 
 class StartForm(BaseModel):

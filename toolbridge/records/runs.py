@@ -144,6 +144,8 @@ class Summary(Record):
     closed_at: datetime | None = None
     spend: Spend = Spend()
     """As of the last time that the run waited, answered or ended."""
+    unreadable: str | None = None
+    """Why this process cannot read the run, if it cannot. Then `title`, `chat` and `spend` are unknown."""
 
 
 class Status(Summary):
