@@ -1,17 +1,20 @@
+import asyncio
 import os
 import uuid
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
-from temporalio.service import RPCError
 
 from tests.support.histories import save_histories
+from tests.support.tidying import tidy
 from toolbridge import connect
 from toolbridge.devserver import DevServer
 from toolbridge.worker import serve as serve_agents
 
 ROOT = Path(__file__).parent.parent
+# Suggests continue-as-new after a few turns, and not after 4,096 events.
+HASTY = {"limit.historyCount.suggestContinueAsNew": "50"}
 
 
 def pytest_addoption(parser):
@@ -42,22 +45,33 @@ def server():
 
 @pytest.fixture(scope="session")
 def hasty_server():
-    """Suggests continue-as-new after a few turns, and not after 4,096 events."""
-    with DevServer(config={"limit.historyCount.suggestContinueAsNew": "50"}) as running:
+    with DevServer(config=HASTY) as running:
         yield running
 
 
 @pytest.fixture
-def env(request, tmp_path, monkeypatch):
+def marked_server(request):
+    """The server that the test's marks ask for."""
+    hasty = request.node.get_closest_marker("hasty")
+    if request.node.get_closest_marker("own_server"):
+        with DevServer(config=HASTY if hasty else None) as running:
+            yield running
+    else:
+        yield (shared := request.getfixturevalue("hasty_server" if hasty else "server"))
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as aside:  # the test's loop stays current
+            aside.run(tidy(shared.address))
+
+
+@pytest.fixture
+def env(marked_server, tmp_path, monkeypatch):
     """An empty working directory and queues of the test's own, for it and for its subprocesses."""
-    server = request.getfixturevalue("hasty_server" if request.node.get_closest_marker("hasty") else "server")
     for name in os.environ.copy():
         if name.startswith(("TOOLBRIDGE_", "TEMPORAL_", "DESK_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     queue = f"q{uuid.uuid4().hex[:8]}"
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
-    monkeypatch.setenv("TOOLBRIDGE_UI_URL", server.ui_url)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", marked_server.address)
+    monkeypatch.setenv("TOOLBRIDGE_UI_URL", marked_server.ui_url)
     monkeypatch.setenv("TOOLBRIDGE_TASK_QUEUE", queue)
     monkeypatch.setenv("TOOLBRIDGE_QUEUE_PREFIX", f"{queue}-")
     monkeypatch.setenv("DESK_DATABASE", str(tmp_path / "desk.sqlite"))
@@ -71,10 +85,6 @@ async def client(env, request):
     yield connected
     if os.environ.get("SAVE_HISTORIES") and request.node.get_closest_marker("history"):
         await save_histories(connected, request.node.name)
-    # The inbox spans the namespace, so a test leaves nothing in it.
-    async for run in connected.temporal.list_workflows("ExecutionStatus = 'Running'"):
-        with suppress(RPCError):
-            await connected.temporal.get_workflow_handle(run.id).terminate()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import threading
 from datetime import date
 from decimal import Decimal
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.browsing import card_of, confirm, press
@@ -47,6 +48,7 @@ async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(clien
         await expect(page.get_by_role("row").filter(has_text=run.id)).to_have_count(count)
 
 
+@pytest.mark.own_server
 async def test_a_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client, serve, visit):
     first_seen, second_seen = threading.Event(), threading.Event()
 

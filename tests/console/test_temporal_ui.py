@@ -8,7 +8,6 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.waiting import request_of
-from toolbridge.devserver import DevServer
 
 MARKDOWN = "**now** [a](/b) ![c](/d) <i>e</i> `f` &amp; $x$ http://g.test \\"
 
@@ -43,14 +42,8 @@ async def test_a_refund_reads_as_a_story(desk, visit):
         await expect(page.get_by_text(label).first).to_be_attached()
 
 
+@pytest.mark.own_server
 class TestEncrypted:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def server():
-        """Its own, since other tests list runs and have no key for these."""
-        with DevServer() as running:
-            yield running
-
     @pytest.fixture
     def env(self, env):
         env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"k1:{base64.b64encode(os.urandom(32)).decode()}")

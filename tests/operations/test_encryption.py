@@ -15,7 +15,7 @@ from tests.support.agents import Till, echo, scripted, unique
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import RunFailed, ToolbridgeError, connect
 from toolbridge.encryption import Codec
-from toolbridge.errors import MissingKey
+from toolbridge.errors import Incomplete, MissingKey
 from toolbridge.records import names
 from toolbridge.records.decisions import Decision
 from toolbridge.records.runs import Start
@@ -29,8 +29,11 @@ NEWER = "k2:" + base64.b64encode(b"\xfb" * 32).decode()
 IMPOSTOR = NEWER.replace("k2:", "k1:")
 PAY = call("pay", order=SECRET, cents=5)
 
-# The SDK drops the coroutine of a run whose input it cannot decrypt, and any later test may collect it.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .*run_workflow.* was never awaited")
+pytestmark = [
+    pytest.mark.own_server,
+    # The SDK drops the coroutine of a run whose input it cannot decrypt, and any later test may collect it.
+    pytest.mark.filterwarnings("ignore:coroutine .*run_workflow.* was never awaited"),
+]
 lacking = pytest.mark.parametrize("wrong", ["", IMPOSTOR], ids=["no key", "another key"])
 
 
@@ -196,7 +199,7 @@ async def test_a_client_without_the_key_is_told_so_and_decides_nothing(keyed, wr
         blind = other.run(run.id)
         asked = [other.pending(), blind.status(), story(blind), blind.approve(request.id, by="reviewer-1")]
         errors = await asyncio.gather(*asked, return_exceptions=True)
-        assert [type(error) for error in errors] == [MissingKey] * 4
+        assert [type(error) for error in errors] == [Incomplete, *[MissingKey] * 3]
         await run.deny(request.id, by="reviewer-2")
         with pytest.raises(MissingKey, match=r"'k1'.*TOOLBRIDGE_ENCRYPTION_KEYS"):
             await blind.result()

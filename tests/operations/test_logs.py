@@ -12,6 +12,7 @@ from toolbridge.logs import _Text
 from toolbridge.testing import call
 
 
+@pytest.mark.own_server
 @pytest.mark.parametrize("metrics", [False, True])
 async def test_temporals_own_warnings_are_log_lines_too(env, tmp_path, metrics):
     with Fleet(tmp_path) as fleet:

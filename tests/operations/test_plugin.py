@@ -1,6 +1,5 @@
 import asyncio
 import base64
-import dataclasses
 import os
 from contextlib import asynccontextmanager
 
@@ -12,13 +11,13 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.contrib.opentelemetry import TracingInterceptor
 from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import PayloadCodec
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.worker import Replayer, Worker
 
 from tests.operations.orders_workflow import Complaint, HandleComplaint, shout
 from tests.operations.watching import Scrape
 from tests.support.agents import Till, scripted, unique
+from tests.support.codec import REVERSING
 from tests.support.waiting import eventually
 from toolbridge import RunFailed, ToolbridgeError, connect
 from toolbridge.devserver import free_port
@@ -27,19 +26,6 @@ from toolbridge.testing import call
 
 SCRIPT = [call("pay", order="A", cents=5), "Refunded."]
 KEY = "k1:" + base64.b64encode(bytes(32)).decode()
-
-
-class Reversing(PayloadCodec):
-    async def encode(self, payloads):
-        return [
-            type(p)(metadata={"encoding": b"reversed"}, data=p.SerializeToString()[::-1]) for p in payloads
-        ]
-
-    async def decode(self, payloads):
-        return [type(p).FromString(p.data[::-1]) for p in payloads]
-
-
-REVERSING = dataclasses.replace(pydantic_data_converter, payload_codec=Reversing())
 
 
 class Team:
@@ -69,6 +55,7 @@ class Team:
         return parent, complaint.run_id
 
 
+@pytest.mark.own_server
 async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collector):
     env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", KEY)
     env.setenv("TOOLBRIDGE_TRACES", "on")
@@ -127,6 +114,7 @@ async def test_a_child_that_cannot_run_fails_its_parent_with_the_cause(client, f
     assert message in str(cause.cause or cause)
 
 
+@pytest.mark.own_server
 async def test_terminating_the_parent_lets_an_effect_finish_under_the_teams_own_codec(client):
     landed = asyncio.Event()
     till = Till(landed.wait)
