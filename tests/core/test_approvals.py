@@ -102,8 +102,11 @@ async def test_a_broken_preview_or_quorum_keeps_the_gate_shut(launch):
     options = {"a": {"preview": broken}, "b": {"preview": lambda a, c: None}, "c": {"quorum": lambda a, c: 0}}
     tills = [Till(approval=Approval(**given), name=name) for name, given in options.items()]
     turn = [call(name, order="A", cents=1) for name in options]
-    result = await (await launch(scripted([turn, "Sorry."], *(till.tool for till in tills)))).result()
+    run = await launch(scripted([turn, "Sorry."], *(till.tool for till in tills)))
+    result = await run.result()
     assert [c.result for c in result.calls] == ["Not run: the call could not be prepared for review."] * 3
+    history = await run._handle.fetch_history()
+    assert max(event.activity_task_started_event_attributes.attempt for event in history.events) == 3
     assert not any(till.runs for till in tills)
 
 

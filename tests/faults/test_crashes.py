@@ -6,9 +6,11 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 
 from tests.support.vendor import Call, Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of, story
+from toolbridge.records import names
 
 
 def statuses(call):
@@ -141,6 +143,31 @@ async def test_a_frozen_worker_that_wakes_later_changes_nothing(fleet, refund):
     frozen.terminate()
     await eventually(lambda: frozen.poll() is not None)
     assert (result.text, len(fleet.requests()), await run.result()) == ("found 5400", 1, result)
+
+
+@pytest.mark.parametrize(
+    ("tool", "task", "text"),
+    [("reconciled", names.RECONCILE, "found 5400"), ("idempotent", "idempotent", "paid 5400")],
+)
+async def test_tasks_lost_in_a_frozen_workers_polls_need_no_person(fleet, refund, client, tool, task, text):
+    fleet.hold("after")
+    queue = f"{client._settings.queue_prefix}payments"
+    _, doomed = await asyncio.gather(
+        fleet.worker("--queue", client._settings.task_queue), fleet.worker("--queue", queue)
+    )
+    run = await refund(tool)
+    await fleet.reached("after")
+    doomed.kill()
+
+    # Which open poll gets a task is chance, so the test does the polling, and like that worker never answers.
+    poll = PollActivityTaskQueueRequest(namespace="default", task_queue={"name": queue})
+    for _ in range(5):  # the polls that a worker keeps open
+        taken = await client.temporal.workflow_service.poll_activity_task_queue(poll)
+        assert taken.activity_type.name == task
+    await fleet.worker("--queue", queue)
+
+    assert (await next_event(run, "call")).call.result == text
+    assert len(fleet.payments()) == 1
 
 
 async def test_an_attempt_that_a_frozen_worker_holds_does_not_start_after_its_timeout(fleet, refund, client):

@@ -1,10 +1,13 @@
 """Preparing a call for a person, and telling people that it waits."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits, names
 from toolbridge.records.decisions import Request
@@ -35,19 +38,30 @@ class ReviewActivities:
         tool = self._roster.tool(task.scope.agent, task.tool)
         if tool is None:
             return Review(status="refused", text="Not run: this tool is no longer available.")
-        try:
-            with heartbeats():
+        with heartbeats(), _final_from(attempt=3):
+            try:
                 async with asyncio.timeout(tool._policy.timeout.total_seconds() + 5):
                     return await _review(tool, task)
-        except (InvalidArguments, ToolError) as error:
-            return Review(status="refused", text=message_of(error))
+            except (InvalidArguments, ToolError) as error:
+                return Review(status="refused", text=message_of(error))
 
     @activity.defn(name=names.NOTIFY)
     async def notify(self, request: Request) -> None:
         agent = self._roster.agents.get(request.agent)
         if agent and agent.on_request:
-            with heartbeats():
+            with heartbeats(), _final_from(attempt=5):
                 await call(partial(agent.on_request, request), _NOTIFY_SECONDS)
+
+
+@contextmanager
+def _final_from(attempt: int) -> Iterator[None]:
+    """The retry policy allows more, but those are for attempts that are lost with their worker."""
+    try:
+        yield
+    except Exception as error:
+        if activity.info().attempt < attempt:
+            raise
+        raise ApplicationError(message_of(error), type=type(error).__name__, non_retryable=True) from error
 
 
 async def _review(tool: AnyTool, task: ReviewTask) -> Review:

@@ -22,7 +22,8 @@ R = TypeVar("R")
 
 # `auto`, `none` and `required` would be mistaken for a `tool_choice`; the prefixes are activity names.
 _LEGAL_NAME = re.compile(r"(?!(auto|none|required)$|toolbridge\.|__temporal)[\w.:/-]{1,128}")
-_DEFAULT_ATTEMPTS = {"read": 3, "idempotent": 5, "once": 3}
+# Seven outlast a frozen worker, which holds one attempt and can swallow one in each of its five polls.
+_DEFAULT_ATTEMPTS = {"read": 3, "idempotent": 7, "once": 3}
 
 
 class ToolOptions(TypedDict, total=False):

@@ -22,7 +22,9 @@ from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, abandon, label, lacked_ke
 
 _WORKING = (Stage.REVIEWING, Stage.REVIEWING_EDIT, Stage.RUNNING, Stage.RECONCILING)
 _ALARMS = {Stage.AWAITING_APPROVAL: "Approval expires", Stage.READY: "Retry", Stage.SETTLING: "Check again"}
-_HOOK_RETRIES = RetryPolicy(maximum_attempts=3)
+# A frozen worker's open polls swallow attempts for up to a minute, and these outlast that.
+# A hook that itself fails is given up sooner, by its activity.
+_HOOK_RETRIES = RetryPolicy(maximum_attempts=10, maximum_interval=timedelta(seconds=8))
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)  # so that the workflow sees every outcome
 
 
@@ -178,7 +180,7 @@ class CallDriver:
                     summary=label(f"Tell people: {request.preview}"),
                     start_to_close_timeout=timedelta(seconds=30),
                     heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                    retry_policy=RetryPolicy(maximum_attempts=5),
+                    retry_policy=_HOOK_RETRIES,
                 )
                 sent.add_done_callback(lambda done: done.cancelled() or done.exception())
                 self._announcements.append(sent)
