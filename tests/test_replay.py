@@ -1,30 +1,34 @@
-"""Saved runs must replay on today's code. If one fails here, put the change behind `workflow.patched`."""
+"""Saved runs must replay on today's code, and tell the same story: clients read the audit record by replay.
+
+If one fails here, put the change behind a patch. See docs/architecture.md.
+"""
 
 import json
 
 import pytest
-from temporalio.client import WorkflowHistory
-from temporalio.converter import DataConverter
-from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
-from tests.support.histories import FOLDER
-from toolbridge.converter import with_records
-from toolbridge.workflows.run import AgentRun
+from tests.support.histories import FOLDER, STORIES, replayed
 
 SAVED = sorted(FOLDER.glob("*.json"))
 
 
-async def replay(text):
-    saved = json.loads(text)
-    history = WorkflowHistory.from_json(saved["workflowId"], {"events": saved["events"]})
-    replayer = Replayer(workflows=[AgentRun], data_converter=with_records(DataConverter.default))
-    return await replayer.replay_workflow(history)
+def changes(saved, found, place=""):
+    """Where a saved value is missing or different. A field that has been added since is no change."""
+    if isinstance(saved, dict) and isinstance(found, dict):
+        return [c for name in saved for c in changes(saved[name], found.get(name), f"{place}.{name}")]
+    if isinstance(saved, list) and isinstance(found, list) and len(saved) == len(found):
+        return [c for n in range(len(saved)) for c in changes(saved[n], found[n], f"{place}[{n}]")]
+    return [] if saved == found else [(place, saved, found)]
+
+
+async def changes_on_replay(path):
+    return changes(json.loads((STORIES / path.name).read_text()), await replayed(path.read_text()))
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
-async def test_a_saved_history_replays(path):
-    assert (await replay(path.read_text())).replay_failure is None
+async def test_a_saved_history_gives_its_saved_events_and_state(path):
+    assert await changes_on_replay(path) == []
 
 
 async def test_a_history_that_the_code_would_not_make_is_caught():
@@ -32,4 +36,13 @@ async def test_a_history_that_the_code_would_not_make_is_caught():
     broken = text.replace('"activityType":{"name":"toolbridge.review"}', '"activityType":{"name":"pay"}')
     assert broken != text
     with pytest.raises(NondeterminismError):
-        await replay(broken)
+        await replayed(broken)
+
+
+async def test_code_that_gives_the_same_commands_and_another_approver_is_caught(monkeypatch):
+    from toolbridge.workflows.call import CallLife
+
+    grant = CallLife.grant
+    monkeypatch.setattr(CallLife, "grant", lambda life, by: grant(life, ["somebody-else"]))
+    found = await changes_on_replay(FOLDER / "within_a_run_a_key_is_paid_and_approved_once.1.json")
+    assert any(".approved_by" in place for place, *_ in found)

@@ -4,9 +4,17 @@ import json
 import re
 from pathlib import Path
 
+from temporalio import workflow
+from temporalio.client import WorkflowHistory
+from temporalio.converter import DataConverter
+from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor
+
 from tests.support.waiting import eventually
+from toolbridge.converter import with_records
+from toolbridge.workflows.run import AgentRun
 
 FOLDER = Path(__file__).parent.parent / "histories"
+STORIES = FOLDER / "stories"
 
 
 async def executions(run):
@@ -16,6 +24,40 @@ async def executions(run):
         chain.insert(0, await run._temporal.get_workflow_handle(run.id, run_id=run_id).fetch_history())
         run_id = chain[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return chain
+
+
+async def replayed(text):
+    """The events and the final state that today's code makes of a saved history."""
+    runs = []
+
+    class Inbound(WorkflowInboundInterceptor):
+        async def execute_workflow(self, input):
+            runs.append(workflow.instance())
+            return await super().execute_workflow(input)
+
+    class Capture(Interceptor):
+        def workflow_interceptor_class(self, input):
+            return Inbound
+
+    saved = json.loads(text)
+    replayer = Replayer(
+        workflows=[AgentRun],
+        data_converter=with_records(DataConverter.default),
+        interceptors=[Capture()],
+        debug_mode=True,
+    )
+    await replayer.replay_workflow(
+        WorkflowHistory.from_json(saved["workflowId"], {"events": saved["events"]})
+    )
+    journal = runs[-1]._journal
+    return {
+        "events": [json.loads(event.to_json()) for event in journal.events],
+        "state": json.loads(journal.state.to_json()),
+    }
+
+
+def _write(path, value):
+    path.write_text(json.dumps(value, separators=(",", ":")) + "\n")
 
 
 def _anonymous(value):
@@ -44,4 +86,5 @@ async def save_histories(client, test_name):
     for number, run in enumerate(sorted(await eventually(all_closed), key=lambda run: run.close_time), 1):
         history = await client.temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
         saved = {"workflowId": run.id, **_anonymous(history.to_json_dict())}
-        (FOLDER / f"{name}.{number}.json").write_text(json.dumps(saved, separators=(",", ":")) + "\n")
+        _write(path := FOLDER / f"{name}.{number}.json", saved)
+        _write(STORIES / path.name, await replayed(path.read_text()))
