@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from toolbridge.devserver import DevServer, free_port
+from toolbridge.temporal.devserver import DevServer, free_port
 
 OURS, BARE, PEERS = "toolbridge", "Bare workflow", ("Pydantic AI", "OpenAI Agents")
 _CONTENDERS = {

@@ -9,7 +9,7 @@ import pytest
 from tests.support.histories import save_histories
 from tests.support.tidying import tidy
 from toolbridge import connect
-from toolbridge.devserver import DevServer
+from toolbridge.temporal.devserver import DevServer
 from toolbridge.worker import serve as serve_agents
 
 ROOT = Path(__file__).parent.parent

@@ -40,7 +40,7 @@ async def test_a_history_that_the_code_would_not_make_is_caught():
 
 
 async def test_code_that_gives_the_same_commands_and_another_approver_is_caught(monkeypatch):
-    from toolbridge.workflows.call import CallLife
+    from toolbridge.workflows.calls.machine import CallLife
 
     grant = CallLife.grant
     monkeypatch.setattr(CallLife, "grant", lambda life, by: grant(life, ["somebody-else"]))

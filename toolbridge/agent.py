@@ -82,12 +82,12 @@ class Agent:
         require_count("context_budget", self.context_budget, most=limits.CONTEXT_BUDGET_BYTES)
         require_hook("on_request", self.on_request, ("request",))
 
-    def _brief(self) -> Brief:
+    def brief(self) -> Brief:
         instructions = self.instructions
         if self.output:
             schema = json.dumps(self.output.model_json_schema())
             instructions += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
-        specs = (ToolSpec(t.name, t.description, t.schema, t._options.strict) for t in self.tools)
+        specs = (ToolSpec(t.name, t.description, t.schema, t.declaration.strict) for t in self.tools)
         return Brief(instructions.lstrip(), tuple(specs), self.parallel_calls)
 
     def __repr__(self) -> str:

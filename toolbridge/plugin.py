@@ -2,36 +2,28 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from typing import Any
 
 import temporalio.client
-from temporalio import workflow
-from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.converter import DataConverter
-from temporalio.exceptions import ApplicationError
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from toolbridge.activities.heartbeat import INTERVAL
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 from toolbridge.agent import Agent
-from toolbridge.attributes import ensure_attributes
-from toolbridge.client import starting
+from toolbridge.client.child import run_agent
 from toolbridge.client.client import Client
-from toolbridge.converter import with_records
-from toolbridge.encryption import with_encryption
 from toolbridge.errors import ToolbridgeError
-from toolbridge.records import names
-from toolbridge.records.runs import About, Result, Start
 from toolbridge.settings import load_settings
-from toolbridge.worker import Station
+from toolbridge.temporal.attributes import ensure_attributes
+from toolbridge.temporal.converter import with_records
+from toolbridge.temporal.encryption import with_encryption
+from toolbridge.worker import QueueWorker
 from toolbridge.workflows.run import AgentRun
-from toolbridge.workflows.showcase import AGENT, unformatted
-from toolbridge.workflows.waiting import label
 
 __all__ = ["AgentsPlugin", "run_agent"]
 
@@ -44,8 +36,8 @@ class AgentsPlugin(SimplePlugin):
     def __init__(self, agents: Iterable[Agent], *, task_queue: str) -> None:
         super().__init__("toolbridge", data_converter=self._converter, workflow_runner=_passing_through)
         self._settings = load_settings().model_copy(update={"task_queue": task_queue})
-        self._roster = Roster(agents, self._settings)
-        self._stations: dict[str, Station] = {}
+        self._registry = Registry(agents, self._settings)
+        self._queue_workers: dict[str, QueueWorker] = {}
 
     def client(self, temporal: temporalio.client.Client) -> Client:
         """What `toolbridge.connect()` gives, on a connection that has this plugin."""
@@ -55,11 +47,11 @@ class AgentsPlugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         self._require_on(config["client"])
         config, queue = super().configure_worker(config), config["task_queue"]
-        if queue in self._roster.queues:
-            station = self._stations[queue] = Station(config["client"], self._roster, queue)
-            config["workflows"] = [*config["workflows"], *station.workflows]
-            config["activities"] = [*config["activities"], *station.activities]
-            config["interceptors"] = [*config["interceptors"], *station.interceptors]
+        if queue in self._registry.queues:
+            queue_worker = self._queue_workers[queue] = QueueWorker(config["client"], self._registry, queue)
+            config["workflows"] = [*config["workflows"], *queue_worker.workflows]
+            config["activities"] = [*config["activities"], *queue_worker.activities]
+            config["interceptors"] = [*config["interceptors"], *queue_worker.interceptors]
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
                 config["max_heartbeat_throttle_interval"], timedelta(seconds=INTERVAL)
@@ -73,10 +65,10 @@ class AgentsPlugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async with AsyncExitStack() as stack:
-            if station := self._stations.pop(worker.task_queue, None):
+            if queue_worker := self._queue_workers.pop(worker.task_queue, None):
                 try:
                     await ensure_attributes(worker.client)
-                    await stack.enter_async_context(station.opened())
+                    await stack.enter_async_context(queue_worker.opened())
                 except Exception:
                     # `async with worker` waits forever for the shutdown of a worker that never ran.
                     await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
@@ -101,37 +93,3 @@ def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     return dataclasses.replace(
         runner, restrictions=runner.restrictions.with_passthrough_modules("toolbridge")
     )
-
-
-async def run_agent(
-    agent: str,
-    prompt: str,
-    *,
-    id: str,
-    context: Mapping[str, Any] | None = None,
-    task_queue: str | None = None,
-) -> Result:
-    """In a workflow, run an agent as its child, by default on the same queue.
-
-    An `id` is used once, so that a parent which is retried or reset cannot repeat the run's effects.
-    """
-    try:
-        given = starting.checked(Start, agent=agent, prompt=prompt, context=dict(context or {}))
-        starting.checked_id(id or "", "run")
-    except ToolbridgeError as error:  # any other exception would fail the parent's task forever
-        raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
-    about = About.of(given, given.prompt or "")
-    result: Result = await workflow.execute_child_workflow(
-        names.WORKFLOW,
-        given,
-        id=id,
-        task_queue=task_queue,
-        result_type=Result,
-        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-        # The default terminates the child, which would lose an effect in flight and any call in doubt.
-        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-        memo={names.ABOUT_MEMO: about},
-        search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
-        static_summary=label(unformatted(f"{about.agent}: {about.title}")),
-    )
-    return result

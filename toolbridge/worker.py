@@ -13,16 +13,17 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from toolbridge.activities.heartbeat import LIVE_INTERVAL
 from toolbridge.activities.model import ModelActivities
+from toolbridge.activities.notify import NotifyActivities
+from toolbridge.activities.registry import Registry
 from toolbridge.activities.review import ReviewActivities
-from toolbridge.activities.roster import Roster
 from toolbridge.activities.tool import ToolActivities
 from toolbridge.agent import Agent
-from toolbridge.attributes import ensure_attributes
 from toolbridge.client.client import Client
 from toolbridge.client.rpc import explained
 from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import with_prometheus
+from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.workflows.run import AgentRun
 
 logger = logging.getLogger(__name__)
@@ -31,37 +32,38 @@ logger = logging.getLogger(__name__)
 _SHUTDOWN_GRACE = timedelta(seconds=10)
 
 
-class Station:
-    """What a Temporal worker needs in order to serve one of the roster's queues."""
+class QueueWorker:
+    """What a Temporal worker needs in order to serve one of the agents' queues."""
 
-    def __init__(self, temporal: temporalio.client.Client, roster: Roster, queue: str) -> None:
+    def __init__(self, temporal: temporalio.client.Client, registry: Registry, queue: str) -> None:
         self.queue = queue
-        self._roster = roster
-        self._models = ModelActivities(roster) if queue == roster.settings.task_queue else None
-        self.interceptors = instruments(temporal, roster, queue)
+        self._registry = registry
+        self._models = ModelActivities(registry) if queue == registry.settings.task_queue else None
+        self.interceptors = instruments(temporal, registry, queue)
         self.workflows = [AgentRun] if self._models else []
 
     @property
     def activities(self) -> list[Callable[..., Any]]:
-        tools, reviews = ToolActivities(self._roster), ReviewActivities(self._roster)
+        tools, reviews = ToolActivities(self._registry), ReviewActivities(self._registry)
         named: list[Callable[..., Any]] = [
             tools.reconcile,
-            *map(tools.named, self._roster.tool_names(self.queue)),
+            *map(tools.named, self._registry.tool_names(self.queue)),
         ]
         if self._models is None:
             return named
-        return [*named, self._models.settings, self._models.turn, reviews.review, reviews.notify]
+        notify = NotifyActivities(self._registry).notify
+        return [*named, self._models.settings, self._models.turn, reviews.review, notify]
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Holds connections and exporters. The worker runs inside this block."""
-        agents = self._roster.agents.values()
+        agents = self._registry.agents.values()
         async with AsyncExitStack() as stack:
             if self._models:
                 stack.push_async_callback(self._models.close)
             for instrument in self.interceptors:
                 await stack.enter_async_context(instrument.running())
-            for resource in {tool._resource for agent in agents for tool in agent.tools}:
+            for resource in {tool.declaration.resource for agent in agents for tool in agent.tools}:
                 if resource:
                     await stack.enter_async_context(resource)
             yield
@@ -72,21 +74,23 @@ async def serve(
     client: Client, agents: Iterable[Agent], queues: Sequence[str] = ()
 ) -> AsyncIterator[list[str]]:
     """Serve the agents while the block runs, on all of their queues or only the named ones."""
-    roster = Roster(agents, client._settings)
-    served = list(dict.fromkeys(queues)) or roster.queues
-    if unknown := [queue for queue in [*served, *roster.settings.rate_limits] if queue not in roster.queues]:
+    registry = Registry(agents, client.settings)
+    served = list(dict.fromkeys(queues)) or registry.queues
+    if unknown := [
+        queue for queue in [*served, *registry.settings.rate_limits] if queue not in registry.queues
+    ]:
         raise ToolbridgeError(
-            f"Nothing runs on the queue {unknown[0]!r}. The queues are: {', '.join(roster.queues)}."
+            f"Nothing runs on the queue {unknown[0]!r}. The queues are: {', '.join(registry.queues)}."
         )
-    stations = [Station(client.temporal, roster, queue) for queue in served]
+    queue_workers = [QueueWorker(client.temporal, registry, queue) for queue in served]
     with explained(client.temporal):
         await ensure_attributes(client.temporal)
     async with AsyncExitStack() as stack:
-        for station in stations:
-            await stack.enter_async_context(station.opened())
-        workers = [_worker(client, station) for station in stations]
+        for queue_worker in queue_workers:
+            await stack.enter_async_context(queue_worker.opened())
+        workers = [_worker(client, queue_worker) for queue_worker in queue_workers]
         async with _running(workers):
-            logger.info("Serving %s on %s", ", ".join(roster.agents), ", ".join(served))
+            logger.info("Serving %s on %s", ", ".join(registry.agents), ", ".join(served))
             yield served
 
 
@@ -113,15 +117,15 @@ async def _running(workers: list[Worker]) -> AsyncIterator[None]:
         await asyncio.gather(*runs)
 
 
-def _worker(client: Client, station: Station) -> Worker:
-    settings = client._settings
-    rate = settings.rate_limits.get(station.queue)
+def _worker(client: Client, queue_worker: QueueWorker) -> Worker:
+    settings = client.settings
+    rate = settings.rate_limits.get(queue_worker.queue)
     return Worker(
         client.temporal,
-        task_queue=station.queue,
-        workflows=station.workflows,
-        activities=station.activities,
-        interceptors=station.interceptors,
+        task_queue=queue_worker.queue,
+        workflows=queue_worker.workflows,
+        activities=queue_worker.activities,
+        interceptors=queue_worker.interceptors,
         max_concurrent_activities=settings.concurrency,
         max_cached_workflows=settings.cached_runs,
         # A task that finds no poll waiting costs the server a write to the queue's backlog.
@@ -139,8 +143,8 @@ def _worker(client: Client, station: Station) -> Worker:
 async def serve_until_signalled(client: Client, agents: Iterable[Agent], queues: Sequence[str] = ()) -> None:
     """SIGTERM or Ctrl-C lets effects in flight finish, so that a deploy puts no call in doubt."""
     # Here and not in `serve`, or a test beside a running worker would want the same port.
-    if address := client._settings.metrics_address:
-        client = Client(await with_prometheus(client.temporal, address), client._settings)
+    if address := client.settings.metrics_address:
+        client = Client(await with_prometheus(client.temporal, address), client.settings)
     async with serve(client, agents, queues):
         await signalled()
         logger.info("Stopping, once the work in flight is done")

@@ -21,7 +21,7 @@ from tests.chaos.people import Case, People
 from tests.support.fleet import Fleet
 from tests.support.vendor import Vendor
 from toolbridge import connect
-from toolbridge.devserver import DevServer
+from toolbridge.temporal.devserver import DevServer
 
 AT_ONCE = 20
 CONTROL_TRIALS = 3  # a short trial has few kills, and on a busy machine each can come too late

@@ -152,7 +152,7 @@ async def test_a_piped_chat_answers_each_line_and_can_be_rejoined_until_closed(s
 async def test_a_chat_that_is_rejoined_while_it_waits_is_followed_to_its_answer(client, serve):
     await serve(scripted([PAY, "Paid."], Till(approval=True).tool))
     chat = client.chat("agent")
-    await chat._post("Pay")
+    await chat.submit("Pay")
     request = await request_of(chat)
     rejoined = asyncio.create_task(cli("chat", "agent", "--id", chat.id, input=""))
     await chat.approve(request.id, by="reviewer-1")

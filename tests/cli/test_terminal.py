@@ -63,7 +63,7 @@ async def test_leaving_does_not_stop_the_run(client, serve, terminal):
 
 async def test_a_tool_queue_with_no_worker_is_named_while_the_run_waits(client, serve, terminal):
     agent = scripted([pay("A-1"), "Done."], Till(queue="payments").tool)
-    await serve(agent, queues=[client._settings.task_queue])
+    await serve(agent, queues=[client.settings.task_queue])
     screen = terminal("run", "agent", "Go")
     queue = (await screen.shows(r"No worker is taking work from the queue '(.*-payments)'"))[1]
     await serve(agent, queues=[queue])

@@ -60,7 +60,7 @@ async def test_other_sites_and_other_hosts_are_refused(client, console, env, htt
     for headers, status in [
         ({"Origin": "http://other.test"}, 403),
         ({"Origin": "null"}, 403),
-        ({"Origin": client._settings.ui_url}, 403),
+        ({"Origin": client.settings.ui_url}, 403),
         ({"Sec-Fetch-Site": "same-site"}, 403),
         ({"Host": "other.test"}, 400),
         ({"Host": "localhost.other.test"}, 400),

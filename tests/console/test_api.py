@@ -11,7 +11,7 @@ def on(request, action, **fields):
 
 
 async def test_a_bot_starts_a_refund_approves_it_and_reads_the_answer(client, desk, http):
-    bot, id = http("reviewer-1"), f"{client._settings.task_queue}/a b?#%2F"
+    bot, id = http("reviewer-1"), f"{client.settings.task_queue}/a b?#%2F"
     body = {"agent": "support", "prompt": "Refund A-2088", "context": {"customer": "c-1"}, "id": id}
     started = await bot.post("/api/runs", json=body)
     assert (started.status_code, started.json()["id"]) == (201, id)

@@ -117,7 +117,7 @@ async def test_markup_in_every_text_field_stays_text(client, serve, visit):
     await serve(
         Agent("actor", model=model, tools=[Tool.from_schema("act", "Act.", schema, act, approval=approval)])
     )
-    run = await client.start("actor", markup("prompt"), id=markup(client._settings.task_queue))
+    run = await client.start("actor", markup("prompt"), id=markup(client.settings.task_queue))
     first = await request_of(run)
 
     async def shows(*places):
@@ -126,7 +126,7 @@ async def test_markup_in_every_text_field_stays_text(client, serve, visit):
         await expect(page.locator(".injected")).to_have_count(0)
 
     page = await visit("reviewer-1")
-    await shows("preview", "prompt", "name", "value", "description", "choice", client._settings.task_queue)
+    await shows("preview", "prompt", "name", "value", "description", "choice", client.settings.task_queue)
     await page.get_by_role("article").get_by_role("link").click()
     await shows("preview", "prompt", "text", "tool")
     await run.approve(first.id, by=markup("approver"))

@@ -27,7 +27,7 @@ async def test_a_refund_reads_as_a_story(desk, visit):
     for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview):
         await expect(details).to_contain_text(words)
     signal = json.loads(await details.locator("pre").last.inner_text()) | {"by": "reviewer-1"}
-    await run._handle.signal("decide", signal)
+    await run.handle.signal("decide", signal)
     await run.result()
 
     await page.get_by_role("tab", name="Timeline").click()
@@ -53,7 +53,7 @@ class TestEncrypted:
         run = await desk("Where is A-1042?")
         await run.result()
         page = await visit("viewer-3")
-        await page.goto(client._link(run.id))
+        await page.goto(client.link(run.id))
         await expect(page.get_by_text("encryption-key-id").first).to_be_attached()
         await expect(page.get_by_text("Where is A-1042?")).to_have_count(0)
 
@@ -71,7 +71,7 @@ class TestEncrypted:
             kind, data = (base64.b64encode(text.encode()).decode() for text in (encoding, json.dumps(value)))
             return {"payloads": [{"metadata": {"encoding": kind}, "data": data}]}
 
-        reviewer, viewer, ui = http("reviewer-1"), http("viewer-3"), client._settings.ui_url
+        reviewer, viewer, ui = http("reviewer-1"), http("viewer-3"), client.settings.ui_url
         decision = {"request_id": "r", "action": "approve", "by": "reviewer-1"}
         sealed = (await reviewer.post("/codec/encode", json=payloads(decision))).json()
         assert sealed != payloads(decision)

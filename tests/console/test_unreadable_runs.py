@@ -14,8 +14,8 @@ from tests.support.codec import REVERSING
 from tests.support.waiting import eventually, request_of, story
 from toolbridge import Approval, Client, ToolbridgeError, connect
 from toolbridge.client import inbox
-from toolbridge.converter import with_records
 from toolbridge.records import names
+from toolbridge.temporal.converter import with_records
 from toolbridge.testing import call
 from toolbridge.worker import serve
 
@@ -37,7 +37,7 @@ async def strangers(cause, client, env):
         owner = await connect(task_queue="theirs")
     if cause == "payload codec":
         config = owner.temporal.config() | {"data_converter": with_records(REVERSING)}
-        owner = Client(type(owner.temporal)(**config), owner._settings)
+        owner = Client(type(owner.temporal)(**config), owner.settings)
     till = Till(approval=Approval(timeout=timedelta(minutes=30)))
     async with serve(owner, [scripted(SCRIPT, till.tool)]):
         runs = [await owner.start("agent", "Theirs.", id=f"theirs-{n}") for n in range(3)]
@@ -140,7 +140,7 @@ async def test_memos_written_by_hand_break_no_list(client, serve):
 
     await serve(scripted(SCRIPT, Till(approval=True).tool))
     await start("unserved", "elsewhere", spend="a lot")
-    noted = await start("noted", client._settings.task_queue, about="ticket 7")
+    noted = await start("noted", client.settings.task_queue, about="ticket 7")
     await noted.approve((await request_of(noted)).id, by="reviewer-1")
     await noted.result()
     assert (await noted.status()).state == "completed"

@@ -105,7 +105,7 @@ async def test_a_broken_preview_or_quorum_keeps_the_gate_shut(launch):
     run = await launch(scripted([turn, "Sorry."], *(till.tool for till in tills)))
     result = await run.result()
     assert [c.result for c in result.calls] == ["Not run: the call could not be prepared for review."] * 3
-    history = await run._handle.fetch_history()
+    history = await run.handle.fetch_history()
     assert max(event.activity_task_started_event_attributes.attempt for event in history.events) == 3
     assert not any(till.runs for till in tills)
 
@@ -219,13 +219,13 @@ async def test_bad_signals_change_nothing_and_are_recorded(launch):
     ]
     bad = [[], [None], ["approve"], [good, good], *([r] for r in unreadable), *([good | c] for c in changes)]
     for args in bad:
-        await run._handle.signal("decide", args=args)
-    await run._handle.signal("approve", good)
+        await run.handle.signal("decide", args=args)
+    await run.handle.signal("approve", good)
     await next_event(run, "notice")
     assert [e.verdict.status for e in await story(run) if e.verdict] == ["refused"] * len(bad)
     assert not till.runs
 
-    await run._handle.signal("decide", good)  # as from the Temporal UI
+    await run.handle.signal("decide", good)  # as from the Temporal UI
     assert (await run.result()).calls[0].approved_by == ["reviewer-1"]
 
 
@@ -266,8 +266,8 @@ async def test_after_an_outage_what_counts_is_when_a_decision_was_sent(client, i
 
 async def test_the_tool_itself_refuses_a_call_that_was_planned_before_it_had_a_gate(client, serve):
     before, after = Till(queue="payments"), Till(queue="payments", approval=True)
-    await serve(scripted([PAY, "Sorry."], before.tool), queues=[client._settings.task_queue])
-    await serve(scripted([], after.tool), queues=[f"{client._settings.queue_prefix}payments"])
+    await serve(scripted([PAY, "Sorry."], before.tool), queues=[client.settings.task_queue])
+    await serve(scripted([], after.tool), queues=[f"{client.settings.queue_prefix}payments"])
     result = await (await client.start("agent", "Pay.")).result()
     assert "needs an approval and has none" in result.calls[0].result
     assert not after.runs

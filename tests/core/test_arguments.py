@@ -48,7 +48,7 @@ def received(declared, text):
     """What the function is called with, by way of history's JSON."""
     recorded, _ = validate(declared, parse(text))
     value = rebuild(declared, json.loads(json.dumps(recorded)))
-    return declared._parameters.bind(value, ToolContext(idempotency_key="k"))[1]
+    return declared.declaration.parameters.bind(value, ToolContext(idempotency_key="k"))[1]
 
 
 @pytest.mark.parametrize("declared", [typed, bare])

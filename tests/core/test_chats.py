@@ -21,7 +21,7 @@ def parrot(messages):
 async def test_messages_sent_while_the_agent_is_busy_are_answered_in_order(client, serve):
     await serve(scripted(parrot, Till(approval=True).tool))
     chat = client.chat("agent")
-    posted = [await chat._post(text) for text in ("pay", "b", "c")]
+    posted = [await chat.submit(text) for text in ("pay", "b", "c")]
     replies = asyncio.gather(*(chat.send(say.text, id=say.id) for say in posted))
     await chat.approve((await request_of(chat)).id, by="reviewer-1")
     assert [(r.text, r.steps, len(r.calls)) for r in await replies] == [
@@ -60,9 +60,9 @@ async def test_an_idle_chat_closes(client, serve):
 
 async def test_closing_answers_what_was_sent_before_and_nothing_after(client, serve):
     chat = client.chat("agent")
-    await chat._post("a")
+    await chat.submit("a")
     await chat.close()
-    await chat._post("b")
+    await chat.submit("b")
     await serve(scripted(parrot))
     assert (await chat.result()).text == "a"
     assert [e.text for e in await story(chat) if e.kind == "notice"] == [

@@ -154,7 +154,7 @@ async def test_a_key_that_could_not_protect_stops_the_call(launch, value):
 @pytest.mark.history
 async def test_a_call_that_no_worker_takes_did_not_run(client, env, serve):
     env.setenv("TOOLBRIDGE_QUEUE_TIMEOUT_SECONDS", "1")
-    await serve(scripted(SCRIPT, Till(queue="payments").tool), queues=[client._settings.task_queue])
+    await serve(scripted(SCRIPT, Till(queue="payments").tool), queues=[client.settings.task_queue])
     made = (await (await client.start("agent", "Pay.")).result()).calls[0]
     assert (made.outcome, made.attempts[0].status) == ("error", "no_worker")
     assert "no worker took it from the queue" in made.result
@@ -191,7 +191,7 @@ async def test_cancelling_withdraws_requests_and_waits_for_an_effect_in_flight(l
     beats = set()
 
     async def worker_has_heard():
-        (pending,) = (await run._handle.describe()).raw_description.pending_activities
+        (pending,) = (await run.handle.describe()).raw_description.pending_activities
         beats.add(pending.last_heartbeat_time.ToNanoseconds())
         return len(beats) > 2  # the answer to a heartbeat carries the cancellation
 
@@ -206,7 +206,7 @@ async def test_cancelling_withdraws_requests_and_waits_for_an_effect_in_flight(l
 
 
 async def test_cancelling_takes_an_attempt_off_its_queue(client, serve):
-    await serve(scripted(SCRIPT, Till(queue="payments").tool), queues=[client._settings.task_queue])
+    await serve(scripted(SCRIPT, Till(queue="payments").tool), queues=[client.settings.task_queue])
     run = await client.start("agent", "Pay.")
     await next_event(run, "turn")
     await run.cancel()

@@ -22,6 +22,6 @@ async def test_text_is_seen_as_it_is_written_and_a_retry_replaces_it(launch):
                 seen[event.text].set()
     told = [item for item in told if item != "stalled"]
     assert told == ["message", "Your order is lo", "retry", "It has ", "It has shipped", "turn", "answer"]
-    stored = b"".join(event.SerializeToString() for event in (await run._handle.fetch_history()).events)
+    stored = b"".join(event.SerializeToString() for event in (await run.handle.fetch_history()).events)
     assert b"Your order is lo" not in stored
     assert b'"It has "' not in stored

@@ -12,9 +12,9 @@ from temporalio.common import RawValue
 from tests.support.agents import Till, echo, scripted, unique
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, RunFailed, ToolbridgeError, ToolContext, ToolError, connect, tool
-from toolbridge.devserver import free_port
 from toolbridge.providers.scripted import ScriptedCall
 from toolbridge.records.messages import ToolResult
+from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import call
 
 
@@ -64,7 +64,7 @@ async def test_each_turn_and_call_is_an_activity_named_for_what_it_is(launch):
     made = (await run.result()).calls[0]
     scheduled = [
         (a.activity_type.name, a.activity_id, a.heartbeat_timeout.seconds, event.user_metadata.summary.data)
-        async for event in run._handle.fetch_history_events()
+        async for event in run.handle.fetch_history_events()
         if (a := event.activity_task_scheduled_event_attributes).activity_id
     ]
     expected = [("toolbridge.model", "1-model", 5), ("echo", made.id, 5), ("toolbridge.model", "2-model", 5)]
@@ -160,8 +160,8 @@ async def test_starting_an_id_again_finds_the_same_run(client, serve):
 async def test_a_tool_runs_only_on_its_own_queue(client, serve):
     till = Till(queue="payments")
     agent = scripted([call("pay", order="A", cents=1), "Done."], till.tool)
-    queue = f"{client._settings.queue_prefix}payments"
-    await serve(agent, queues=[client._settings.task_queue])
+    queue = f"{client.settings.queue_prefix}payments"
+    await serve(agent, queues=[client.settings.task_queue])
     run = await client.start("agent", "Pay.")
     stalled = await next_event(run, "stalled")
     assert f"No worker is taking work from the queue {queue!r}. Start one with" in stalled.text
@@ -172,7 +172,7 @@ async def test_a_tool_runs_only_on_its_own_queue(client, serve):
 
 async def test_a_worker_for_a_tool_queue_needs_no_model_key(client, serve):
     agent = Agent("agent", "anthropic", tools=[Till(queue="payments").tool])
-    await serve(agent, queues=[f"{client._settings.queue_prefix}payments"])
+    await serve(agent, queues=[f"{client.settings.queue_prefix}payments"])
     with pytest.raises(ToolbridgeError, match="ANTHROPIC_API_KEY is not set"):
         await serve(agent)
     with pytest.raises(ToolbridgeError, match="Nothing runs on the queue 'paymnets'"):
@@ -209,7 +209,7 @@ async def test_no_input_leaves_a_workflow_task_failing(client, serve):
     await serve(scripted(["Hi."]))
     inputs = [[], [None], ["Hi"], [{"agent": "agent"}], [{"agent": "agent", "promt": "Hi"}], [1, 2], [b"x"]]
     for args in [*inputs, [raw(b"{")], [raw(b"[" * 10_000)], [raw(b"\xff", b"odd")]]:
-        queue = client._settings.task_queue
+        queue = client.settings.task_queue
         handle = await client.temporal.start_workflow(
             "toolbridge.run", args=args, id=unique(), task_queue=queue
         )
@@ -222,7 +222,7 @@ async def test_a_run_started_by_hand_from_temporal_works(client, serve):
     await serve(scripted(["Hello."]))
     given, id = {"agent": "agent", "prompt": "Hi"}, unique()
     await client.temporal.start_workflow(
-        "toolbridge.run", given, id=id, task_queue=client._settings.task_queue
+        "toolbridge.run", given, id=id, task_queue=client.settings.task_queue
     )
     assert (await client.run(id).result()).text == "Hello."
 

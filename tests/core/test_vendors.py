@@ -12,7 +12,7 @@ from tests.support.vendor import KEY, VENDORS, Call, Failure, Reply, Vendor, in_
 from tests.support.waiting import request_of, story
 from toolbridge import Agent, RunFailed, ToolbridgeError
 from toolbridge.desk import payments, support_agent
-from toolbridge.workflows.fallback import Fallback
+from toolbridge.workflows.model.fallback import Fallback
 
 REFUND = {"order_id": "A-2088", "reason": "damaged"}
 DESK_TURNS = [
@@ -72,7 +72,7 @@ async def test_retry_after_is_honoured(launch):
         await run.result()
     timers = [
         event.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
-        async for event in run._handle.fetch_history_events()
+        async for event in run.handle.fetch_history_events()
         if event.HasField("timer_started_event_attributes")
     ]
     assert timers == [timedelta(seconds=2.5)]
@@ -97,7 +97,7 @@ async def test_a_final_error_fails_the_run_with_its_record_and_without_the_key(l
         with pytest.raises(RunFailed, match="Bad key") as failed:
             await run.result()
     assert ([made.result for made in failed.value.record.calls], len(vendor.requests)) == (["hi"], 2)
-    stored = b"".join(event.SerializeToString() for event in (await run._handle.fetch_history()).events)
+    stored = b"".join(event.SerializeToString() for event in (await run.handle.fetch_history()).events)
     assert b"Bad key" in stored
     assert KEY.encode() not in stored
     assert KEY not in caplog.text
@@ -114,7 +114,7 @@ async def test_retries_end_when_patience_does(env, launch):
 
 @pytest.mark.parametrize("models", [1, 3])
 async def test_the_default_patience_outlasts_half_an_hour(client, models):
-    fallback = Fallback(models, 0, timedelta(seconds=client._settings.model_patience_seconds))
+    fallback = Fallback(models, 0, timedelta(seconds=client.settings.model_patience_seconds))
     times = [datetime(2026, 1, 1, tzinfo=UTC)]
     while at := fallback.after_failure(times[-1], final=False, retry_after=None):
         times.append(at)

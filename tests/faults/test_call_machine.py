@@ -19,10 +19,11 @@ from toolbridge.records.calls import Finding, Plan, Policy
 from toolbridge.records.decisions import Decision
 from toolbridge.records.messages import AssistantMessage, ToolCall
 from toolbridge.records.state import Exchange, Stage, State
-from toolbridge.records.tasks import AgentSettings, Report, Review, Turn
+from toolbridge.records.tasks import AgentSettings, Report, Review
+from toolbridge.records.turns import Turn
 from toolbridge.records.usage import Charge
-from toolbridge.workflows.call import KEY_LIFETIME, TRANSITIONS, CallLife
-from toolbridge.workflows.calls import Calls
+from toolbridge.workflows.calls.batch import Calls
+from toolbridge.workflows.calls.machine import KEY_LIFETIME, TRANSITIONS, CallLife
 from toolbridge.workflows.journal import Journal
 
 SECOND = timedelta(seconds=1)

@@ -59,7 +59,7 @@ async def test_killed_after_the_effect_of_every_class(fleet, client):
 
 
 async def test_killed_after_the_completion_is_reported(fleet, refund, client):
-    settings = client._settings
+    settings = client.settings
     agents, payments = await asyncio.gather(
         fleet.worker("--queue", settings.task_queue),
         fleet.worker("--queue", f"{settings.queue_prefix}payments"),
@@ -71,7 +71,7 @@ async def test_killed_after_the_completion_is_reported(fleet, refund, client):
     fleet.release("after")
 
     async def reported():
-        return not (await run._handle.describe()).raw_description.pending_activities
+        return not (await run.handle.describe()).raw_description.pending_activities
 
     await eventually(reported)
     payments.kill()
@@ -123,7 +123,7 @@ async def test_killed_just_after_the_decision(fleet, refund):
     doomed = await fleet.worker()
     run = await refund("keyed", approve=False)
     request = await request_of(run)
-    await run._handle.signal("decide", {"request_id": request.id, "action": "approve", "by": "reviewer-1"})
+    await run.handle.signal("decide", {"request_id": request.id, "action": "approve", "by": "reviewer-1"})
     doomed.kill()
     await fleet.worker()
     (call,) = (await run.result()).calls
@@ -151,9 +151,9 @@ async def test_a_frozen_worker_that_wakes_later_changes_nothing(fleet, refund):
 )
 async def test_tasks_lost_in_a_frozen_workers_polls_need_no_person(fleet, refund, client, tool, task, text):
     fleet.hold("after")
-    queue = f"{client._settings.queue_prefix}payments"
+    queue = f"{client.settings.queue_prefix}payments"
     _, doomed = await asyncio.gather(
-        fleet.worker("--queue", client._settings.task_queue), fleet.worker("--queue", queue)
+        fleet.worker("--queue", client.settings.task_queue), fleet.worker("--queue", queue)
     )
     run = await refund(tool)
     await fleet.reached("after")
@@ -172,9 +172,9 @@ async def test_tasks_lost_in_a_frozen_workers_polls_need_no_person(fleet, refund
 
 async def test_an_attempt_that_a_frozen_worker_holds_does_not_start_after_its_timeout(fleet, refund, client):
     fleet.env["REFUNDS_TIMEOUT"] = "2"
-    queue = f"{client._settings.queue_prefix}payments"
+    queue = f"{client.settings.queue_prefix}payments"
     _, frozen = await asyncio.gather(
-        fleet.worker("--queue", client._settings.task_queue), fleet.worker("--queue", queue)
+        fleet.worker("--queue", client.settings.task_queue), fleet.worker("--queue", queue)
     )
     await (await refund("once", order="first")).result()  # by now it is certainly polling
     run = await refund("once", approve=False, order="second")

@@ -57,7 +57,7 @@ async def test_an_exported_chat_replays_with_no_model_and_catches_a_changed_tool
         await serve(agent)
         chat = client.chat("agent")
         real = [await chat.send("Refund me")]
-        message = await chat._post("A-1")
+        message = await chat.submit("A-1")
         request = await request_of(chat)
         assert json.loads((await cli("export", chat.id)).stdout)["prompts"] == ["Refund me"]
         await chat.approve(request.id, by="reviewer-1")

@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.agents import scripted
 from toolbridge import Client, connect
-from toolbridge.devserver import free_port
 from toolbridge.errors import Unreachable
 from toolbridge.telemetry.metrics import with_prometheus
+from toolbridge.temporal.devserver import free_port
 from toolbridge.worker import serve
 
 PREFACE_BYTES, FRAME_HEAD_BYTES, HEADERS_FRAME = 24, 9, 1  # of HTTP/2
@@ -83,7 +83,7 @@ async def proxy(server, env):
 async def answer(client):
     """Through the second connection that a worker with metrics makes."""
     temporal = await with_prometheus(client.temporal, f"127.0.0.1:{free_port()}")
-    async with serve(Client(temporal, client._settings), [scripted(["Done."])]):
+    async with serve(Client(temporal, client.settings), [scripted(["Done."])]):
         return (await (await client.start("agent", "Go.")).result()).text
 
 

@@ -18,9 +18,9 @@ from tests.support.agents import unique
 from tests.support.waiting import eventually
 from toolbridge import connect
 from toolbridge.desk import payments
-from toolbridge.devserver import free_port, temporal_cli
 from toolbridge.providers.vendors import VENDORS
 from toolbridge.settings import Settings
+from toolbridge.temporal.devserver import free_port, temporal_cli
 
 ROOT = Path(__file__).parents[2]
 MODEL_KEYS = {vendor.key_env: "model-key" for vendor in VENDORS.values() if vendor.key_env}

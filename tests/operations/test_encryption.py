@@ -14,12 +14,12 @@ from temporalio.common import RawValue
 from tests.support.agents import Till, echo, scripted, unique
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import RunFailed, ToolbridgeError, connect
-from toolbridge.encryption import Codec
 from toolbridge.errors import Incomplete, MissingKey
 from toolbridge.records import names
 from toolbridge.records.decisions import Decision
 from toolbridge.records.runs import Start
 from toolbridge.settings import load_settings
+from toolbridge.temporal.encryption import Codec
 from toolbridge.testing import call
 from toolbridge.worker import serve
 
@@ -74,7 +74,7 @@ async def start_hastily(client):
         names.WORKFLOW,
         Start(agent="agent", prompt=SECRET),
         id=unique(),
-        task_queue=client._settings.task_queue,
+        task_queue=client.settings.task_queue,
         task_timeout=timedelta(seconds=1),
     )
     return client.run(handle.id)
@@ -178,7 +178,7 @@ async def test_a_decision_waits_for_a_worker_that_has_its_key(keyed, wrong):
 @lacking
 async def test_a_payments_worker_without_the_key_uses_up_no_approval_or_attempt(keyed, wrong):
     client, till = await keyed(KEY), Till(approval=True, queue="payments", attempts=1)
-    agent, queue = scripted([PAY, "Done."], till.tool), client._settings.task_queue
+    agent, queue = scripted([PAY, "Done."], till.tool), client.settings.task_queue
     async with serve(client, [agent], [queue]):
         run = await client.start("agent", "Go.")
         await run.approve((await request_of(run)).id, by="reviewer-1")

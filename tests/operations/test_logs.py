@@ -7,8 +7,8 @@ from tests.support.agents import Till, scripted
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually, request_of
 from toolbridge import DecisionRefused, connect
-from toolbridge.devserver import free_port
 from toolbridge.logs import _Text
+from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import call
 
 
@@ -23,7 +23,7 @@ async def test_temporals_own_warnings_are_log_lines_too(env, tmp_path, metrics):
         env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"unknown:{'A' * 43}=")
         run = await (await connect()).start("refunds", "Go.")
         await eventually(lambda: "Failing workflow task" in worker.log.read_text())
-        await run._handle.terminate()
+        await run.handle.terminate()
         await stop(worker)
     assert any("Failing workflow task" in line["message"] for line in logged(worker))
 

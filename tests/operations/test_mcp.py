@@ -10,8 +10,8 @@ import pytest
 from tests.support.agents import scripted
 from tests.support.waiting import eventually, request_of
 from toolbridge import ToolbridgeError, ToolContext
-from toolbridge.devserver import _listening, free_port
 from toolbridge.mcp import mcp_tools
+from toolbridge.temporal.devserver import _listening, free_port
 from toolbridge.testing import call
 from toolbridge.worker import serve as serve_agents
 
@@ -91,7 +91,10 @@ async def test_hints_count_only_when_they_are_trusted(shop):
     await shop.listen()
 
     def policies(**options):
-        return {t.name: (t._policy.effect, t._policy.gated) for t in mcp_tools(shop.url, **options)}
+        return {
+            t.name: (t.declaration.policy.effect, t.declaration.policy.gated)
+            for t in mcp_tools(shop.url, **options)
+        }
 
     assert policies() == dict.fromkeys(["lookup", "refund", "surroundings"], ("once", True))
     assert policies(tools=["lookup", "refund"], trust_hints=True, prefix="shop_") == {

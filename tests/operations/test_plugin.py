@@ -20,8 +20,8 @@ from tests.support.agents import Till, scripted, unique
 from tests.support.codec import REVERSING
 from tests.support.waiting import eventually
 from toolbridge import RunFailed, ToolbridgeError, connect
-from toolbridge.devserver import free_port
 from toolbridge.plugin import AgentsPlugin
+from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import call
 
 SCRIPT = [call("pay", order="A", cents=5), "Refunded."]
@@ -67,7 +67,7 @@ async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collecto
     tracer = TracerProvider().get_tracer("shop")
     async with (
         team.working(runtime=runtime, interceptors=[TracingInterceptor(tracer)]),
-        Worker(team.temporal, task_queue=f"{client._settings.queue_prefix}payments"),
+        Worker(team.temporal, task_queue=f"{client.settings.queue_prefix}payments"),
     ):
         with tracer.start_as_current_span("request") as caller:
             parent, id = await team.complain()

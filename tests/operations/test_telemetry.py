@@ -14,9 +14,9 @@ from tests.support.fleet import Fleet
 from tests.support.vendor import Call, Failure, Reply, Vendor, in_order
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Client, DecisionRefused, RunFailed, connect
-from toolbridge.devserver import free_port
 from toolbridge.records.usage import Usage
 from toolbridge.telemetry.metrics import with_prometheus
+from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import call
 from toolbridge.worker import serve
 
@@ -169,7 +169,7 @@ async def test_failures_and_cancellations_are_told_apart(client, env, collector,
     env.setenv("TOOLBRIDGE_TRACES", "on")
     caplog.set_level(logging.INFO, "toolbridge.run")
     address, traced = f"127.0.0.1:{free_port()}", await connect()
-    watched = Client(await with_prometheus(traced.temporal, address), traced._settings)
+    watched = Client(await with_prometheus(traced.temporal, address), traced.settings)
     agent = scripted([call("pay", order="A", cents=1)], Till(approval=True).tool)
     with Vendor(in_order(Failure(400, "secret complaint"))) as vendor:
         agent.models = (vendor.model("chat:broken"), *agent.models)

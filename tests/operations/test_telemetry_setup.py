@@ -19,7 +19,7 @@ from toolbridge.worker import serve
 
 async def main():
     client = await connect()
-    for client._settings.traces in ("off", "on"):
+    for client.settings.traces in ("off", "on"):
         try:
             async with serve(client, [scripted(["Done."])]):
                 print((await (await client.start("agent", "Go.")).result()).text)

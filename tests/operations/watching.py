@@ -91,4 +91,4 @@ async def stop(worker):
 
 def intercepted(client, interceptor):
     temporal = type(client.temporal)(**client.temporal.config() | {"interceptors": [interceptor]})
-    return Client(temporal, client._settings)
+    return Client(temporal, client.settings)

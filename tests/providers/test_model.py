@@ -25,12 +25,12 @@ BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 def test_the_id_and_key_are_read_when_needed(monkeypatch, spec, prefix, default):
     model = Model(spec)
     monkeypatch.setenv(f"{prefix}_API_KEY", " ")
-    assert (model.id, model._missing_key()) == (default, f"{prefix}_API_KEY")
+    assert (model.id, model.missing_key()) == (default, f"{prefix}_API_KEY")
     with pytest.raises(ModelError, match=f"set {prefix}_API_KEY"):
-        model._open(BRIEF)
+        model.open(BRIEF)
     monkeypatch.setenv(f"{prefix}_MODEL", "newer")
     monkeypatch.setenv(f"{prefix}_API_KEY", "key")
-    assert (model.id, model._missing_key(), Model(f"{spec}:ft:own:1").id) == ("newer", None, "ft:own:1")
+    assert (model.id, model.missing_key(), Model(f"{spec}:ft:own:1").id) == ("newer", None, "ft:own:1")
 
 
 @pytest.mark.parametrize(
@@ -74,10 +74,10 @@ async def test_base_urls_and_keys_come_from_the_environment(vendor, spec, monkey
 
 
 def test_chat_needs_a_usable_server(monkeypatch):
-    assert Model("chat")._missing_key() is None
-    assert "CHAT_BASE_URL" in Model("chat")._objections(BRIEF, "auto")[0]
+    assert Model("chat").missing_key() is None
+    assert "CHAT_BASE_URL" in Model("chat").objections(BRIEF, "auto")[0]
     monkeypatch.setenv("CHAT_BASE_URL", "localhost")
-    assert "CHAT_BASE_URL must be an http" in Model("chat")._objections(BRIEF, "auto")[0]
+    assert "CHAT_BASE_URL must be an http" in Model("chat").objections(BRIEF, "auto")[0]
 
 
 @pytest.mark.parametrize("spec", ["chat", "deepseek"])
@@ -95,7 +95,7 @@ async def test_no_openai_setting_reaches_another_server(vendor, spec, monkeypatc
 def test_a_key_that_cannot_be_a_header_is_not_quoted(vendor, monkeypatch):
     monkeypatch.setenv("PASTED", "secret\nsecret")
     with pytest.raises(ModelError, match=r"^PASTED holds characters that no key has\.$"):
-        vendor.model("chat", api_key_env="PASTED")._open(BRIEF)
+        vendor.model("chat", api_key_env="PASTED").open(BRIEF)
 
 
 def many(count, schema=LOOKUP.schema, strict=False):
@@ -122,9 +122,9 @@ def many(count, schema=LOOKUP.schema, strict=False):
     ],
 )
 def test_objections(model, brief, choice, complaint):
-    (objection,) = model._objections(brief, choice)
+    (objection,) = model.objections(brief, choice)
     assert complaint in objection
 
 
 def test_unconfirmed_limits_are_not_enforced(vendor, spec):
-    assert vendor.model(spec)._objections(many(200), "auto") == []
+    assert vendor.model(spec).objections(many(200), "auto") == []

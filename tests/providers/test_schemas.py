@@ -214,7 +214,7 @@ def batches(rows, model, strict):
     batch = []
     for row in rows:
         brief = Brief(tools=tuple(as_tool(each, strict) for each in [*batch, row]))
-        if batch and (row["name"] in {each["name"] for each in batch} or model._objections(brief, "auto")):
+        if batch and (row["name"] in {each["name"] for each in batch} or model.objections(brief, "auto")):
             yield batch
             batch = []
         batch.append(row)

@@ -104,7 +104,7 @@ async def test_tool_choice_reaches_the_vendor(vendor, spec, choice):
     able = {"anthropic": "anthropic:claude-haiku-5-5"}.get(spec, spec)
     model = vendor.model(able, extra={"thinking": {"type": "disabled"}} if spec == "deepseek" else {})
     brief = Brief(tools=(LOOKUP, ToolSpec("uber.ride", "", LOOKUP.schema)), parallel_calls=False)
-    assert model._objections(brief, choice) == []
+    assert model.objections(brief, choice) == []
     await ask(model, brief=brief, tool_choice=choice)
     (request,) = vendor.requests
     assert request.tool_choice == choice.replace(".", "_")

@@ -143,9 +143,9 @@ async def test_an_edit_over_a_limit_is_refused(launch):
 async def test_too_many_queued_messages(client, serve):
     await serve(scripted([call("pay", order="A", cents=1)], Till(approval=True).tool))
     chat = client.chat("agent")
-    await chat._post("Pay.")
+    await chat.submit("Pay.")
     await request_of(chat)
-    await asyncio.gather(*(chat._post("Hello?") for _ in range(limits.QUEUED_MESSAGES)))
+    await asyncio.gather(*(chat.submit("Hello?") for _ in range(limits.QUEUED_MESSAGES)))
     with pytest.raises(ToolbridgeError, match="limit of 100 queued messages"):
         await chat.send("Hello?")
 
@@ -163,7 +163,7 @@ async def test_a_flood_of_signals_changes_nothing_and_history_starts_afresh(laun
                 "by": "x",
                 "reason": os.urandom(1000).hex(),
             }
-            await run._handle.signal("decide", junk | {"args": {"junk": "x" * 10_000}})
+            await run.handle.signal("decide", junk | {"args": {"junk": "x" * 10_000}})
 
     await asyncio.gather(*(flood() for _ in range(20)))
     assert till.runs == []

@@ -14,7 +14,7 @@ from toolbridge import Agent, Approval, DecisionRefused, RunFailed, tool
 from toolbridge.records.state import State
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
-from toolbridge.workflows.compaction import REMOVED
+from toolbridge.workflows.model.compaction import REMOVED
 
 WORDS = " ".join(pydoc_data.topics.topics.values()).split()
 PAY = {"order": "A", "cents": 500}
@@ -47,7 +47,7 @@ async def test_a_turn_adds_the_same_12_kb_at_most_however_long_the_run(launch):
         run = await launch(Agent("agent", vendor.model("openai"), tools=[pages(4000)], max_steps=99))
         result = await run.result()
     sizes = [0]
-    for event in (await run._handle.fetch_history()).events:
+    for event in (await run.handle.fetch_history()).events:
         if event.activity_task_scheduled_event_attributes.activity_type.name == "toolbridge.model":
             sizes.append(0)
         sizes[-1] += event.ByteSize()
@@ -72,14 +72,14 @@ async def test_continue_as_new_loses_nothing(client, serve):
     with Vendor(respond) as vendor:
         await serve(Agent("agent", vendor.model("openai"), tools=[till.tool, echo]))
         chat = client.chat("agent")
-        await chat._post("First.", "m1")
-        await chat._post("Second.", "m2")
+        await chat.submit("First.", "m1")
+        await chat.submit("Second.", "m2")
         request = await request_of(chat)
         verdict = await chat.approve(request.id, by="reviewer-1")
         second, first = await chat.send("Second.", id="m2"), await chat.send("First.", id="m1")
         with pytest.raises(DecisionRefused, match="reviewer-1 approved it"):
             await chat.deny(request.id, by="reviewer-2")
-        assert await chat._handle.query("verdict", verdict.decision.id)
+        assert await chat.handle.query("verdict", verdict.decision.id)
         await chat.close()
         await chat.result()
 
@@ -106,7 +106,7 @@ async def test_a_request_and_its_votes_cross_continue_as_new(launch, client):
     request = await request_of(run)
     await run.approve(request.id, by="reviewer-1")
     while len(await executions(run)) < 2:
-        await run._handle.signal("noise")
+        await run.handle.signal("noise")
 
     async def listed():
         return [(r.id, r.votes, r.expires_at) for r in await client.pending()] == [

@@ -59,7 +59,7 @@ async def test_concurrency_is_a_setting(env, launch):
 
 
 async def test_a_queue_has_a_rate_limit(env, client, launch):
-    queue = f"{client._settings.queue_prefix}slow"
+    queue = f"{client.settings.queue_prefix}slow"
     env.setenv("TOOLBRIDGE_RATE_LIMITS", json.dumps({queue: 7}))
 
     @tool(effect="read", queue="slow")

@@ -10,7 +10,7 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor
 
 from tests.support.waiting import eventually
-from toolbridge.converter import with_records
+from toolbridge.temporal.converter import with_records
 from toolbridge.workflows.run import AgentRun
 
 FOLDER = Path(__file__).parent.parent / "histories"
@@ -77,7 +77,7 @@ async def save_histories(client, test_name):
     name = re.sub(r"\W+", "_", test_name.removeprefix("test_")).strip("_")
     if any(FOLDER.glob(f"{name}.*.json")):
         return
-    query = f"TaskQueue = '{client._settings.task_queue}'"
+    query = f"TaskQueue = '{client.settings.task_queue}'"
 
     async def all_closed():
         runs = [run async for run in client.temporal.list_workflows(query)]

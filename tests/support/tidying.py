@@ -8,7 +8,7 @@ from temporalio.service import RPCError
 
 from tests.support.waiting import eventually
 from toolbridge.client import listing
-from toolbridge.converter import with_records
+from toolbridge.temporal.converter import with_records
 
 
 async def tidy(address):

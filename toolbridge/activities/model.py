@@ -15,41 +15,42 @@ from toolbridge.providers.base import ModelError, Prompt, Provider
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import ScriptedModel
 from toolbridge.records import names
-from toolbridge.records.tasks import AgentSettings, LiveText, Turn, TurnFailure, TurnTask
+from toolbridge.records.tasks import AgentSettings
+from toolbridge.records.turns import LiveText, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge, Usage
 
 from .heartbeat import heartbeats
-from .mirror import Mirror
 from .planning import plan_turn
-from .roster import Roster
+from .registry import Registry
+from .transcript_cache import TranscriptCache
 from .user_code import message_of
 
 _LIVE_CHARS = 50_000
 
 
 class ModelActivities:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, registry: Registry) -> None:
         """Refuses, before any run, what would fail in the middle of one."""
-        self._roster = roster
-        self._mirror = Mirror(roster.settings.transcript_cache_mb * 2**20)
+        self._registry = registry
+        self._transcripts = TranscriptCache(registry.settings.transcript_cache_mb * 2**20)
         try:
-            self._prices = Prices.load(roster.settings.prices)
+            self._prices = Prices.load(registry.settings.prices)
         except ValueError as error:
             raise ToolbridgeError(str(error)) from None
         if faults := self._faults():
             raise ToolbridgeError("\n".join(faults))
         # Opened now, as importing an SDK would hold up the heartbeats of a turn in progress.
         self._providers: dict[str, list[Provider]] = {
-            name: [model._open(agent._brief()) for model in agent.models]
-            for name, agent in roster.agents.items()
+            name: [model.open(agent.brief()) for model in agent.models]
+            for name, agent in registry.agents.items()
         }
 
     def _faults(self) -> list[str]:
         faults = []
-        for agent in self._roster.agents.values():
+        for agent in self._registry.agents.values():
             for model in agent.models:
-                found = model._objections(agent._brief(), agent.tool_choice)
-                if variable := model._missing_key():
+                found = model.objections(agent.brief(), agent.tool_choice)
+                if variable := model.missing_key():
                     found.append(f"{variable} is not set. Set it in the environment or in .env.")
                 priced = isinstance(model, ScriptedModel) or self._prices.covers(model.vendor, model.id)
                 if agent.max_cost is not None and not priced:
@@ -66,17 +67,17 @@ class ModelActivities:
 
     @activity.defn(name=names.SETTINGS)
     async def settings(self, name: str) -> AgentSettings:
-        if agent := self._roster.agents.get(name):
-            return self._roster.settings_of(agent)
+        if agent := self._registry.agents.get(name):
+            return self._registry.settings_of(agent)
         raise ApplicationError(
-            self._roster.unknown(name), non_retryable=True, category=ApplicationErrorCategory.BENIGN
+            self._registry.unknown(name), non_retryable=True, category=ApplicationErrorCategory.BENIGN
         )
 
     @activity.defn(name=names.MODEL)
     async def turn(self, task: TurnTask) -> Turn:
-        agent = self._roster.agents.get(task.scope.agent)
+        agent = self._registry.agents.get(task.scope.agent)
         if agent is None:  # in the middle of a deploy, the next worker may have it
-            raise _failure(self._roster.unknown(task.scope.agent), TurnFailure(kind="transient"))
+            raise _failure(self._registry.unknown(task.scope.agent), TurnFailure(kind="transient"))
         place = min(task.model, len(agent.models) - 1)
         model, provider = agent.models[place], self._providers[agent.name][place]
         later = "none" if agent.tool_choice == "none" else "auto"
@@ -87,7 +88,7 @@ class ModelActivities:
             lambda: LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
         ):
             try:
-                transcript = await self._mirror.transcript_for(task)
+                transcript = await self._transcripts.transcript_for(task)
             except (RPCError, WorkflowQueryFailedError) as error:
                 raise _failure(
                     f"The transcript could not be read: {error}", TurnFailure(kind="transient")
@@ -105,8 +106,8 @@ class ModelActivities:
             charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
             turn = await plan_turn(agent, task, completion, charge, latency)
         for plan in turn.plans:
-            plan.policy = plan.policy and self._roster.routed(plan.policy)
-        self._mirror.keep(transcript.plus([turn.message]))
+            plan.policy = plan.policy and self._registry.routed(plan.policy)
+        self._transcripts.keep(transcript.plus([turn.message]))
         return turn
 
     def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:

@@ -16,8 +16,9 @@ from toolbridge.records import limits
 from toolbridge.records.base import digest, explain
 from toolbridge.records.calls import Plan
 from toolbridge.records.messages import AssistantMessage, ToolCall
-from toolbridge.records.tasks import Scope, Turn, TurnTask
+from toolbridge.records.tasks import Scope
 from toolbridge.records.text import clip, well_formed
+from toolbridge.records.turns import Turn, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.tools import arguments, values
 from toolbridge.tools.context import ToolError
@@ -108,13 +109,13 @@ async def _plan(agent: Agent, task: TurnTask, position: int, wire: WireCall) -> 
     except Exception as error:
         logger.exception("The validators or `key` of %s failed on call %s", name, call.id)
         return call, Plan(problem=f"Not run: checking the arguments raised {type(error).__name__}.")
-    return call, Plan(args=args, policy=tool._policy, key=key)
+    return call, Plan(args=args, policy=tool.declaration.policy, key=key)
 
 
 async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str | None:
-    if tool._options.key is None:
+    if tool.declaration.key is None:
         return None
-    key = await call_hook(tool._options.key, value, context_for(scope, call_id, None), _KEY_SECONDS)
+    key = await call_hook(tool.declaration.key, value, context_for(scope, call_id, None), _KEY_SECONDS)
     parts = key if isinstance(key, tuple) else (key,)
     # Anything else may print differently in another process, and so pay twice; None would pay once for all.
     if not parts or not all(isinstance(p, str | int | UUID | Decimal) and p != "" for p in parts):

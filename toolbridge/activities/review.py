@@ -1,16 +1,11 @@
-"""Preparing a call for a person, and telling people that it waits."""
+"""Preparing a call for a person."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits, names
-from toolbridge.records.decisions import Request
 from toolbridge.records.tasks import Review, ReviewTask
 from toolbridge.records.text import clip, describe, well_formed
 from toolbridge.tools import values
@@ -22,50 +17,30 @@ from toolbridge.tools.tool import AnyTool
 
 from .heartbeat import heartbeats
 from .planning import key_of
-from .roster import Roster
-from .user_code import call, call_hook, context_for, message_of
-
-_NOTIFY_SECONDS = 25.0
+from .registry import Registry
+from .user_code import call_hook, context_for, final_from, message_of
 
 
 class ReviewActivities:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     @activity.defn(name=names.REVIEW)
     async def review(self, task: ReviewTask) -> Review:
         """Any other exception is retried and then refuses the call: the gate fails closed."""
-        tool = self._roster.tool(task.scope.agent, task.tool)
+        tool = self._registry.tool(task.scope.agent, task.tool)
         if tool is None:
             return Review(status="refused", text="Not run: this tool is no longer available.")
-        with heartbeats(), _final_from(attempt=3):
+        with heartbeats(), final_from(attempt=3):
             try:
-                async with asyncio.timeout(tool._policy.timeout.total_seconds() + 5):
+                async with asyncio.timeout(tool.declaration.policy.timeout.total_seconds() + 5):
                     return await _review(tool, task)
             except (InvalidArguments, ToolError) as error:
                 return Review(status="refused", text=message_of(error))
 
-    @activity.defn(name=names.NOTIFY)
-    async def notify(self, request: Request) -> None:
-        agent = self._roster.agents.get(request.agent)
-        if agent and agent.on_request:
-            with heartbeats(), _final_from(attempt=5):
-                await call(partial(agent.on_request, request), _NOTIFY_SECONDS)
-
-
-@contextmanager
-def _final_from(attempt: int) -> Iterator[None]:
-    """The retry policy allows more, but those are for attempts that are lost with their worker."""
-    try:
-        yield
-    except Exception as error:
-        if activity.info().attempt < attempt:
-            raise
-        raise ApplicationError(message_of(error), type=type(error).__name__, non_retryable=True) from error
-
 
 async def _review(tool: AnyTool, task: ReviewTask) -> Review:
-    approval, args, key = tool._approval or Approval(), task.args, task.key
+    approval, args, key = tool.declaration.gate or Approval(), task.args, task.key
     if task.edited:
         args, value = values.validate(tool, args)
         key = await key_of(tool, value, task.scope, task.call_id)
@@ -73,7 +48,9 @@ async def _review(tool: AnyTool, task: ReviewTask) -> Review:
     async def ask(hook: Any) -> Any:
         # Each hook gets its own value, so that one which changes it cannot mislead the next.
         ctx = context_for(task.scope, task.call_id, key)
-        return await call_hook(hook, values.rebuild(tool, args), ctx, tool._policy.timeout.total_seconds())
+        return await call_hook(
+            hook, values.rebuild(tool, args), ctx, tool.declaration.policy.timeout.total_seconds()
+        )
 
     if approval.when and not task.edited and await _waived(ask(approval.when), task):
         return Review(status="waived")

@@ -17,13 +17,13 @@ from toolbridge.tools.context import NOT_HAPPENED, ToolContext, ToolError
 from toolbridge.tools.tool import AnyTool
 
 from .heartbeat import heartbeats
-from .roster import Roster
+from .registry import Registry
 from .user_code import TimedOut, call, call_hook, context_for, fault_of, message_of
 
 
 class ToolActivities:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def named(self, tool_name: str) -> Callable[..., Any]:
         """An activity of the tool's own name, which is what the Temporal UI shows."""
@@ -37,7 +37,7 @@ class ToolActivities:
     async def _attempt(self, task: ToolTask) -> Report:
         run_id = activity.info().workflow_run_id
         reset = run_id if run_id != task.original_run_id else task.reset
-        tool = self._roster.tool(task.scope.agent, task.tool)
+        tool = self._registry.tool(task.scope.agent, task.tool)
         deduplicated = task.effect == "idempotent" and task.key is not None
         if task.effect != "read" and reset != task.cleared_reset and not deduplicated:
             report = Report(status="reset", text="The run was reset, so this call may have run before.")
@@ -53,14 +53,14 @@ class ToolActivities:
 
     @activity.defn(name=names.RECONCILE)
     async def reconcile(self, task: ToolTask) -> Finding:
-        tool = self._roster.tool(task.scope.agent, task.tool)
-        if tool is None or tool._options.reconcile is None:
+        tool = self._registry.tool(task.scope.agent, task.tool)
+        if tool is None or tool.declaration.reconcile is None:
             return Finding(status="unknown", text="The tool no longer has a `reconcile`.")
         try:
             with heartbeats():
                 args = values.rebuild(tool, task.args)
                 found = await call_hook(
-                    tool._options.reconcile, args, _context(task), task.timeout.total_seconds()
+                    tool.declaration.reconcile, args, _context(task), task.timeout.total_seconds()
                 )
         except Exception as error:
             activity.logger.exception("`reconcile` failed on call %s", task.call_id)
@@ -74,9 +74,9 @@ class ToolActivities:
 
 def _objection(tool: AnyTool, task: ToolTask) -> str | None:
     """The plan was made under a declaration that a deploy may since have changed."""
-    if tool._approval and (task.grant is None or task.grant.args_digest != digest(task.args)):
+    if tool.declaration.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return "this call needs an approval and has none. Call it again to ask for one."
-    if tool._policy.effect != task.effect or (tool._options.key is None) != (task.key is None):
+    if tool.declaration.policy.effect != task.effect or (tool.declaration.key is None) != (task.key is None):
         return "the tool's declaration has changed. Call it again."
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return "its idempotency key is too old to protect a retry."
@@ -90,7 +90,7 @@ def _context(task: ToolTask) -> ToolContext:
 
 async def _run(tool: AnyTool, task: ToolTask, reset: str | None) -> Report:
     try:
-        positional, named = tool._parameters.bind(values.rebuild(tool, task.args), _context(task))
+        positional, named = tool.declaration.parameters.bind(values.rebuild(tool, task.args), _context(task))
     except Exception as error:
         return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
     is_read, seconds = task.effect == "read", task.timeout.total_seconds()
@@ -103,7 +103,9 @@ async def _run(tool: AnyTool, task: ToolTask, reset: str | None) -> Report:
             detail = "Its timeout had passed before it began. If this repeats, check the worker's clock."
             return Report(status="not_started", text="Not run: it could not start in time.", detail=detail)
     try:
-        result = await call(partial(tool._fn, *positional, **named), seconds, interruptible=is_read)
+        result = await call(
+            partial(tool.declaration.fn, *positional, **named), seconds, interruptible=is_read
+        )
     except Exception as error:
         if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
             return Report(status="refused", text=values.render(message_of(error), task.max_result_chars))

@@ -3,13 +3,15 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import anyio
 import anyio.to_thread
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
@@ -57,6 +59,17 @@ async def _invoke(fn: Callable[[], Any]) -> Any:
 
 async def call_hook(hook: Callable[..., Any], args: object, ctx: ToolContext, seconds: float) -> Any:
     return await call(partial(hook, args, ctx), seconds)
+
+
+@contextmanager
+def final_from(attempt: int) -> Iterator[None]:
+    """Stop retrying a hook that fails. The retry policy's further attempts are for workers that are lost."""
+    try:
+        yield
+    except Exception as error:
+        if activity.info().attempt < attempt:
+            raise
+        raise ApplicationError(message_of(error), type=type(error).__name__, non_retryable=True) from error
 
 
 def context_for(

@@ -20,7 +20,7 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
     for event in events:
         about.setdefault(event.call_id, []).append(event)
     for event in about.get(None, []):
-        _print(event, lines(event.model_copy(update={"calls": None}), width=_WHOLE))
+        _print(event, lines(event.model_copy(update={"calls": []}), width=_WHOLE))
         for call in event.calls or ():
             asked = f"asked by {event.charge.model if event.charge else 'the model'} for {status.agent}"
             _print(

@@ -82,7 +82,7 @@ async def _exchange(talk: "Chat", narrator: "Narrator", line: str) -> "Result":
 
     from toolbridge.testing.racing import first_of
 
-    message = await talk._post(line)  # the first one starts the chat, which can only then be followed
+    message = await talk.submit(line)  # the first one starts the chat, which can only then be followed
     replying = asyncio.create_task(talk.send(line, id=message.id))
     try:
         await first_of(asyncio.shield(replying), narrator.follow())

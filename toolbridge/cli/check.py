@@ -29,23 +29,26 @@ def _report(agent: "Agent") -> dict[str, Any]:
     from toolbridge.providers.schemas import findings
     from toolbridge.providers.vendors import VENDORS
 
-    brief = agent._brief()
+    brief = agent.brief()
     tools = []
     for tool, spec in zip(agent.tools, brief.tools, strict=True):
         warnings = []
-        if tool._policy.effect != "read":
-            if not tool._policy.gated:
+        if tool.declaration.policy.effect != "read":
+            if not tool.declaration.policy.gated:
                 warnings.append("has effects and no approval")
-            if tool._options.key is None:
+            if tool.declaration.key is None:
                 warnings.append("has effects and no key, so a model that asks twice does it twice")
         vendors = {vendor: findings(spec, vendor) for vendor in VENDORS}
         tools.append(
-            {"tool": tool.name, "effect": tool._policy.effect, "warnings": warnings, "vendors": vendors}
+            {
+                "tool": tool.name,
+                "effect": tool.declaration.policy.effect,
+                "warnings": warnings,
+                "vendors": vendors,
+            }
         )
     errors = [
-        f"{m.spec}: {objection}"
-        for m in agent.models
-        for objection in m._objections(brief, agent.tool_choice)
+        f"{m.spec}: {objection}" for m in agent.models for objection in m.objections(brief, agent.tool_choice)
     ]
     return {"agent": agent.name, "errors": errors, "tools": tools}
 

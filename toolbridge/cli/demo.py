@@ -37,10 +37,10 @@ def demo(
 
     async def work(server: Server) -> bool:
         client = await isolated_client(server.address)
-        client._settings.ui_url = server.ui_url or client._settings.ui_url
+        client.settings.ui_url = server.ui_url or client.settings.ui_url
         run = await _play(client, _ask if interactive() and not yes else _approve)
         as_promised = _report(await run.result())
-        say(("\nTemporal UI  ", "bold"), client._link(run.id) or f"the workflow {run.id}")
+        say(("\nTemporal UI  ", "bold"), client.link(run.id) or f"the workflow {run.id}")
         return as_promised
 
     load_env()
@@ -64,7 +64,7 @@ def _require_usable(spec: str) -> None:
     from toolbridge.providers.model import Model
 
     try:
-        key = Model(spec)._missing_key()
+        key = Model(spec).missing_key()
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--model") from None
     if key:

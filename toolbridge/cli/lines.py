@@ -21,36 +21,33 @@ _USUAL_IN_PROSE = str.maketrans("\u00a0\u202f", "  ", "\u200c\u200d\ufe0f")
 
 def lines(event: Event, *, width: int) -> list[Line]:
     """`width` caps arguments and results; what a reviewer must read is never cut."""
-    match event:
-        case Event(kind="message"):
+    match event.kind:
+        case "message":
             return [("user", "bold", _prose(event.text))]
-        case Event(kind="turn"):
+        case "turn":
             made = [
-                (f"step {event.step}", "cyan", clip(f"{c.name} {c.arguments}", width))
-                for c in event.calls or ()
+                (f"step {event.step}", "cyan", clip(f"{c.name} {c.arguments}", width)) for c in event.calls
             ]
             return [*([agent_line(event.text)] if event.text else []), *made]
-        case Event(kind="request", request=Request() as request):
-            return request_lines(request)
-        case Event(kind="settled"):
+        case "request":
+            return request_lines(event.request)
+        case "settled":
             return [("decided", "magenta", event.text)]
-        case Event(verdict=verdict) if verdict and verdict.status != "settled":
+        case "decision" if (verdict := event.verdict).status != "settled":
             who = f"{verdict.decision.by}: " if verdict.decision else ""
             return [(verdict.status, "magenta", who + verdict.message)]
-        case Event(attempt=attempt) if attempt and attempt.status not in ("ok", "refused"):
-            return [("attempt", "yellow", attempt.detail)]
-        case Event(finding=finding) if finding:
+        case "attempt" if event.attempt.status not in ("ok", "refused"):
+            return [("attempt", "yellow", event.attempt.detail)]
+        case "finding":
+            finding = event.finding
             return [("checked", "yellow", f"{finding.status.replace('_', ' ')} {clip(finding.text, width)}")]
-        case Event(call=call) if call:
-            return [
-                (
-                    call.outcome or "",
-                    "red" if call.is_error else "dim",
-                    clip(f"{call.tool}: {call.result}", width),
-                )
-            ]
-        case Event(kind="retry" | "notice" | "compacted" | "stalled" | "ended"):
-            return [({"retry": "model"}.get(event.kind, event.kind), "yellow", event.text)]
+        case "call":
+            call, style = event.call, "red" if event.call.is_error else "dim"
+            return [(call.outcome or "", style, clip(f"{call.tool}: {call.result}", width))]
+        case "retry":
+            return [("model", "yellow", event.text)]
+        case "notice" | "compacted" | "stalled" | "ended":
+            return [(event.kind, "yellow", event.text)]
     return []
 
 

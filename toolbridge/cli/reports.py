@@ -72,7 +72,7 @@ def show(
             calls = [event.call for event in events if event.call]
             shown = [event.model_dump(mode="json", exclude_none=True) for event in events]
             return print_json({**status.model_dump(mode="json"), "calls": calls, "events": shown})
-        return print_run(status, events, client._link(id))
+        return print_run(status, events, client.link(id))
 
     with_client(work)
 

@@ -42,7 +42,7 @@ def run(
         started = await client.start(agent, prompt, id=id, context=values)
         if detach:
             return print_json({"id": started.id}) if as_json else say(started.id)
-        say((f"Run {started.id}  {client._link(started.id) or ''}".rstrip(), "dim"), stderr=True)
+        say((f"Run {started.id}  {client.link(started.id) or ''}".rstrip(), "dim"), stderr=True)
         return await follow(started, by=by, as_json=as_json)
 
     with_client(work)

@@ -56,8 +56,8 @@ def dev(
     from toolbridge.client.rpc import explained
     from toolbridge.console import serve_console
     from toolbridge.desk.tools import issue_refund
-    from toolbridge.devserver import free_port
     from toolbridge.errors import ToolbridgeError
+    from toolbridge.temporal.devserver import free_port
     from toolbridge.testing.sandbox import Server, temporal
     from toolbridge.worker import serve, signalled
 
@@ -68,7 +68,7 @@ def dev(
 
     async def work(server: Server) -> None:
         client = await connect(server.address)
-        client._settings.ui_url = server.ui_url or client._settings.ui_url
+        client.settings.ui_url = server.ui_url or client.settings.ui_url
         console = serve_console(client, port=free_port(port), agents=names, dev_reviewer=reviewer(None))
         with explained(client.temporal):
             async with serve(client, agents), console as site:

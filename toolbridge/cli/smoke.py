@@ -63,7 +63,7 @@ def smoke(
         models = [Model(spec) for spec in dict.fromkeys(specs)]
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--providers") from None
-    rows = {m.spec: _Row(m.spec, "skipped", f"{key} is not set") for m in models if (key := m._missing_key())}
+    rows = {m.spec: _Row(m.spec, "skipped", f"{key} is not set") for m in models if (key := m.missing_key())}
     if keyed := [model for model in models if model.spec not in rows]:
         with tempfile.TemporaryDirectory() as folder, temporal() as server:
             os.environ["DESK_DATABASE"] = f"{folder}/desk.sqlite"

@@ -29,7 +29,7 @@ class Chat(Run):
 
     async def send(self, text: str, *, id: str | None = None) -> Result:
         """Wait for the reply. A message `id` that is sent again is answered once, with the same reply."""
-        say = await self._post(text, id)
+        say = await self.submit(text, id)
         told = None
         with explained(self._temporal, self.id):
             async for seen in watch(self._temporal, self.id):
@@ -42,7 +42,7 @@ class Chat(Run):
         await self.result()  # raises if that is why the message has no reply
         raise ToolbridgeError(f"The chat {self.id!r} is closed. Start another, with a new ID.")
 
-    async def _post(self, text: str, id: str | None = None) -> Say:
+    async def submit(self, text: str, id: str | None = None) -> Say:
         """Hand a message over without waiting for its reply."""
         expected = {"agent": self._start.agent, "context_digest": self._context_digest}
         say = starting.checked(Say, id=id or uuid.uuid4().hex[:16], text=text, **expected)
@@ -70,7 +70,7 @@ class Chat(Run):
         """End the chat, once the messages that it has are answered."""
         with explained(self._temporal):
             try:
-                await self._handle.signal(names.CLOSE)
+                await self.handle.signal(names.CLOSE)
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:  # never started, or closed already
                     raise

@@ -10,19 +10,19 @@ from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
-from toolbridge.converter import with_records
-from toolbridge.encryption import with_encryption
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, SpendRow, Start, Summary
 from toolbridge.settings import Settings, environment, load_settings
+from toolbridge.temporal.converter import with_records
+from toolbridge.temporal.encryption import with_encryption
 
 from . import inbox, listing, starting
 from .chat import Chat
 from .rpc import explained, unreachable
 from .run import Run
-from .watch import glance
+from .watch import snapshot
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 
@@ -62,7 +62,7 @@ class Client:
 
     def __init__(self, temporal: temporalio.client.Client, settings: Settings) -> None:
         self.temporal = temporal
-        self._settings = settings
+        self.settings = settings
 
     async def start(
         self, agent: str, prompt: str, *, id: str | None = None, context: Mapping[str, Any] | None = None
@@ -71,8 +71,8 @@ class Client:
         given = starting.checked(Start, agent=agent, prompt=prompt, context=dict(context or {}))
         id = starting.checked_id(id, "run")
         with explained(self.temporal, id):
-            if not await starting.start(self.temporal, self._settings.task_queue, id, given):
-                existing = (await glance(self.temporal, id)).description.raw_info
+            if not await starting.start(self.temporal, self.settings.task_queue, id, given):
+                existing = (await snapshot(self.temporal, id)).description.raw_info
                 about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
                 if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
                     raise ToolbridgeError(f"The run {id!r} exists, with another agent, prompt or context.")
@@ -92,7 +92,7 @@ class Client:
         """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message."""
         given = starting.checked(Start, agent=agent, context=dict(context or {}), idle_timeout=idle_timeout)
         id = starting.checked_id(id, "chat")
-        return Chat(self.temporal, id, self._settings.task_queue, given, check_context=context is not None)
+        return Chat(self.temporal, id, self.settings.task_queue, given, check_context=context is not None)
 
     async def pending(self, *, limit: int | None = None, offset: int = 0) -> list[Request]:
         """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second."""
@@ -111,8 +111,8 @@ class Client:
         with explained(self.temporal):
             return await listing.costs(self.temporal, since)
 
-    def _link(self, id: str) -> str | None:
+    def link(self, id: str) -> str | None:
         """The run's page in the Temporal UI, if it is known where that is."""
         is_default = self.temporal.service_client.config.target_host in (DEFAULT_ADDRESS, "localhost:7233")
-        ui = self._settings.ui_url or ("http://127.0.0.1:8233" if is_default else None)
+        ui = self.settings.ui_url or ("http://127.0.0.1:8233" if is_default else None)
         return ui and f"{ui.rstrip('/')}/namespaces/{self.temporal.namespace}/workflows/{quote(id, safe='')}"

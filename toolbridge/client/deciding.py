@@ -17,7 +17,7 @@ from toolbridge.workflows.run import AgentRun
 from . import listing
 from .execution import Execution
 from .rpc import explained
-from .watch import glance, watch
+from .watch import snapshot, watch
 
 _NO_WORKER_SECONDS = 5
 _EDIT_SECONDS = 45  # an edit is judged only after its hooks have run
@@ -30,13 +30,13 @@ async def decide(temporal: Client, workflow_id: str, **fields: object) -> Verdic
         raise DecisionRefused(f"Not a decision: {explain(error)}") from None
     with explained(temporal, workflow_id):
         # Raises if the run cannot be read. Later, that error would hide a decision that had taken effect.
-        await listing.summary(temporal, (await glance(temporal, workflow_id)).description.raw_info)
+        await listing.summary(temporal, (await snapshot(temporal, workflow_id)).description.raw_info)
         try:
             await temporal.get_workflow_handle(workflow_id).signal(names.DECIDE, decision)
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-            verdict = await _from_story((await glance(temporal, workflow_id)).execution, decision)
+            verdict = await _from_story((await snapshot(temporal, workflow_id)).execution, decision)
         else:
             verdict = await _verdict(temporal, workflow_id, decision)
     if verdict.status == "refused":

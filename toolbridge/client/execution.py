@@ -17,11 +17,11 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from toolbridge.encryption import require_key
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.events import Event, EventPage
 from toolbridge.records.runs import About
+from toolbridge.temporal.encryption import require_key
 from toolbridge.workflows.run import AgentRun
 
 from .listing import memo
@@ -51,7 +51,7 @@ class Execution:
                 pass
         if not self.replayed:
             try:
-                self._replica = await self._replay()
+                self._replica = await self.replay()
             except workflow.NondeterminismError:  # a newer worker wrote it
                 return await self._query_newer(query, args)
             self.replayed = True
@@ -69,15 +69,15 @@ class Execution:
                 "This version of toolbridge cannot read the run, and no worker answers. Upgrade it."
             ) from error
 
-    async def _replay(self) -> AgentRun | None:
+    async def replay(self) -> AgentRun | None:
         events = list((await self._handle.fetch_history()).events)
         kinds = [event.event_type for event in events]
         if EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED not in kinds:
             # If it has only just continued as new, it stands where the execution before it ended.
-            before = self._sibling(
+            before = self.sibling(
                 events[0].workflow_execution_started_event_attributes.continued_execution_run_id
             )
-            return await before._replay() if before else None
+            return await before.replay() if before else None
         # Only what a worker has acted on: a decision that none has seen is not yet judged.
         end = len(kinds) - kinds[::-1].index(EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
         while end < len(events) and _is_command(events[end]):
@@ -115,7 +115,7 @@ class Execution:
             if page is None:
                 break
             chain.append((execution, page))
-            execution = execution._sibling(page.previous_run_id) if page.first > start else None
+            execution = execution.sibling(page.previous_run_id) if page.first > start else None
         while chain:
             execution, page = chain.pop()
             while page:
@@ -123,7 +123,7 @@ class Execution:
                     yield event
                 page = await execution.ask(AgentRun.events, (event.seq or 0) + 1) if page.more else None
 
-    def _sibling(self, run_id: str | None) -> "Execution | None":
+    def sibling(self, run_id: str | None) -> "Execution | None":
         return Execution(self._temporal, self._handle.id, run_id, closed=True) if run_id else None
 
 

@@ -14,12 +14,12 @@ from temporalio.client import Client
 from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 
-from toolbridge.attributes import is_unregistered
 from toolbridge.errors import Incomplete, ToolbridgeError, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, RunState, SpendRow, SpendSheet, Summary
-from toolbridge.workflows import showcase
+from toolbridge.temporal.attributes import is_unregistered
+from toolbridge.workflows import visibility
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -100,15 +100,15 @@ async def _listed(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
 
 def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet | None) -> Summary:
     attributes = decode_typed_search_attributes(info.search_attributes)
-    state = _STATES.get(info.status) or ("waiting" if attributes.get(showcase.WAITING) else "running")
+    state = _STATES.get(info.status) or ("waiting" if attributes.get(visibility.WAITING) else "running")
     return Summary.model_validate(
         {
             "id": info.execution.workflow_id,
-            "agent": about.agent if about else attributes.get(showcase.AGENT) or "",
+            "agent": about.agent if about else attributes.get(visibility.AGENT) or "",
             "title": about.title if about else "",
             "chat": bool(about and about.chat),
             "state": state,
-            "stopped": attributes.get(showcase.ENDING) if state == "completed" else None,
+            "stopped": attributes.get(visibility.ENDING) if state == "completed" else None,
             "started_at": info.start_time.ToDatetime(UTC),
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,

@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError, CancelledError, TerminatedEr
 from toolbridge.errors import RunFailed, ToolbridgeError
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import OpenRequests, Verdict
-from toolbridge.records.events import Event
+from toolbridge.records.events import Event, LiveEvent
 from toolbridge.records.runs import Progress, Result, Status
 from toolbridge.records.text import compact_json
 from toolbridge.workflows.run import AgentRun
@@ -21,7 +21,7 @@ from . import listing
 from .deciding import decide
 from .execution import Execution
 from .rpc import explained
-from .watch import STALL, glance, watch
+from .watch import STALL, snapshot, watch
 
 logger = logging.getLogger("toolbridge")
 
@@ -30,25 +30,25 @@ class Run:
     def __init__(self, temporal: Client, id: str) -> None:
         self.id = id
         self._temporal = temporal
-        self._handle = temporal.get_workflow_handle(id, result_type=Result)
+        self.handle = temporal.get_workflow_handle(id, result_type=Result)
 
     async def result(self) -> Result:
         """Wait for the end. Raises `RunFailed` if the run failed, was cancelled or was terminated."""
         with explained(self._temporal, self.id):
             warning = asyncio.create_task(self._warn_if_stalled())
             try:
-                result: Result = await self._handle.result()
+                result: Result = await self.handle.result()
             except WorkflowFailureError as error:
                 raise await self._failure(error) from None
             finally:
                 warning.cancel()
             if result.calls_omitted:
-                return await self._record((await glance(self._temporal, self.id)).execution, result)
+                return await self._record((await snapshot(self._temporal, self.id)).execution, result)
             return result
 
     async def status(self) -> Status:
         with explained(self._temporal, self.id):
-            seen = await glance(self._temporal, self.id)
+            seen = await snapshot(self._temporal, self.id)
             summary = await listing.summary(self._temporal, seen.description.raw_info)
             progress = await seen.execution.ask(AgentRun.progress) or Progress()
             waiting = None if seen.ended else await seen.execution.ask(AgentRun.requests)
@@ -70,9 +70,9 @@ class Run:
                         yield event
                 stall, text = seen.stall, await seen.live_text()
                 if stall and stall != told.get("stall"):
-                    yield Event(kind="stalled", at=datetime.now(UTC), text=stall)
+                    yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall)
                 if text and text != told.get("text") and text.step != told.get("step"):
-                    yield Event(kind="text", at=datetime.now(UTC), step=text.step, text=text.text)
+                    yield LiveEvent(kind="text", at=datetime.now(UTC), step=text.step, text=text.text)
                 told |= {"stall": stall, "text": text}
                 if not follow:
                     return
@@ -80,8 +80,8 @@ class Run:
     async def cancel(self) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
         with explained(self._temporal, self.id):
-            if not (await glance(self._temporal, self.id)).ended:
-                await self._handle.cancel()
+            if not (await snapshot(self._temporal, self.id)).ended:
+                await self.handle.cancel()
 
     async def approve(self, request_id: str, *, by: str, args: Arguments | None = None) -> Verdict:
         """With `args`, approve those values in place of the model's."""
@@ -114,7 +114,7 @@ class Run:
             pause = min(pause * 1.5, 60)
             try:
                 with explained(self._temporal, self.id):
-                    stall = (await glance(self._temporal, self.id)).stall
+                    stall = (await snapshot(self._temporal, self.id)).stall
             except ToolbridgeError as error:
                 stall = str(error)
             if stall and stall != told:
@@ -129,7 +129,7 @@ class Run:
             text = "The run was terminated. A call that was in flight may have happened."
         else:
             text = cause.message if isinstance(cause, ApplicationError) else str(cause)
-        record = await self._record((await glance(self._temporal, self.id)).execution)
+        record = await self._record((await snapshot(self._temporal, self.id)).execution)
         return RunFailed(text, record, cancelled=isinstance(cause, CancelledError))
 
     async def _record(self, execution: Execution, result: Result | None = None) -> Result:

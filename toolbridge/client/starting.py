@@ -9,13 +9,13 @@ from temporalio.common import SearchAttributePair, TypedSearchAttributes, Workfl
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from toolbridge.attributes import ensure_attributes, is_unregistered
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import limits, names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, Say, Start
-from toolbridge.workflows.showcase import AGENT, unformatted
-from toolbridge.workflows.waiting import label
+from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
+from toolbridge.temporal.labels import label, unformatted
+from toolbridge.workflows.visibility import AGENT
 
 R = TypeVar("R", bound=Record)
 

@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 
 from toolbridge.errors import NoSuchRun
 from toolbridge.records import names
-from toolbridge.records.tasks import LiveText
+from toolbridge.records.turns import LiveText
 
 from .execution import Execution
 
@@ -19,7 +19,7 @@ _FIRST_PAUSE, _LIVE_PAUSE, _LONGEST_PAUSE = 0.02, 0.15, 1.0
 
 
 @dataclass(frozen=True)
-class Glance:
+class Snapshot:
     description: WorkflowExecutionDescription
     execution: Execution
     changed: bool = True
@@ -64,22 +64,22 @@ def no_worker(queue: str) -> str:
     return f"No worker is taking work from the queue {queue!r}. Start one with `toolbridge worker APP`."
 
 
-async def glance(temporal: Client, workflow_id: str) -> Glance:
+async def snapshot(temporal: Client, workflow_id: str) -> Snapshot:
     description = await temporal.get_workflow_handle(workflow_id).describe()
     if description.workflow_type != names.WORKFLOW:
         raise NoSuchRun(f"{workflow_id!r} is a workflow, but not a toolbridge run.")
     closed = description.status is not WorkflowExecutionStatus.RUNNING
-    return Glance(description, Execution(temporal, workflow_id, description.run_id, closed=closed))
+    return Snapshot(description, Execution(temporal, workflow_id, description.run_id, closed=closed))
 
 
-async def watch(temporal: Client, workflow_id: str) -> AsyncIterator[Glance]:
+async def watch(temporal: Client, workflow_id: str) -> AsyncIterator[Snapshot]:
     """Look often while the run moves and seldom while it waits, until it ends."""
     position, pause = None, _FIRST_PAUSE
     while True:
-        seen = await glance(temporal, workflow_id)
+        seen = await snapshot(temporal, workflow_id)
         raw = seen.description.raw_description
         changed = position != (position := (seen.description.run_id, seen.description.history_length))
-        yield Glance(seen.description, seen.execution, changed)
+        yield Snapshot(seen.description, seen.execution, changed)
         if seen.ended:
             return
         writing = any(activity.activity_type.name == names.MODEL for activity in raw.pending_activities)

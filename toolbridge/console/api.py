@@ -148,7 +148,7 @@ async def start_run(site: Here, who: Reviewer, body: NewRun) -> Summary:
         try:
             await site.summary(chat.id)
         except NoSuchRun:
-            await chat._post(body.prompt, "opening")
+            await chat.submit(body.prompt, "opening")
         else:
             raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
         id = chat.id
@@ -174,7 +174,7 @@ async def list_events(site: Here, id: str, start: Offset = 0) -> list[Event]:
 @router.post("/messages", status_code=204)
 async def send_message(site: Here, who: Reviewer, body: NewMessage) -> None:
     """Send a chat its next message. The reply appears in its events."""
-    await (await _open_chat(site, body.workflow_id))._post(body.text, body.id)
+    await (await _open_chat(site, body.workflow_id)).submit(body.text, body.id)
 
 
 @router.post("/closures", status_code=204)

@@ -41,7 +41,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
     app.exception_handler(RequestValidationError)(_malformed)
     app.exception_handler(Exception)(_unexpected)
 
-    ui = urlsplit((site.client._settings.ui_url or "").lower())
+    ui = urlsplit((site.client.settings.ui_url or "").lower())
     ui_origin = f"{ui.scheme}://{ui.netloc}" if ui.netloc else None
     # The last to be added is the first to see a request.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_BODY_BYTES)

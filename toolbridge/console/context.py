@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from toolbridge.client import listing
 from toolbridge.client.client import Client
 from toolbridge.client.rpc import explained
-from toolbridge.client.watch import glance
+from toolbridge.client.watch import snapshot
 from toolbridge.records.runs import Summary
 
 from .access import Access
@@ -31,7 +31,7 @@ class Site:
         """Unlike a run's status, this asks no worker."""
         temporal = self.client.temporal
         with explained(temporal, id):
-            seen = await glance(temporal, self.client.run(id).id)
+            seen = await snapshot(temporal, self.client.run(id).id)
             return await listing.summary(temporal, seen.description.raw_info)
 
 

@@ -44,7 +44,7 @@ async def run_page(site: Here, request: Request, id: str) -> Response:
         run=status,
         story=list(map(Narrator().draw, events)),
         last=events[-1].seq if events else -1,
-        link=site.client._link(id),
+        link=site.client.link(id),
     )
 
 

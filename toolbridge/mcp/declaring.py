@@ -1,6 +1,7 @@
 """Declaring an MCP server's tools."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
@@ -10,8 +11,9 @@ from mcp import MCPError, types
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.base import Arguments
 from toolbridge.tools.context import ToolContext
+from toolbridge.tools.declaration import ToolOptions
 from toolbridge.tools.options import require_hook
-from toolbridge.tools.tool import AnyTool, Tool, ToolOptions
+from toolbridge.tools.tool import AnyTool, Tool
 
 from .calling import call_tool
 from .server import Server, Unreached
@@ -50,7 +52,7 @@ def mcp_tools(
 
     def declare(listed: types.Tool) -> AnyTool:
         async def call(args: Arguments, ctx: ToolContext) -> object:
-            return await call_tool(remote, listed.name, args, ctx, declared._policy, refused)
+            return await call_tool(remote, listed.name, args, ctx, declared.declaration.policy, refused)
 
         own: ToolOptions = tools[listed.name] if isinstance(tools, Mapping) else {}
         given = options | own
@@ -63,7 +65,7 @@ def mcp_tools(
             call,
             **((_READ if reads else _GATED) | given),
         )
-        declared._resource = remote
+        declared.declaration = dataclasses.replace(declared.declaration, resource=remote)
         return declared
 
     return [declare(offered[name]) for name in chosen]

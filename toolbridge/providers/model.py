@@ -74,20 +74,20 @@ class Model:
     def _key_env(self) -> str | None:
         return self.api_key_env or VENDORS[self.vendor].key_env
 
-    def _missing_key(self) -> str | None:
+    def missing_key(self) -> str | None:
         """The environment variable that should hold this model's key and does not."""
         return self._key_env if self._key_env and not setting(self._key_env) else None
 
-    def _objections(self, brief: Brief, tool_choice: str) -> list[str]:
+    def objections(self, brief: Brief, tool_choice: str) -> list[str]:
         """What the agent asks that this model is known to reject."""
         try:
             return objections(self._endpoint(), brief, tool_choice)
         except ModelError as error:
             return [str(error)]
 
-    def _open(self, brief: Brief) -> Provider:
+    def open(self, brief: Brief) -> Provider:
         """Load the vendor's SDK and prepare for one agent. Raises `ModelError` if a setting is unusable."""
-        if name := self._missing_key():
+        if name := self.missing_key():
             raise ModelError(f"{self.spec} needs a key: set {name}.", "final")
         endpoint = self._endpoint()
         match self.vendor:

@@ -64,13 +64,13 @@ class ScriptedModel(Model):
     def id(self) -> str:
         return "script"
 
-    def _missing_key(self) -> str | None:
+    def missing_key(self) -> str | None:
         return None
 
-    def _objections(self, brief: Brief, tool_choice: str) -> list[str]:
+    def objections(self, brief: Brief, tool_choice: str) -> list[str]:
         return []
 
-    def _open(self, brief: Brief) -> Provider:
+    def open(self, brief: Brief) -> Provider:
         return _Player(self._script)
 
 

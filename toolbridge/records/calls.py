@@ -81,3 +81,8 @@ class Call(Record):
     @property
     def is_error(self) -> bool:
         return self.outcome not in ("ok", None)
+
+    @property
+    def known_tool(self) -> str | None:
+        """For logs and metrics. An invalid call's name may be anything that the model wrote."""
+        return None if self.outcome == "invalid" else self.tool

@@ -1,7 +1,9 @@
-"""A run's story, in order."""
+"""A run's story, in order. `Event` is a union that type checkers narrow by `kind`."""
 
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
 
 from .base import Record
 from .calls import Attempt, Call, Finding
@@ -10,28 +12,11 @@ from .messages import ToolCall
 from .runs import Result
 from .usage import Charge
 
-EventKind = Literal[
-    "message",  # text: what the user said
-    "turn",  # text, calls, charge, latency: the model answered
-    "retry",  # text, charge: a request to a model failed
-    "notice",  # text: toolbridge told the model something, or refused a chat message
-    "compacted",  # text
-    "request",  # request: a person is asked
-    "decision",  # verdict
-    "settled",  # request, text: how the request ended
-    "attempt",  # attempt
-    "finding",  # finding
-    "call",  # call: it has its result
-    "answer",  # result, without its calls
-    "ended",  # text: why the run failed or was cancelled
-    # These two are seen only live, and have no `seq`:
-    "text",  # text: all that the model has written of this step; replaces the previous one
-    "stalled",  # text: no worker takes the run's work
-]
 
+class BaseEvent(Record):
+    """Any field can be read on any event. It is `None` or empty unless the event's kind has it."""
 
-class Event(Record):
-    kind: EventKind
+    kind: str
     at: datetime
     seq: int | None = None
     step: int = 0
@@ -46,6 +31,95 @@ class Event(Record):
     finding: Finding | None = None
     call: Call | None = None
     result: Result | None = None
+
+
+class TextEvent(BaseEvent):
+    """What the user said, what toolbridge noted, or how the conversation was compacted."""
+
+    kind: Literal["message", "notice", "compacted"]
+
+
+class LiveEvent(BaseEvent):
+    """All that the model has written of this step, or why the run waits for a worker. It has no `seq`."""
+
+    kind: Literal["text", "stalled"]
+
+
+class TurnEvent(BaseEvent):
+    kind: Literal["turn"]
+    calls: list[ToolCall]
+    charge: Charge
+    latency: timedelta
+
+
+class RetryEvent(BaseEvent):
+    """A request to a model failed."""
+
+    kind: Literal["retry"]
+    model: str | None = None
+
+
+class RequestEvent(BaseEvent):
+    """A person is asked, or the request has ended as `text` says."""
+
+    kind: Literal["request", "settled"]
+    request: Request
+
+
+class DecisionEvent(BaseEvent):
+    kind: Literal["decision"]
+    verdict: Verdict
+
+
+class AttemptEvent(BaseEvent):
+    kind: Literal["attempt"]
+    attempt: Attempt
+
+
+class FindingEvent(BaseEvent):
+    kind: Literal["finding"]
+    finding: Finding
+
+
+class CallEvent(BaseEvent):
+    """A call has its result."""
+
+    kind: Literal["call"]
+    call: Call
+
+
+class AnswerEvent(BaseEvent):
+    """Its `result` has no calls: they are in the events before it."""
+
+    kind: Literal["answer"]
+    result: Result
+
+    @property
+    def ending(self) -> str:
+        return self.result.stopped or "done"
+
+
+class EndedEvent(BaseEvent):
+    """The run ended with no answer, for the reason in `text`."""
+
+    kind: Literal["ended"]
+    ending: Literal["failed", "cancelled"] | None = None
+
+
+Event: TypeAlias = Annotated[
+    TextEvent
+    | LiveEvent
+    | TurnEvent
+    | RetryEvent
+    | RequestEvent
+    | DecisionEvent
+    | AttemptEvent
+    | FindingEvent
+    | CallEvent
+    | AnswerEvent
+    | EndedEvent,
+    Field(discriminator="kind"),
+]
 
 
 class EventPage(Record):

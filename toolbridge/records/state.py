@@ -16,7 +16,7 @@ from .tasks import AgentSettings, Grant
 
 
 class Stage(StrEnum):
-    """The named states of a call; `workflows/call.py` moves between them."""
+    """The named states of a call; `workflows/calls/machine.py` moves between them."""
 
     PLANNED = "planned"
     SHARING = "sharing"

@@ -7,9 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from .base import Arguments, Record
-from .calls import AttemptStatus, Effect, Plan
-from .messages import AssistantMessage, Cursor, Message
-from .usage import Charge
+from .calls import AttemptStatus, Effect
 
 
 class AgentSettings(Record):
@@ -36,44 +34,6 @@ class Scope(Record):
     first_run_id: str
 
 
-class TurnTask(Record):
-    scope: Scope
-    step: int
-    model: int
-    """A place in the agent's fallback order."""
-    phase: Literal["first", "later", "wrap_up"]
-    known: Cursor
-    """The part of the transcript that the last turn's worker has."""
-    new: list[Message] | None = None
-    """The rest of it; `None` if that is large and must be read by query."""
-
-
-class Turn(Record):
-    message: AssistantMessage
-    plans: list[Plan] = Field(default_factory=list)
-    stop: Literal["done", "refused", "truncated", "invalid_output", "over_limit"] = "done"
-    problem: str | None = None
-    """What to tell the model after `invalid_output` or `over_limit`."""
-    output: Any = None
-    charge: Charge
-    latency: timedelta
-
-
-class TurnFailure(Record):
-    """The details of a failed model activity."""
-
-    kind: Literal["transient", "final", "overflow"]
-    retry_after: timedelta | None = None
-    charge: Charge | None = None
-
-
-class LiveText(Record):
-    """A model activity's heartbeat."""
-
-    step: int
-    text: str
-
-
 class CallTask(Record):
     scope: Scope
     call_id: str
@@ -98,7 +58,7 @@ class Review(Record):
 
 
 class Grant(Record):
-    """Leave to run a gated call with exactly these values."""
+    """Permission to run a gated call, with exactly the arguments that have this digest."""
 
     args_digest: str
     by: list[str]

@@ -4,20 +4,20 @@ from temporalio.client import Client
 from temporalio.common import MetricMeter
 from temporalio.runtime import Runtime
 
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 from toolbridge.extras import needs_extra
 
 from .listening import Instrument
 from .metrics import Metrics
 
 
-def instruments(temporal: Client, roster: Roster, queue: str) -> list[Instrument]:
+def instruments(temporal: Client, registry: Registry, queue: str) -> list[Instrument]:
     chosen: list[Instrument] = []
     meter = (temporal.service_client.config.runtime or Runtime.default()).metric_meter
-    if meter is not MetricMeter.noop and queue == roster.settings.task_queue:
-        chosen.append(Metrics(temporal, roster, meter))
-    if roster.settings.traces != "off":
+    if meter is not MetricMeter.noop and queue == registry.settings.task_queue:
+        chosen.append(Metrics(temporal, registry, meter))
+    if registry.settings.traces != "off":
         with needs_extra("telemetry"):
             from .traces import Traces
-        chosen.append(Traces(roster))
+        chosen.append(Traces(registry))
     return chosen

@@ -9,10 +9,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 from toolbridge.records import names
-from toolbridge.records.tasks import CallTask, Report, Scope, ToolTask, Turn, TurnFailure, TurnTask
+from toolbridge.records.tasks import CallTask, Report, Scope, ToolTask
 from toolbridge.records.text import compact_json
+from toolbridge.records.turns import Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Spend
 
 from . import conventions
@@ -23,14 +24,14 @@ _HOOKS = {names.REVIEW: "review", names.RECONCILE: "reconcile"}
 
 
 class ActivitySpans(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, tracer: Tracer, roster: Roster) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, tracer: Tracer, registry: Registry) -> None:
         super().__init__(next)
-        self._tracer, self._roster = tracer, roster
-        self._content = roster.settings.traces == "content"
+        self._tracer, self._registry = tracer, registry
+        self._content = registry.settings.traces == "content"
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         match input.args:
-            case [TurnTask() as task] if task.scope.agent in self._roster.agents:
+            case [TurnTask() as task] if task.scope.agent in self._registry.agents:
                 return await self._turn(input, task)
             case [CallTask() as task] if hook := _HOOKS.get(activity.info().activity_type):
                 with self._span(input, f"{hook} {task.tool}", task.scope, _of_call(task)) as span:
@@ -42,7 +43,7 @@ class ActivitySpans(ActivityInboundInterceptor):
         return await self.next.execute_activity(input)
 
     async def _turn(self, input: ExecuteActivityInput, task: TurnTask) -> Turn:
-        agent = self._roster.agents[task.scope.agent]
+        agent = self._registry.agents[task.scope.agent]
         model = agent.models[min(task.model, len(agent.models) - 1)]
         attributes: Attributes = {
             **conventions.of_model(model),

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio.worker import ExecuteWorkflowInput, HandleSignalInput, Interceptor, WorkflowInboundInterceptor
 
 from toolbridge.records.events import Event
-from toolbridge.workflows.observe import listeners
+from toolbridge.workflows.listeners import listeners
 
 
 class Instrument(Interceptor, ABC):

@@ -17,7 +17,7 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, ServiceClient
 from temporalio.worker import WorkflowInterceptorClassInput
 
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.logs import CORE_LOGS
@@ -27,7 +27,6 @@ from toolbridge.records.decisions import RequestKind
 from toolbridge.records.events import Event
 from toolbridge.records.runs import Stopped
 from toolbridge.records.usage import Spend
-from toolbridge.workflows.observe import ending_of, model_of, tool_of
 
 from .listening import Instrument, Listening
 
@@ -64,10 +63,10 @@ async def with_prometheus(temporal: Client, address: str) -> Client:
 
 
 class Metrics(Instrument):
-    def __init__(self, temporal: Client, roster: Roster, meter: MetricMeter) -> None:
-        self._temporal, self._roster = temporal, roster
+    def __init__(self, temporal: Client, registry: Registry, meter: MetricMeter) -> None:
+        self._temporal, self._registry = temporal, registry
         meter = meter.with_additional_attributes(
-            {"namespace": temporal.namespace, "task_queue": roster.settings.task_queue}
+            {"namespace": temporal.namespace, "task_queue": registry.settings.task_queue}
         )
         self._counters = {
             name: meter.create_counter(f"toolbridge_{name}", text) for name, text in _COUNTERS.items()
@@ -90,7 +89,7 @@ class Metrics(Instrument):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        for agent in self._roster.agents.values():
+        for agent in self._registry.agents.values():
             self._start_at_zero(agent)
         counting = asyncio.create_task(self._keep_counting())
         try:
@@ -112,27 +111,33 @@ class Metrics(Instrument):
         for kind in get_args(RequestKind):
             self._add("requests", 0, agent=agent.name, kind=kind)
         self._add("refused_decisions", 0, agent=agent.name)
-        for model in self._roster.settings_of(agent).models:
+        for model in self._registry.settings_of(agent).models:
             self._add("model_failures", 0, agent=agent.name, model=model)
             self._spent(Spend(), agent=agent.name, model=model)
 
     def _record(self, agent: str, event: Event) -> None:
-        agent = agent if agent in self._roster.agents else ""  # a caller's mistakes must not each add series
+        agent = (
+            agent if agent in self._registry.agents else ""
+        )  # a caller's mistakes must not each add series
         if event.charge:
             spend = Spend.of(event.charge, answered=event.kind == "turn")
             self._spent(spend, agent=agent, model=event.charge.model)
-        if event.latency is not None:
-            self._latency.record(event.latency.total_seconds(), {"agent": agent, "model": model_of(event)})
-        elif event.kind == "retry":
-            self._add("model_failures", 1, agent=agent, model=model_of(event))
-        elif event.kind == "request" and event.request:
-            self._add("requests", 1, agent=agent, kind=event.request.kind)
-        elif event.verdict and event.verdict.status == "refused":
-            self._add("refused_decisions", 1, agent=agent)
-        elif event.call and event.call.outcome:
-            self._add("calls", 1, agent=agent, tool=tool_of(event.call) or "", outcome=event.call.outcome)
-        elif event.kind in ("answer", "ended"):
-            self._add("endings", 1, agent=agent, ending=ending_of(event))
+        match event.kind:
+            case "turn":
+                labels = {"agent": agent, "model": event.charge.model}
+                self._latency.record(event.latency.total_seconds(), labels)
+            case "retry":
+                self._add("model_failures", 1, agent=agent, model=event.model or "")
+            case "request":
+                self._add("requests", 1, agent=agent, kind=event.request.kind)
+            case "decision" if event.verdict.status == "refused":
+                self._add("refused_decisions", 1, agent=agent)
+            case "call" if event.call.outcome:
+                self._add(
+                    "calls", 1, agent=agent, tool=event.call.known_tool or "", outcome=event.call.outcome
+                )
+            case "answer" | "ended":
+                self._add("endings", 1, agent=agent, ending=event.ending or "")
 
     def _spent(self, spend: Spend, **labels: str) -> None:
         for name, count in spend.usage:
@@ -142,12 +147,12 @@ class Metrics(Instrument):
 
     async def _keep_counting(self) -> None:
         """Temporal does the counting, since a request outlives the worker that opened it."""
-        settings = self._roster.settings
+        settings = self._registry.settings
         queue = settings.task_queue.replace("\\", "\\\\").replace("'", "\\'")
         runs = f"WorkflowType = '{names.WORKFLOW}' AND TaskQueue = '{queue}' AND ExecutionStatus = 'Running'"
         while True:
             try:
-                for agent, kind in product(self._roster.agents, get_args(RequestKind)):
+                for agent, kind in product(self._registry.agents, get_args(RequestKind)):
                     waiting = f"{names.AGENT_ATTRIBUTE} = '{agent}' AND {names.WAITING_ATTRIBUTE} = '{kind}'"
                     found = await self._temporal.count_workflows(
                         f"{runs} AND {waiting}", rpc_timeout=timedelta(seconds=10)

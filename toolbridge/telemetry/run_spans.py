@@ -19,12 +19,11 @@ from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.worker import ContinueAsNewInput, StartActivityInput, WorkflowOutboundInterceptor
 
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 from toolbridge.records.base import Record, Unreadable, digest, read
 from toolbridge.records.decisions import Request
-from toolbridge.records.events import Event
+from toolbridge.records.events import AnswerEvent, EndedEvent, Event
 from toolbridge.records.messages import AssistantMessage, UserMessage
-from toolbridge.workflows.observe import ending_of
 
 from . import conventions
 from .conventions import Attributes
@@ -82,7 +81,7 @@ class ChosenIds(RandomIdGenerator):
 class RunSpans(Listening):
     tracer: trace.Tracer
     sampler: Sampler
-    roster: Roster
+    registry: Registry
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         self._info = outbound.info()
@@ -94,15 +93,15 @@ class RunSpans(Listening):
     def heard(self, agent: str, event: Event) -> None:
         live = not workflow.unsafe.is_replaying()
         if event.kind == "message":
-            self.span, self._asked = self._open(agent, event), [UserMessage(text=event.text)]
-        elif event.kind == "settled" and event.request and self.span and live:
+            self.span, self._asked = self.open(agent, event), [UserMessage(text=event.text)]
+        elif event.kind == "settled" and self.span and live:
             self._waited(self.span, event.request, event.at)
-        elif event.kind in ("answer", "ended"):
+        elif isinstance(event, AnswerEvent | EndedEvent):
             if live:
-                self._invoked(self.span or self._open(agent, event), agent, event)
+                self._invoked(self.span or self.open(agent, event), agent, event)
             self.span, self._asked = None, []
 
-    def _open(self, agent: str, event: Event) -> OpenSpan:
+    def open(self, agent: str, event: Event) -> OpenSpan:
         caller, self._caller = self._caller, None  # a chat's later messages are not its starter's work
         ids, parent = digest(self._info.first_execution_run_id, event.seq), _context_of(caller)
         trace_id = trace.get_current_span(parent).get_span_context().trace_id or int(ids[:32], 16)
@@ -115,26 +114,25 @@ class RunSpans(Listening):
             caller=caller,
         )
 
-    def _invoked(self, span: OpenSpan, agent: str, event: Event) -> None:
+    def _invoked(self, span: OpenSpan, agent: str, event: AnswerEvent | EndedEvent) -> None:
+        ending = event.ending or "failed"
         attributes: Attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": agent,
             "gen_ai.conversation.id": self._info.workflow_id,
-            "toolbridge.ending": ending_of(event),
+            "toolbridge.ending": ending,
         }
-        if declared := self.roster.agents.get(agent):
+        if declared := self.registry.agents.get(agent):
             attributes |= conventions.of_model(declared.models[0])
         if event.result:
             attributes |= conventions.of_spend(event.result.spend)
         else:
-            attributes["error.type"] = ending_of(event)
-        if self.roster.settings.traces == "content":
+            attributes["error.type"] = ending
+        if self.registry.settings.traces == "content":
             if self._asked:
                 attributes |= conventions.of_input(self._asked)
             if event.result:
-                attributes |= conventions.of_output(
-                    AssistantMessage(text=event.result.text), ending_of(event)
-                )
+                attributes |= conventions.of_output(AssistantMessage(text=event.result.text), ending)
         own, parent = copy_context(), _context_of(span.caller)
         own.run(_chosen.set, span)
         own.run(self._emit, f"invoke_agent {agent}", parent, attributes, span.started_at, event.at)

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from temporalio.worker import ActivityInboundInterceptor, WorkflowInterceptorClassInput
 
-from toolbridge.activities.roster import Roster
+from toolbridge.activities.registry import Registry
 
 from .activity_spans import ActivitySpans
 from .conventions import SCHEMA_URL
@@ -21,18 +21,18 @@ from .run_spans import ChosenIds, RunSpans
 class Traces(Instrument):
     """The provider is private, so an application's global one is left as it is."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
         resource = Resource.create({"service.name": "toolbridge"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, id_generator=ChosenIds(), shutdown_on_exit=False)
         self._tracer = self._provider.get_tracer("toolbridge", schema_url=SCHEMA_URL)
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return ActivitySpans(next, self._tracer, self._roster)
+        return ActivitySpans(next, self._tracer, self._registry)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[RunSpans]:
         class Bound(RunSpans):
-            tracer, sampler, roster = self._tracer, self._provider.sampler, self._roster
+            tracer, sampler, registry = self._tracer, self._provider.sampler, self._registry
 
         return Bound
 

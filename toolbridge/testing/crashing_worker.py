@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import dataclasses
 import inspect
 import os
 import signal
@@ -19,7 +20,7 @@ from toolbridge.worker import serve
 
 
 def _hold_after(tool: AnyTool, mark: Path) -> None:
-    original = tool._fn
+    original = tool.declaration.fn
 
     async def run_then_hold(*args: Any, **kwargs: Any) -> None:
         result = await asyncio.to_thread(original, *args, **kwargs)
@@ -28,7 +29,7 @@ def _hold_after(tool: AnyTool, mark: Path) -> None:
         mark.touch()
         await asyncio.Event().wait()
 
-    tool._fn = run_then_hold
+    tool.declaration = dataclasses.replace(tool.declaration, fn=run_then_hold)
 
 
 def _die_with_parent() -> None:

@@ -90,7 +90,7 @@ class Harness:
             reviewer = _Reviewer(chat, decide)
             async with discarding(chat):
                 for prompt in script.prompts:
-                    message = await chat._post(prompt)
+                    message = await chat.submit(prompt)
                     await reviewer.until_answered()
                     replies.append(await chat.send(prompt, id=message.id))
         return replies

@@ -16,8 +16,8 @@ from temporalio.service import RPCError
 
 from toolbridge.client.client import Client, connect, temporal_options
 from toolbridge.client.run import Run
-from toolbridge.devserver import DevServer
 from toolbridge.errors import ToolbridgeError
+from toolbridge.temporal.devserver import DevServer
 
 Mark = Literal["serving", "holding"]
 
@@ -43,9 +43,9 @@ async def isolated_client(address: str) -> Client:
     """Its tool queues are its own too: a test's worker must never take a real payment."""
     queue = f"sandbox-{uuid.uuid4().hex[:8]}"
     client = await connect(address, task_queue=queue)
-    client._settings.queue_prefix = f"{queue}-"
-    client._settings.rate_limits = {}
-    client._settings.model_patience_seconds = 10
+    client.settings.queue_prefix = f"{queue}-"
+    client.settings.rate_limits = {}
+    client.settings.model_patience_seconds = 10
     return client
 
 
@@ -56,7 +56,7 @@ async def discarding(run: Run) -> AsyncIterator[None]:
         yield
     finally:
         with suppress(RPCError):  # it has ended by itself
-            await run._handle.terminate()
+            await run.handle.terminate()
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ async def worker_process(
     """A worker for `client`'s queues. Once the tool `hold_after` has returned, it tells Temporal nothing."""
     env = os.environ | {
         "TEMPORAL_ADDRESS": client.temporal.service_client.config.target_host,
-        "TOOLBRIDGE_TASK_QUEUE": client._settings.task_queue,
-        "TOOLBRIDGE_QUEUE_PREFIX": client._settings.queue_prefix,
+        "TOOLBRIDGE_TASK_QUEUE": client.settings.task_queue,
+        "TOOLBRIDGE_QUEUE_PREFIX": client.settings.queue_prefix,
         "TOOLBRIDGE_RATE_LIMITS": "{}",
-        "TOOLBRIDGE_MODEL_PATIENCE_SECONDS": str(client._settings.model_patience_seconds),
+        "TOOLBRIDGE_MODEL_PATIENCE_SECONDS": str(client.settings.model_patience_seconds),
     }
     options = [
         f"--{name}={value}" for name, value in [("hold-after", hold_after), ("script", script)] if value

@@ -18,7 +18,7 @@ def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
     What is recorded has its defaults filled in, so that a reviewer, a key and every attempt see one set
     of values.
     """
-    parameters = tool._parameters
+    parameters = tool.declaration.parameters
     parameters.schema.check(written)  # JSON's own types: pydantic alone would take `true` or "1" for 1
     value = parameters.build(written)
     shown = _without_added_nulls(parameters.show(value), written)
@@ -29,7 +29,7 @@ def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
         faithful = False
     if faithful:
         return shown, value
-    if tool._approval:
+    if tool.declaration.gate:
         raise InvalidArguments(
             "This tool's parameter types change or hide these values, so a reviewer cannot be shown what "
             "it would receive. Its developer must mend that."
@@ -39,9 +39,9 @@ def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
 
 def rebuild(tool: AnyTool, recorded: Arguments) -> Any:
     """The value for recorded arguments, by a worker whose declaration of the tool may be newer."""
-    value = tool._parameters.build(recorded)
-    if tool._approval:
-        received = _without_added_nulls(tool._parameters.show(value), recorded)
+    value = tool.declaration.parameters.build(recorded)
+    if tool.declaration.gate:
+        received = _without_added_nulls(tool.declaration.parameters.show(value), recorded)
         if _unordered(received) != _unordered(recorded):
             raise InvalidArguments("The tool has changed, and would not receive the reviewed values.")
     return value

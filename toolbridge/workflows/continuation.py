@@ -7,7 +7,7 @@ from temporalio.exceptions import ApplicationError
 from toolbridge.records import names
 
 from .journal import Journal
-from .transcript import Transcript
+from .model.transcript import Transcript
 
 _CARRIED_BYTES = 1_900_000
 

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
+from pydantic import TypeAdapter
+
 from toolbridge.records import limits
-from toolbridge.records.events import Event, EventKind
+from toolbridge.records.events import Event
 from toolbridge.records.state import Exchange, State
 
 V = TypeVar("V")
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 
 class Journal:
@@ -45,8 +48,9 @@ class Journal:
         deadline = self.exchange.deadline
         return "deadline" if deadline and self.now() >= deadline else None
 
-    def add(self, kind: EventKind, **fields: Any) -> None:
-        event = Event(kind=kind, at=self.now(), seq=self.state.events, step=self.state.step, **fields)
+    def add(self, kind: str, **fields: Any) -> None:
+        place = {"kind": kind, "at": self.now(), "seq": self.state.events, "step": self.state.step}
+        event = _EVENT.validate_python(place | fields)
         self.state.events += 1
         self.events.append(event)
         self._observe(event)

@@ -1,43 +1,42 @@
 """The agent loop."""
 
-from collections.abc import Callable
-from datetime import timedelta
-
 from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
 
-from toolbridge.records import names
 from toolbridge.records.messages import UserMessage
 from toolbridge.records.runs import Result, Say, Stopped
 from toolbridge.records.state import Exchange
-from toolbridge.records.tasks import AgentSettings, Scope, Turn
+from toolbridge.records.tasks import AgentSettings, Scope
 from toolbridge.records.text import clip
+from toolbridge.records.turns import Turn
 
-from .call_driver import CallDriver
-from .calls import Calls
+from . import chat
+from .agent_settings import load_settings
+from .billing import over_budget
+from .calls.batch import Calls
+from .calls.driver import CallDriver
 from .continuation import Continuation
 from .journal import Journal
-from .showcase import Showcase
-from .transcript import Transcript
-from .turns import Turns
-from .waiting import Waiter, why
+from .model.transcript import Transcript
+from .model.turns import Turns
+from .visibility import Visibility
+from .waiting import Waiter
 
 _REPAIRS = 2
 _WRAP_UP = "You have no tool calls left. Answer now with what you know, and say what is not done."
 
 
 class Loop:
+    """Asks the model, runs its calls, and asks again, until each of the user's messages has an answer."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal, self.state = journal, journal.state
         scope = Scope(agent=self.state.agent, context=self.state.context, first_run_id=journal.first_run_id)
         self.calls = Calls(journal)
         self.transcript = Transcript(journal)
-        self.showcase = Showcase(journal)
-        self.signals = 0
-        self._waiter = Waiter(journal)
-        self._driver = CallDriver(journal, self.calls, self._waiter, scope)
-        self._turns = Turns(journal, self.transcript, self._waiter, scope)
+        self.visibility = Visibility(journal)
+        self.waiter = Waiter(journal)
+        self._driver = CallDriver(journal, self.calls, self.waiter, scope)
+        self._turns = Turns(journal, self.transcript, self.waiter, scope)
         self._continuation = Continuation(journal, self.transcript)
 
     async def serve(self) -> Result | None:
@@ -61,7 +60,7 @@ class Loop:
             turn = await self._turns.next()
             if turn is None:
                 return self._why_halted()
-            self.showcase.progressed()
+            self.visibility.progressed()
             if turn.message.calls:
                 self.calls.open(turn)
             elif turn.problem is None or (turn.stop == "invalid_output" and exchange.repairs == _REPAIRS):
@@ -71,17 +70,17 @@ class Loop:
                 self._tell_model(turn.problem)
 
     async def _finish_calls(self) -> None:
-        while self.calls.lives:
+        while self.state.calls:
             self._driver.advance()
-            self.showcase.waiting_for(self.calls.requests)
+            self.visibility.waiting_for(self.calls.requests)
             if self.calls.finished:
                 self.transcript.append(*self.calls.close())
             else:
                 self._continue_if_long()
-                await self._driver.wait(self._next_signal())
+                await self._driver.wait()
 
     async def _wrap_up(self) -> Stopped | None:
-        if self.journal.exchange.settings.wrap_up and not self._turns.over_budget:
+        if self.journal.exchange.settings.wrap_up and not over_budget(self.journal):
             self._tell_model(_WRAP_UP)
             turn = await self._turns.next(wrap_up=True)
             if turn is None:
@@ -104,31 +103,14 @@ class Loop:
         self.journal.add("notice", text=text)
 
     async def _take_message(self) -> bool:
+        while wakes := chat.idle_until(self.journal):
+            self._continue_if_long()
+            await self.waiter.until(self.waiter.next_signal(), {wakes: "Close the idle chat"})
         state = self.state
-        while not (state.queue or state.closing or self.journal.cancelled) and state.idle_timeout:
-            state.idle_since = state.idle_since or workflow.now()
-            state.closing = workflow.now() >= (closes_at := state.idle_since + state.idle_timeout)
-            if not state.closing:
-                self._continue_if_long()
-                await self._waiter.until(self._next_signal(), {closes_at: "Close the idle chat"})
-        if state.queue and not self.journal.cancelled and (settings := await self._load_settings()):
+        wanted = state.queue and not self.journal.cancelled
+        if wanted and (settings := await load_settings(self.journal, self.waiter)):
             self._begin(state.queue.pop(0), settings)
         return state.exchange is not None
-
-    async def _load_settings(self) -> AgentSettings | None:
-        loading = workflow.start_local_activity(
-            names.SETTINGS,
-            self.state.agent,
-            result_type=AgentSettings,
-            summary="Load the agent's settings",
-            start_to_close_timeout=timedelta(seconds=10),
-            retry_policy=RetryPolicy(maximum_attempts=5),
-        )
-        try:
-            return loading.result() if await self._waiter.finished(loading) else None
-        except (ActivityError, ApplicationError) as error:
-            text = why(error) if isinstance(error, ActivityError) else error.message
-            raise ApplicationError(text, type="UnknownAgent") from None
 
     def _begin(self, say: Say, settings: AgentSettings) -> None:
         state = self.state
@@ -144,19 +126,14 @@ class Loop:
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange
         exchange.result.stopped = stopped
-        if receipt := state.receipts.get(exchange.message_id):
-            receipt.first_event, receipt.last_event = state.asked_at, state.events
+        chat.mark_answered(self.journal)
         self.journal.add(
             "answer", result=exchange.result.model_copy(update={"calls": [], "calls_omitted": True})
         )
         state.exchange = None
         if state.idle_timeout:
-            self.showcase.spent()
+            self.visibility.spent()
         return exchange.result
-
-    def _next_signal(self) -> Callable[[], bool]:
-        seen = self.signals
-        return lambda: self.signals != seen
 
     def _continue_if_long(self) -> None:
         if self._driver.idle and not self.journal.cancelled:  # a request to cancel would not be carried

@@ -1,9 +1,9 @@
-"""The one workflow: its input, signals and queries."""
+"""The one workflow: its input, its signals and its end."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
@@ -12,17 +12,18 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
-from toolbridge.records.decisions import Decision, OpenRequests, Verdict
-from toolbridge.records.events import EventPage
-from toolbridge.records.messages import Cursor, TranscriptPage
-from toolbridge.records.runs import Progress, Receipt, Result, Say, Start
+from toolbridge.records.decisions import Decision
+from toolbridge.records.events import Event
+from toolbridge.records.runs import Result, Say, Start
 from toolbridge.records.state import State
 from toolbridge.records.text import clip
 
-from . import mailbox
+from . import chat
+from .event_log import log_event
 from .journal import Journal
+from .listeners import tell_listeners
 from .loop import Loop
-from .observe import observe
+from .queries import Queries
 
 R = TypeVar("R", bound=Record)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +39,7 @@ def _surplus_hidden(method: F) -> F:
 
 # The sandbox guards against user code, and there is none here; the import contracts keep it so.
 @workflow.defn(name=names.WORKFLOW, sandboxed=False)
-class AgentRun:
+class AgentRun(Queries):
     # Input and signals arrive raw: one that Temporal failed to decode would fail the task forever.
     @workflow.init
     @_surplus_hidden
@@ -54,7 +55,7 @@ class AgentRun:
             workflow_id=info.workflow_id,
             first_run_id=info.first_execution_run_id,
             now=workflow.now,
-            observe=partial(observe, state.agent),
+            observe=partial(_observe, state.agent),
         )
         self._loop = Loop(self._journal)
         self._previous_run_id = info.continued_run_id if state.events else None
@@ -74,21 +75,21 @@ class AgentRun:
         if result is None:
             self._end("cancelled", "The run was cancelled.")
             raise CancelledError
-        self._loop.showcase.ended(result.stopped or "done")
+        self._loop.visibility.ended(result.stopped or "done")
         return result
 
-    def _end(self, how: str, why: str) -> None:
-        self._journal.add("ended", text=why)
-        self._loop.showcase.ended(how)
+    def _end(self, how: Literal["failed", "cancelled"], why: str) -> None:
+        self._journal.add("ended", text=why, ending=how)
+        self._loop.visibility.ended(how)
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
-        self._loop.signals += 1
+        self._loop.waiter.signals += 1
         try:
             if name == names.DECIDE:
                 self._loop.calls.judge.receive(_only(args, Decision))
             elif name == names.SAY:
-                mailbox.receive(self._journal, _only(args, Say))
+                chat.receive(self._journal, _only(args, Say))
             elif name == names.CLOSE:
                 self._journal.state.closing = True
             else:
@@ -99,34 +100,10 @@ class AgentRun:
             else:
                 self._journal.add("notice", text=f"The signal {clip(name, 80)!r} was ignored: {fault}")
 
-    @workflow.query
-    def progress(self) -> Progress:
-        state = self._journal.state
-        so_far = state.exchange.result if state.exchange else Result()
-        return Progress(steps=state.step, spend=state.spend.total, asked_at=state.asked_at, record=so_far)
 
-    @workflow.query
-    def requests(self) -> OpenRequests:
-        return OpenRequests(requests=self._loop.calls.requests)
-
-    @workflow.query
-    def events(self, start: int) -> EventPage:
-        events, more = self._journal.page(start)
-        return EventPage(
-            first=self._journal.first_event, previous_run_id=self._previous_run_id, events=events, more=more
-        )
-
-    @workflow.query
-    def transcript(self, after: Cursor) -> TranscriptPage:
-        return self._loop.transcript.page(after)
-
-    @workflow.query
-    def verdict(self, decision_id: str) -> Verdict | None:
-        return self._journal.state.verdicts.get(decision_id)
-
-    @workflow.query
-    def receipt(self, message_id: str) -> Receipt | None:
-        return self._journal.state.receipts.get(message_id)
+def _observe(agent: str, event: Event) -> None:
+    tell_listeners(agent, event)
+    log_event(agent, event)
 
 
 def _only(args: Sequence[object], kind: type[R]) -> R:

@@ -6,16 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
-from toolbridge.records import names
-from toolbridge.records.text import visible
+from toolbridge.temporal.labels import label
 
 from .journal import Journal
-
-HEARTBEAT_TIMEOUT = timedelta(seconds=5)
-GRACE = timedelta(seconds=10)
-"""Activities time themselves out and say why; Temporal's own timeout is this much later."""
 
 
 class Waiter:
@@ -23,8 +17,14 @@ class Waiter:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self.signals = 0
         self._interrupted = False
         self._timers: dict[datetime, asyncio.Task[None]] = {}
+
+    def next_signal(self) -> Callable[[], bool]:
+        """A condition that holds once the run has had another signal."""
+        seen = self.signals
+        return lambda: self.signals != seen
 
     async def until(self, ready: Callable[[], bool], alarms: Mapping[datetime, str] | None = None) -> None:
         """Return when `ready()`, at the first alarm, or on cancellation. Alarms map times to labels."""
@@ -56,34 +56,3 @@ class Waiter:
 def abandon(activity: "asyncio.Future[Any]") -> None:
     activity.cancel()
     activity.add_done_callback(lambda done: done.cancelled() or done.exception())
-
-
-def label(text: str) -> str:
-    """One line within the 200 bytes that Temporal gives a summary."""
-    encoded = visible(" ".join(text[:400].split())).encode()
-    return encoded.decode() if len(encoded) <= 160 else encoded[:157].decode(errors="ignore") + "…"
-
-
-def unclaimed(error: ActivityError) -> bool:
-    """No worker took the activity from its queue, so it definitely did not run."""
-    return isinstance(error.cause, TimeoutError) and error.cause.type is TimeoutType.SCHEDULE_TO_START
-
-
-def lacked_key(error: ActivityError) -> bool:
-    """Its worker could not decrypt the activity's input, so it definitely did not run."""
-    cause = error.cause
-    inner = cause.cause if isinstance(cause, ApplicationError) and cause.type is None else None
-    return isinstance(inner, ApplicationError) and inner.type == names.MISSING_KEY
-
-
-def why(error: ActivityError) -> str:
-    cause = error.cause
-    if lacked_key(error):
-        return "Its worker lacks the run's key. Check TOOLBRIDGE_ENCRYPTION_KEYS there."
-    if isinstance(cause, ApplicationError):
-        return cause.message
-    if unclaimed(error):
-        return "No worker took it from its queue."
-    if isinstance(cause, TimeoutError):
-        return "Its worker stopped responding."
-    return f"It was interrupted: {cause}."

@@ -43,7 +43,7 @@ class GeminiTransport:
         self._model = model if model.startswith(("models/", "tunedModels/")) else f"models/{model}"
 
     async def send(self, body: Json) -> AsyncGenerator[Any, None]:
-        api = self._client._api_client
+        api = self._client._api_client  # noqa: SLF001
         body = json.loads(encode(body))  # without lone surrogates, which the SDK would escape and send
         try:
             if not self._stream:

@@ -1,7 +1,6 @@
 """What a run shows to the outside without being asked: memos, search attributes and current details."""
 
 import json
-import re
 from typing import Any
 
 from temporalio import workflow
@@ -11,6 +10,7 @@ from toolbridge.records import names
 from toolbridge.records.decisions import OpenRequests, Request
 from toolbridge.records.text import clip, visible
 from toolbridge.records.usage import dollars
+from toolbridge.temporal.labels import fenced
 
 from .journal import Journal
 
@@ -24,7 +24,7 @@ _DETAILED_REQUESTS = 3
 _DETAIL_CHARS = 1200
 
 
-class Showcase:
+class Visibility:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._requests: list[tuple[str, int]] | None = None if journal.state.calls else []
@@ -87,17 +87,6 @@ def _instructions(request: Request) -> str:
     if len(seen) > _DETAIL_CHARS:
         other += " The call is cut short above: read all of it in the console before you decide."
     return (
-        f"**{heading}**\n\n{_fenced(clip(seen, _DETAIL_CHARS))}\n\n"
-        f"Send the signal `{names.DECIDE}` with:\n\n{_fenced(json.dumps(signal, indent=2))}\n\n{other}"
+        f"**{heading}**\n\n{fenced(clip(seen, _DETAIL_CHARS))}\n\n"
+        f"Send the signal `{names.DECIDE}` with:\n\n{fenced(json.dumps(signal, indent=2))}\n\n{other}"
     )
-
-
-def unformatted(text: str) -> str:
-    """For a workflow's summary, which the Temporal UI renders as Markdown. Other labels it shows as text."""
-    return re.sub(r"[\\`*_\[\]<>&~^$]|:(?=\S)", r"\\\g<0>", visible(text))
-
-
-def _fenced(text: str) -> str:
-    """The Temporal UI renders details as Markdown; in a fence longer than any inside, text stays text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"

@@ -5,12 +5,13 @@ from toolbridge.records.calls import Call
 from toolbridge.records.decisions import Request
 from toolbridge.records.messages import ToolResult
 from toolbridge.records.state import OpenCall, Stage
-from toolbridge.records.tasks import Review, Turn
+from toolbridge.records.tasks import Review
 from toolbridge.records.text import clip
+from toolbridge.records.turns import Turn
+from toolbridge.workflows.journal import Journal
 
-from .call import CallLife
-from .decisions import Judge
-from .journal import Journal
+from .approval import Judge
+from .machine import CallLife
 
 _CALL_BYTES_IN_RESULT = 16_000  # more would store every tool result in history a third time
 

@@ -9,9 +9,9 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter, PayloadConverter
 
-from toolbridge.encryption import require_key
 from toolbridge.errors import UnreadableRun
 from toolbridge.records.base import Record
+from toolbridge.temporal.encryption import require_key
 
 
 def with_records(converter: DataConverter) -> DataConverter:

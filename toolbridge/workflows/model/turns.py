@@ -1,4 +1,4 @@
-"""Getting one turn from a model: attempts, fallback and the bill."""
+"""Getting one turn from a model: its attempts, and falling back to another model."""
 
 from collections import Counter
 from typing import Literal
@@ -8,20 +8,25 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import limits, names
-from toolbridge.records.runs import SpendRow
-from toolbridge.records.tasks import Scope, Turn, TurnFailure, TurnTask
+from toolbridge.records.tasks import Scope
 from toolbridge.records.text import clip
-from toolbridge.records.usage import Charge, Spend
+from toolbridge.records.turns import Turn, TurnFailure, TurnTask
+from toolbridge.records.usage import Charge
+from toolbridge.temporal.labels import label
+from toolbridge.workflows.billing import bill, over_budget
+from toolbridge.workflows.failures import GRACE, HEARTBEAT_TIMEOUT, lacked_key, why
+from toolbridge.workflows.journal import Journal
+from toolbridge.workflows.waiting import Waiter
 
 from .fallback import Fallback
-from .journal import Journal
 from .transcript import Transcript
-from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, label, lacked_key, why
 
 _UNUSABLE_TURNS = 5
 
 
 class Turns:
+    """Asks the agent's models, in their fallback order, until one gives a turn."""
+
     def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, scope: Scope) -> None:
         self._journal, self._transcript, self._waiter, self._scope = journal, transcript, waiter, scope
 
@@ -34,7 +39,7 @@ class Turns:
         phase: Literal["first", "later", "wrap_up"] = "later" if exchange.result.steps else "first"
         fallback = Fallback(len(settings.models), exchange.model, settings.model_patience)
         unusable: Counter[int] = Counter()
-        while not (journal.halt or self.over_budget):
+        while not (journal.halt or over_budget(journal)):
             exchange.model = fallback.model
             try:
                 return await self._attempt("wrap_up" if wrap_up else phase)
@@ -54,12 +59,6 @@ class Turns:
                 await self._waiter.until(lambda: False, {min(at, exchange.deadline or at): "Retry the model"})
         return None
 
-    @property
-    def over_budget(self) -> bool:
-        """Over the whole run. A cost that is unknown cannot be shown to be under the cap."""
-        cap = self._journal.exchange.settings.max_cost
-        return cap is not None and ((cost := self._journal.state.spend.total.cost) is None or cost >= cap)
-
     async def _attempt(self, phase: Literal["first", "later", "wrap_up"]) -> Turn | None:
         journal, state, exchange = self._journal, self._journal.state, self._journal.exchange
         step = state.step + 1
@@ -69,49 +68,46 @@ class Turns:
             TurnTask(scope=self._scope, step=step, model=exchange.model, phase=phase, known=known, new=new),
             result_type=Turn,
             activity_id=f"{step}-model",
-            summary=label(f"Step {step} · {exchange.settings.models[exchange.model]}"),
+            summary=label(f"Step {step} · {self._model}"),
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE,  # and the `key` hooks
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
         if not await self._waiter.finished(activity):
-            journal.add("retry", text="The model's turn was abandoned.", charge=self._lost_charge())
+            self._retry("The model's turn was abandoned.", self._lost_charge())
             return None
         turn: Turn = activity.result()
         state.step = step
         exchange.result.steps += 1
-        self._bill(turn.charge, answered=True)
+        bill(journal, turn.charge, answered=True)
         self._transcript.append(turn.message)
-        self._transcript.mark_mirrored()
+        self._transcript.mark_cached()
         journal.add(
             "turn", text=turn.message.text, calls=turn.message.calls, charge=turn.charge, latency=turn.latency
         )
         return turn
 
     def _failed(self, error: ActivityError) -> tuple[TurnFailure, str]:
-        exchange, cause = self._journal.exchange, error.cause
+        cause = error.cause
         if isinstance(cause, ApplicationError) and cause.type == TurnFailure.__name__:
             failure = TurnFailure.model_validate(cause.details[0])
             if failure.charge:
-                self._bill(failure.charge, answered=False)
+                bill(self._journal, failure.charge, answered=False)
         else:
             failure = TurnFailure(kind="transient", charge=None if lacked_key(error) else self._lost_charge())
-        text = clip(f"{exchange.settings.models[exchange.model]}: {why(error)}", limits.NOTE_CHARS)
-        self._journal.add("retry", text=text, charge=failure.charge)
+        text = clip(f"{self._model}: {why(error)}", limits.NOTE_CHARS)
+        self._retry(text, failure.charge)
         return failure, text
 
-    def _lost_charge(self) -> Charge:
+    @property
+    def _model(self) -> str:
         exchange = self._journal.exchange
-        charge = Charge(model=exchange.settings.models[exchange.model], day=workflow.now().date())
-        self._bill(charge, answered=False)
-        return charge
+        return exchange.settings.models[exchange.model]
 
-    def _bill(self, charge: Charge, *, answered: bool) -> None:
-        state, spend = self._journal.state, Spend.of(charge, answered=answered)
-        self._journal.exchange.result.spend += spend
-        day = charge.day.isoformat()
-        for row in state.spend.rows:
-            if (row.model, row.day) == (charge.model, day):
-                row.spend += spend
-                return
-        state.spend.rows.append(SpendRow(agent=state.agent, model=charge.model, day=day, spend=spend))
+    def _retry(self, text: str, charge: Charge | None) -> None:
+        self._journal.add("retry", text=text, charge=charge, model=self._model)
+
+    def _lost_charge(self) -> Charge:
+        charge = Charge(model=self._model, day=workflow.now().date())
+        bill(self._journal, charge, answered=False)
+        return charge

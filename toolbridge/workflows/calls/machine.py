@@ -13,8 +13,7 @@ from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.state import Claim, OpenCall, Stage
 from toolbridge.records.tasks import Grant, Report, Review
 from toolbridge.records.text import clip, compact_json, describe
-
-from .journal import Journal, remember
+from toolbridge.workflows.journal import Journal, remember
 
 TRANSITIONS = {
     Stage.PLANNED: {Stage.SHARING, Stage.REVIEWING, Stage.READY, Stage.DONE},

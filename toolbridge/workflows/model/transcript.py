@@ -1,10 +1,10 @@
-"""The transcript that the workflow owns and model activities mirror."""
+"""The transcript that the workflow owns and workers keep a copy of."""
 
 from toolbridge.records import limits
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
+from toolbridge.workflows.journal import Journal
 
 from .compaction import compacted
-from .journal import Journal
 
 _INLINE_BYTES = 64_000
 
@@ -17,7 +17,7 @@ class Transcript:
     def _reindex(self) -> None:
         self._cursors = [Cursor()]
         self._offsets = [0]
-        self._mirrored = 0
+        self._cached = 0
         for message in self._journal.state.messages:
             self._index(message)
 
@@ -35,14 +35,14 @@ class Transcript:
             self._journal.state.messages.append(message)
             self._index(message)
 
-    def mark_mirrored(self) -> None:
+    def mark_cached(self) -> None:
         """The worker that made the last turn has everything up to here, that turn included."""
-        self._mirrored = len(self._journal.state.messages)
+        self._cached = len(self._journal.state.messages)
 
     def delta(self) -> tuple[Cursor, list[Message] | None]:
-        small = self.size - self._offsets[self._mirrored] <= _INLINE_BYTES
-        new = self._journal.state.messages[self._mirrored :] if small else None
-        return self._cursors[self._mirrored], new
+        small = self.size - self._offsets[self._cached] <= _INLINE_BYTES
+        new = self._journal.state.messages[self._cached :] if small else None
+        return self._cursors[self._cached], new
 
     def page(self, after: Cursor) -> TranscriptPage:
         messages = self._journal.state.messages

@@ -7,7 +7,7 @@ from cachetools import LRUCache
 from temporalio import activity
 
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
-from toolbridge.records.tasks import TurnTask
+from toolbridge.records.turns import TurnTask
 
 _MESSAGE_OVERHEAD = 700  # bytes of Python objects around each message's text
 
@@ -26,7 +26,7 @@ class Copy:
         return Copy((*self.messages, *messages), end, size)
 
 
-class Mirror:
+class TranscriptCache:
     def __init__(self, capacity: int) -> None:
         self._copies: LRUCache[str | None, Copy] = LRUCache(capacity, getsizeof=lambda copy: copy.size)
 

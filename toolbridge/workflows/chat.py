@@ -1,4 +1,6 @@
-"""The messages that a chat has been sent."""
+"""A chat's life: the messages that it is sent, their receipts, and closing when it is idle."""
+
+from datetime import datetime
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
@@ -38,3 +40,21 @@ def _refusal(journal: Journal, say: Say) -> str | None:
     if sum(len(queued.text.encode()) for queued in [*state.queue, say]) > limits.QUEUED_BYTES:
         return f"The limit of {limits.QUEUED_BYTES:,} bytes of queued messages is reached."
     return None
+
+
+def idle_until(journal: Journal) -> datetime | None:
+    """When a chat that has nothing to do will close. `None` if it has work, or its time has come."""
+    state = journal.state
+    if state.queue or state.closing or journal.cancelled or not state.idle_timeout:
+        return None
+    state.idle_since = state.idle_since or journal.now()
+    closes_at = state.idle_since + state.idle_timeout
+    state.closing = journal.now() >= closes_at
+    return None if state.closing else closes_at
+
+
+def mark_answered(journal: Journal) -> None:
+    """Note where the current message's story lies. Its `answer` must be the next event."""
+    state = journal.state
+    if receipt := state.receipts.get(journal.exchange.message_id):
+        receipt.first_event, receipt.last_event = state.asked_at, state.events

@@ -1,7 +1,6 @@
 """Runs the activities and timers that a turn's calls are waiting on, and feeds back what they give."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,11 +13,13 @@ from toolbridge.records.calls import Finding
 from toolbridge.records.state import Stage
 from toolbridge.records.tasks import Report, Review, ReviewTask, Scope, ToolTask
 from toolbridge.records.text import clip, describe
+from toolbridge.temporal.labels import label
+from toolbridge.workflows.failures import GRACE, HEARTBEAT_TIMEOUT, lacked_key, unclaimed, why
+from toolbridge.workflows.journal import Journal
+from toolbridge.workflows.waiting import Waiter, abandon
 
-from .call import KEY_LIFETIME, CallLife
-from .calls import Calls
-from .journal import Journal
-from .waiting import GRACE, HEARTBEAT_TIMEOUT, Waiter, abandon, label, lacked_key, unclaimed, why
+from .batch import Calls
+from .machine import KEY_LIFETIME, CallLife
 
 _WORKING = (Stage.REVIEWING, Stage.REVIEWING_EDIT, Stage.RUNNING, Stage.RECONCILING)
 _ALARMS = {Stage.AWAITING_APPROVAL: "Approval expires", Stage.READY: "Retry", Stage.SETTLING: "Check again"}
@@ -63,7 +64,7 @@ class CallDriver:
                 activity.cancel()
         self._announce()
 
-    async def wait(self, signalled: Callable[[], bool]) -> None:
+    async def wait(self) -> None:
         alarms: dict[datetime, str] = {}
         for life in self._calls.lives:
             if life.call.wake_at:
@@ -71,6 +72,7 @@ class CallDriver:
         if (deadline := self._journal.exchange.deadline) and not self._journal.halt:
             alarms[deadline] = "Deadline"
         outstanding = [activity for _, activity in self._working.values()]
+        signalled = self._waiter.next_signal()
         await self._waiter.until(lambda: signalled() or any(a.done() for a in outstanding), alarms)
 
     def _title(self, life: CallLife) -> str:

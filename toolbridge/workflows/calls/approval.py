@@ -7,9 +7,9 @@ from toolbridge.records.decisions import Decision, Request, Verdict, person
 from toolbridge.records.state import Stage
 from toolbridge.records.tasks import Review
 from toolbridge.records.text import clip, compact_json
+from toolbridge.workflows.journal import Journal, remember
 
-from .call import CallLife
-from .journal import Journal, remember
+from .machine import CallLife
 
 _AUDITED_REFUSALS = 20  # for each call; the run's events hold every one
 _QUEUED_BEHIND_AN_EDIT = 20

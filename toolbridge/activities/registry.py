@@ -11,7 +11,7 @@ from toolbridge.settings import Settings
 from toolbridge.tools.tool import AnyTool
 
 
-class Roster:
+class Registry:
     def __init__(self, agents: Iterable[Agent], settings: Settings) -> None:
         self.settings = settings
         self.agents: dict[str, Agent] = {}
@@ -26,7 +26,7 @@ class Roster:
         return self._tools.get((agent, name))
 
     def queue_of(self, tool: AnyTool) -> str:
-        return self.routed(tool._policy).queue or self.settings.task_queue
+        return self.routed(tool.declaration.policy).queue or self.settings.task_queue
 
     def routed(self, policy: Policy) -> Policy:
         prefix = self.settings.queue_prefix

@@ -1,0 +1,1 @@
+"""What toolbridge needs of Temporal itself: payloads, search attributes, labels and a dev server."""

@@ -1,0 +1,91 @@
+"""A tool's options, checked."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, TypedDict, get_args
+
+from toolbridge.records import limits
+from toolbridge.records.calls import Effect, Policy
+
+from .approval import Approval, Hook
+from .options import require_count, require_duration, require_hook
+from .parameters import Parameters
+
+# A frozen worker can lose six attempts: the one that it holds, and one for each of its five open polls.
+# So an idempotent tool gets seven.
+_DEFAULT_ATTEMPTS = {"read": 3, "idempotent": 7, "once": 3}
+
+
+class ToolOptions(TypedDict, total=False):
+    effect: Effect
+    approval: bool | Approval | None
+    reconcile: Hook[object] | None
+    settle: timedelta | None
+    key: Hook[object] | None
+    queue: str | None
+    timeout: timedelta
+    attempts: int | None
+    max_result_chars: int
+    strict: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """All that was declared of a tool, for the layers that plan, review and run its calls."""
+
+    fn: Callable[..., Any]
+    parameters: Parameters
+    resource: AbstractAsyncContextManager[object] | None = None
+    """What a worker holds open for as long as it serves the tool."""
+    effect: Effect = "once"
+    approval: bool | Approval | None = None
+    reconcile: Hook[object] | None = None
+    settle: timedelta | None = None
+    key: Hook[object] | None = None
+    queue: str | None = None
+    timeout: timedelta = timedelta(seconds=30)
+    attempts: int | None = None
+    max_result_chars: int = 4_000
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.effect not in get_args(Effect):
+            raise ValueError(f"effect must be 'read', 'idempotent' or 'once', not {self.effect!r}")
+        if not isinstance(self.approval, bool | Approval | None):
+            raise TypeError("approval must be True or an Approval; pass a condition as Approval(when=...)")
+        if self.effect == "read" and (self.key or self.reconcile):
+            raise ValueError("key and reconcile are for tools with effects, and this one is a read")
+        if self.settle is not None:
+            if self.reconcile is None:
+                raise ValueError("settle means nothing without reconcile")
+            if self.settle != timedelta(0):
+                require_duration("settle", self.settle)
+        if self.queue is not None and not (
+            isinstance(self.queue, str) and 0 < len(self.queue.strip()) <= 200
+        ):
+            raise ValueError(f"queue must be a task queue's name, not {self.queue!r}")
+        require_hook("key", self.key)
+        require_hook("reconcile", self.reconcile)
+        require_duration("timeout", self.timeout)
+        require_count("attempts", 1 if self.attempts is None else self.attempts, most=100)
+        require_count("max_result_chars", self.max_result_chars, most=limits.RESULT_CHARS)
+
+    @cached_property
+    def gate(self) -> Approval | None:
+        return Approval() if self.approval is True else self.approval or None
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(
+            effect=self.effect,
+            gated=self.gate is not None,
+            timeout=self.timeout,
+            attempts=self.attempts or _DEFAULT_ATTEMPTS[self.effect],
+            max_result_chars=self.max_result_chars,
+            queue=self.queue,
+            reconciles=self.reconcile is not None,
+            settle=self.settle,
+        )

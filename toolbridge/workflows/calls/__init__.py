@@ -1,0 +1,1 @@
+"""The calls of a turn, from their plans to their results."""

@@ -1,0 +1,36 @@
+"""When an activity counts as failed, and what its failure says."""
+
+from datetime import timedelta
+
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
+
+from toolbridge.records import names
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=5)
+GRACE = timedelta(seconds=10)
+"""Activities time themselves out and say why; Temporal's own timeout is this much later."""
+
+
+def unclaimed(error: ActivityError) -> bool:
+    """No worker took the activity from its queue, so it definitely did not run."""
+    return isinstance(error.cause, TimeoutError) and error.cause.type is TimeoutType.SCHEDULE_TO_START
+
+
+def lacked_key(error: ActivityError) -> bool:
+    """Its worker could not decrypt the activity's input, so it definitely did not run."""
+    cause = error.cause
+    inner = cause.cause if isinstance(cause, ApplicationError) and cause.type is None else None
+    return isinstance(inner, ApplicationError) and inner.type == names.MISSING_KEY
+
+
+def why(error: ActivityError) -> str:
+    cause = error.cause
+    if lacked_key(error):
+        return "Its worker lacks the run's key. Check TOOLBRIDGE_ENCRYPTION_KEYS there."
+    if isinstance(cause, ApplicationError):
+        return cause.message
+    if unclaimed(error):
+        return "No worker took it from its queue."
+    if isinstance(cause, TimeoutError):
+        return "Its worker stopped responding."
+    return f"It was interrupted: {cause}."

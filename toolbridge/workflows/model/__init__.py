@@ -1,0 +1,1 @@
+"""Getting a turn from a model, and the transcript that it reads."""
