@@ -4,14 +4,19 @@ UV := .venvs/uv/bin/uv
 # The tests start many processes, and each would compile the vendors' SDKs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint chaos bench histories
+.PHONY: demo test test-all lint chaos bench histories
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/toolbridge demo $(ARGS)
 
 # More processes than cores, since the fault tests mostly wait for Temporal's timeouts.
+PYTEST := .venv/bin/pytest -n 4 --dist worksteal
+
 test: .venv/installed
-	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: .venv/installed .venvs/released/installed
+	$(PYTEST) $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -47,6 +52,12 @@ endef
 
 .venvs/bench/installed: pyproject.toml bench/requirements/bench.txt | $(UV)
 	$(call install,--editable . --requirements bench/requirements/bench.txt)
+
+# The first release, for the tests that upgrade from it. It pins its own dependencies.
+.venvs/released/installed: | $(UV)
+	mkdir -p $(@D)/source
+	git archive 7eabd34 | tar -x -C $(@D)/source
+	$(call install,$(@D)/source)
 
 .venvs/%/installed: bench/requirements/%.txt | $(UV)
 	$(call install,--requirements $<)

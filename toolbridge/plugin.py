@@ -12,7 +12,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from toolbridge.activities.heartbeat import INTERVAL
+from toolbridge.activities.heartbeat import TEXT_INTERVAL
 from toolbridge.activities.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.client.child import run_agent
@@ -22,8 +22,7 @@ from toolbridge.settings import load_settings
 from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
-from toolbridge.worker import QueueWorker
-from toolbridge.workflows.run import AgentRun
+from toolbridge.worker import WORKFLOWS, QueueWorker
 
 __all__ = ["AgentsPlugin", "run_agent"]
 
@@ -54,13 +53,13 @@ class AgentsPlugin(SimplePlugin):
             config["interceptors"] = [*config["interceptors"], *queue_worker.interceptors]
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
-                config["max_heartbeat_throttle_interval"], timedelta(seconds=INTERVAL)
+                config["max_heartbeat_throttle_interval"], timedelta(seconds=TEXT_INTERVAL)
             )
         return config
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config = super().configure_replayer(config)
-        config["workflows"] = [*config["workflows"], AgentRun]
+        config["workflows"] = [*config["workflows"], *WORKFLOWS]
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:

@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     prices: Path | None = None
     ui_url: str | None = None
     concurrency: PositiveInt = 100
+    live_text: bool = True
     rate_limits: dict[str, PositiveFloat] = Field(default_factory=dict)
     cached_runs: Annotated[int, Field(ge=0)] = 500
     transcript_cache_mb: PositiveInt = 64

@@ -11,7 +11,7 @@ from typing import Any
 import temporalio.client
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from toolbridge.activities.heartbeat import LIVE_INTERVAL
+from toolbridge.activities.heartbeat import CHAT_TEXT_INTERVAL
 from toolbridge.activities.model import ModelActivities
 from toolbridge.activities.notify import NotifyActivities
 from toolbridge.activities.registry import Registry
@@ -24,10 +24,13 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
+from toolbridge.temporal.presence import announcing
+from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run import AgentRun
 
 logger = logging.getLogger(__name__)
 
+WORKFLOWS: list[type] = [AgentRun, EditPreview]
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
 _SHUTDOWN_GRACE = timedelta(seconds=10)
 
@@ -37,10 +40,10 @@ class QueueWorker:
 
     def __init__(self, temporal: temporalio.client.Client, registry: Registry, queue: str) -> None:
         self.queue = queue
-        self._registry = registry
+        self._temporal, self._registry = temporal, registry
         self._models = ModelActivities(registry) if queue == registry.settings.task_queue else None
         self.interceptors = instruments(temporal, registry, queue)
-        self.workflows = [AgentRun] if self._models else []
+        self.workflows = WORKFLOWS if self._models else []
 
     @property
     def activities(self) -> list[Callable[..., Any]]:
@@ -59,6 +62,7 @@ class QueueWorker:
         """Holds connections and exporters. The worker runs inside this block."""
         agents = self._registry.agents.values()
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(announcing(self._temporal, self.queue))
             if self._models:
                 stack.push_async_callback(self._models.close)
             for instrument in self.interceptors:
@@ -134,7 +138,7 @@ def _worker(client: Client, queue_worker: QueueWorker) -> Worker:
         # An eager activity bypasses the queue and its limit.
         disable_eager_activity_execution=rate is not None,
         # These two, with the heartbeat timeout, decide how soon another worker takes over from a dead one.
-        max_heartbeat_throttle_interval=timedelta(seconds=LIVE_INTERVAL),
+        max_heartbeat_throttle_interval=timedelta(seconds=CHAT_TEXT_INTERVAL),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=_SHUTDOWN_GRACE,
     )

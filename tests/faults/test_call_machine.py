@@ -71,7 +71,12 @@ class World(RuleBasedStateMachine):
 
     def adopt(self, state):
         self.journal = Journal(
-            state, workflow_id="w", first_run_id="r", now=lambda: self.now, observe=self.observe
+            state,
+            workflow_id="w",
+            first_run_id="r",
+            now=lambda: self.now,
+            observe=self.observe,
+            patched=lambda id: True,
         )
         self.journal.cancelled = self.cancelled
         self.calls = Calls(self.journal)

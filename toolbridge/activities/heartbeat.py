@@ -1,4 +1,4 @@
-"""Telling Temporal that the worker is alive."""
+"""Telling Temporal that the worker is alive. On Temporal Cloud each heartbeat is a billed action."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -6,15 +6,20 @@ from contextlib import contextmanager
 
 from temporalio import activity
 
-INTERVAL = 1.0
-LIVE_INTERVAL = 0.2
+CHAT_TEXT_INTERVAL = 0.2
+TEXT_INTERVAL = 1.0
+_BEATS_PER_TIMEOUT = 3.5  # two can be lost before the worker is taken for dead
 
 
 @contextmanager
-def heartbeats(details: Callable[[], object] | None = None) -> Iterator[None]:
-    """Beat every second, and sooner when `details` change. A quick activity never beats, and pays nothing."""
-    loop = asyncio.get_running_loop()
-    pause = LIVE_INTERVAL if details else INTERVAL
+def heartbeats(text: Callable[[], object] | None = None, every: float = TEXT_INTERVAL) -> Iterator[None]:
+    """Beat as seldom as is safe, and up to once in `every` seconds while `text` changes.
+
+    A quick activity never beats, and pays nothing.
+    """
+    loop, timeout = asyncio.get_running_loop(), activity.info().heartbeat_timeout
+    longest = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else TEXT_INTERVAL
+    pause = min(every, longest) if text else longest
     timer: asyncio.TimerHandle
     sent: object = None
     sent_at = loop.time()
@@ -22,8 +27,8 @@ def heartbeats(details: Callable[[], object] | None = None) -> Iterator[None]:
     def beat() -> None:
         nonlocal timer, sent, sent_at
         timer = loop.call_later(pause, beat)
-        current = details() if details else None
-        if current != sent or loop.time() - sent_at >= INTERVAL - 0.1:
+        current = text() if text else None
+        if current != sent or loop.time() + pause - sent_at > longest:
             sent, sent_at = current, loop.time()
             activity.heartbeat(*([] if current is None else [current]))
 

@@ -19,7 +19,7 @@ from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import LiveText, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge, Usage
 
-from .heartbeat import heartbeats
+from .heartbeat import CHAT_TEXT_INTERVAL, TEXT_INTERVAL, heartbeats
 from .planning import plan_turn
 from .registry import Registry
 from .transcript_cache import TranscriptCache
@@ -84,9 +84,11 @@ class ModelActivities:
         choice = {"first": agent.tool_choice, "later": later, "wrap_up": "none"}[task.phase]
         pieces: list[str] = []
 
-        with heartbeats(
-            lambda: LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
-        ):
+        def written() -> LiveText | None:
+            return LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
+
+        live = written if self._registry.settings.live_text else None
+        with heartbeats(live, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
             try:
                 transcript = await self._transcripts.transcript_for(task)
             except (RPCError, WorkflowQueryFailedError) as error:

@@ -76,11 +76,12 @@ def context_for(
     scope: Scope, call_id: str, key: str | None, *, attempt: int = 1, approved_by: tuple[str, ...] = ()
 ) -> ToolContext:
     info = activity.info()
+    workflow_id = scope.workflow_id or info.workflow_id or ""
     return ToolContext(
         # The first run ID holds across retries, continue-as-new and reset; the current one does not.
-        idempotency_key=key or digest(info.namespace, info.workflow_id, scope.first_run_id, call_id)[:40],
+        idempotency_key=key or digest(info.namespace, workflow_id, scope.first_run_id, call_id)[:40],
         call_id=call_id,
-        workflow_id=info.workflow_id or "",
+        workflow_id=workflow_id,
         attempt=attempt,
         context=scope.context,
         approved_by=approved_by,

@@ -34,6 +34,10 @@ class Plan(Record):
     key: str | None = None
     """A digest of the tool's name and its `key`."""
     problem: str | None = None
+    app_failed: bool | None = None
+    """The `problem` is the application's fault, and not the model's."""
+    repaired: bool | None = None
+    """`args` was recovered from damaged text, which the record keeps."""
 
 
 AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset"]
@@ -62,7 +66,7 @@ class Call(Record):
     arguments: Arguments
     """The values that the tool received, or would have."""
     written: str | None = None
-    """The start of what the model wrote, if that was invalid or a reviewer edited it."""
+    """The start of what the model wrote, if that was invalid, repaired or edited by a reviewer."""
     step: int
     asked_by: str
     """The model that made the call."""

@@ -28,6 +28,13 @@ Note = Annotated[
 RequestKind = Literal["approval", "in_doubt"]
 
 
+class Edit(Record):
+    """How a reviewer changed a call."""
+
+    by: str
+    before: Arguments
+
+
 class Request(Record):
     """A call that waits for a person."""
 
@@ -43,12 +50,18 @@ class Request(Record):
     prompt: str
     """The start of the user's message that led to the call."""
     doubt: str | None = None
-    """Why the outcome is unknown."""
+    """Why the outcome is unknown or, on an approval, why the call may have run before."""
     opened_at: datetime
     expires_at: datetime | None = None
     quorum: int = 1
     votes: list[str] = Field(default_factory=list)
     args_schema: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    """The run's context, without the names that begin with `_`. A call's own record leaves it out."""
+    edit: Edit | None = None
+    """Set if an edit led to these values."""
+    may_land_until: datetime | None = None
+    """For a call in doubt: the lost attempt may still have its effect until then."""
 
 
 class OpenRequests(Record):
@@ -73,6 +86,8 @@ class Decision(Record):
     id: Name | None = None
     """Lets the sender ask for the verdict."""
     sent_at: AwareDatetime | None = None
+    seen: Name | None = None
+    """With `args`: the digest of the preview that the editor read. If that has changed, it is refused."""
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
@@ -80,6 +95,8 @@ class Decision(Record):
             if self.action != "approve":
                 raise ValueError("only `approve` takes `args`")
             limits.require_plain_json("argument object", self.args, limits.ARGUMENT_BYTES)
+        elif self.seen is not None:
+            raise ValueError("`seen` goes with `args`")
         if (self.action == "resolve") != (self.happened is not None):
             raise ValueError("`resolve` needs `happened`, and nothing else takes it")
         if self.result is not None and not self.happened:

@@ -1,16 +1,22 @@
 """Names that clients, workers and stored histories agree on."""
 
 WORKFLOW = "toolbridge.run"
+PREVIEW_WORKFLOW = "toolbridge.preview"
+KEY_WORKFLOW = "toolbridge.key"
 
 DECIDE = "decide"
 SAY = "say"
 CLOSE = "close"
+LATE = "late"
 
 SETTINGS = "toolbridge.settings"
 MODEL = "toolbridge.model"
 REVIEW = "toolbridge.review"
 RECONCILE = "toolbridge.reconcile"
 NOTIFY = "toolbridge.notify"
+CLAIM = "toolbridge.claim"
+CLAIMANT_IS_OPEN = "toolbridge.claimant_is_open"
+IS_SERVED = "toolbridge.is_served"
 
 ENCRYPTED = b"binary/encrypted-toolbridge"
 MISSING_KEY = "MissingKey"
@@ -18,6 +24,7 @@ MISSING_KEY = "MissingKey"
 ABOUT_MEMO = "about"
 REQUESTS_MEMO = "requests"
 SPEND_MEMO = "spend"
+KEY_MEMO = "key"
 
 AGENT_ATTRIBUTE = "ToolbridgeAgent"
 WAITING_ATTRIBUTE = "ToolbridgeWaiting"

@@ -14,7 +14,9 @@ from .names import AGENT_NAME
 from .text import clip
 from .usage import Spend, Usage
 
-Stopped = Literal["done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output"]
+Stopped = Literal[
+    "done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output", "empty"
+]
 IDLE_TIMEOUT = timedelta(hours=24)
 
 

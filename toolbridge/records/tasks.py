@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .base import Arguments, Record
+from .base import Arguments, Record, digest
 from .calls import AttemptStatus, Effect
 
 
@@ -32,6 +32,8 @@ class Scope(Record):
     agent: str
     context: dict[str, Any]
     first_run_id: str
+    workflow_id: str | None = None
+    """Set only where the activity belongs to another workflow than the run."""
 
 
 class CallTask(Record):
@@ -55,6 +57,11 @@ class Review(Record):
     quorum: int = 1
     timeout: timedelta = timedelta(0)
     args_schema: dict[str, Any] | None = None
+
+    @property
+    def digest(self) -> str:
+        """Names what a reviewer is shown."""
+        return digest(self.args, self.text, self.quorum)[:32]
 
 
 class Grant(Record):

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Mapping
+from typing import Any
 
 
 def well_formed(text: str) -> str:
@@ -45,3 +46,8 @@ def _is_hidden(char: str) -> bool:
 def visible(text: str) -> str:
     """Spell out control, invisible and direction-changing characters, as in `<U+202E>`."""
     return "".join(f"<U+{ord(char):04X}>" if _is_hidden(char) else char for char in text)
+
+
+def public(context: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a run's context that people are shown."""
+    return {name: value for name, value in context.items() if not name.startswith("_")}

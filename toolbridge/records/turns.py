@@ -22,6 +22,8 @@ class TurnTask(Record):
     """The part of the transcript that the last turn's worker has."""
     new: list[Message] | None = None
     """The rest of it; `None` if that is large and must be read by query."""
+    chat: bool | None = None
+    """Someone is reading the text as it is written."""
 
 
 class Turn(Record):

@@ -1,5 +1,6 @@
 """A run's state together with the events that it has recorded in this execution."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -25,6 +26,7 @@ class Journal:
         first_run_id: str,
         now: Callable[[], datetime],
         observe: Callable[[Event], None],
+        patched: Callable[[str], bool],
     ) -> None:
         self.state = state
         self.workflow_id = workflow_id
@@ -34,6 +36,8 @@ class Journal:
         self.first_event = state.events
         self.events: list[Event] = []
         self._observe = observe
+        self._patched = patched
+        self._unpatched_uses: Counter[str] = Counter()
 
     @property
     def exchange(self) -> Exchange:
@@ -47,6 +51,17 @@ class Journal:
             return "cancelled"
         deadline = self.exchange.deadline
         return "deadline" if deadline and self.now() >= deadline else None
+
+    def patched(self, change: str) -> bool:
+        """False only while replaying what code from before the change did here.
+
+        Ask only where the old code would act differently: a yes leaves a marker in history, and a released
+        worker cannot go on with such a run. Temporal keeps its first answer for an ID, so each no moves on
+        to a new ID, and a run that is already open gets the change from now on.
+        """
+        applies = self._patched(f"{change}-{self._unpatched_uses[change]}")
+        self._unpatched_uses[change] += not applies
+        return applies
 
     def add(self, kind: str, **fields: Any) -> None:
         place = {"kind": kind, "at": self.now(), "seq": self.state.events, "step": self.state.step}

@@ -56,6 +56,7 @@ class AgentRun(Queries):
             first_run_id=info.first_execution_run_id,
             now=workflow.now,
             observe=partial(_observe, state.agent),
+            patched=workflow.patched,
         )
         self._loop = Loop(self._journal)
         self._previous_run_id = info.continued_run_id if state.events else None

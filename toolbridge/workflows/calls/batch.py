@@ -37,7 +37,7 @@ class Calls:
                 id=asked.id,
                 tool=asked.name,
                 arguments=plan.args,
-                written=clip(asked.arguments, limits.NOTE_CHARS) if plan.problem else None,
+                written=clip(asked.arguments, limits.NOTE_CHARS) if plan.problem or plan.repaired else None,
                 step=journal.state.step,
                 asked_by=turn.charge.model,
                 started_at=now,
@@ -46,7 +46,7 @@ class Calls:
             journal.state.calls.append(call)
             self.lives.append(life := CallLife(journal, call))
             if plan.problem:
-                life.finish("invalid", plan.problem)
+                life.finish("error" if plan.app_failed else "invalid", plan.problem)
 
     def advance(self) -> None:
         """Make every move that needs no I/O, in call order."""

@@ -13,8 +13,9 @@ from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.temporal.labels import label
+from toolbridge.workflows import priorities
 from toolbridge.workflows.billing import bill, over_budget
-from toolbridge.workflows.failures import GRACE, HEARTBEAT_TIMEOUT, lacked_key, why
+from toolbridge.workflows.failures import GRACE, TURN_HEARTBEAT_TIMEOUT, lacked_key, why
 from toolbridge.workflows.journal import Journal
 from toolbridge.workflows.waiting import Waiter
 
@@ -65,13 +66,22 @@ class Turns:
         known, new = self._transcript.delta()
         activity = workflow.start_activity(
             names.MODEL,
-            TurnTask(scope=self._scope, step=step, model=exchange.model, phase=phase, known=known, new=new),
+            TurnTask(
+                scope=self._scope,
+                step=step,
+                model=exchange.model,
+                phase=phase,
+                known=known,
+                new=new,
+                chat=bool(state.idle_timeout) or None,
+            ),
             result_type=Turn,
             activity_id=f"{step}-model",
             summary=label(f"Step {step} · {self._model}"),
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE,  # and the `key` hooks
-            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
+            priority=priorities.FIRST_TURN if phase == "first" else priorities.LATER_TURN,
         )
         if not await self._waiter.finished(activity):
             self._retry("The model's turn was abandoned.", self._lost_charge())
