@@ -4,14 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from temporalio import workflow
+from temporalio.client import Client
 from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError
+from temporalio.worker import (
+    Interceptor,
+    StartChildWorkflowInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.runs import About, Result, Start
+from toolbridge.temporal.attributes import is_searchable
 from toolbridge.temporal.labels import label, unformatted
-from toolbridge.workflows.visibility import AGENT
+from toolbridge.temporal.search import Index
+from toolbridge.workflows.visibility import AGENT, INDEX
 
 from . import starting
 
@@ -48,3 +58,36 @@ async def run_agent(
         static_summary=label(unformatted(f"{about.agent}: {about.title}")),
     )
     return result
+
+
+class ChildIndexing(Interceptor):
+    """Lets search find what `run_agent` starts. It takes the worker's keys, which a workflow lacks."""
+
+    def __init__(self) -> None:
+        self._index: Index | None = None
+
+    async def prepare(self, temporal: Client) -> None:
+        """Call it before the worker runs. A child with an unregistered attribute would block its parent."""
+        if await is_searchable(temporal):
+            self._index = Index(temporal.data_converter.payload_codec)
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        def add_index(child: StartChildWorkflowInput) -> None:
+            given, attributes = next(iter(child.args), None), child.search_attributes
+            if self._index and isinstance(given, Start) and isinstance(attributes, TypedSearchAttributes):
+                child.search_attributes = attributes.updated(
+                    SearchAttributePair(INDEX, self._index.of(given.context))
+                )
+
+        class Outbound(WorkflowOutboundInterceptor):
+            async def start_child_workflow(self, input: StartChildWorkflowInput) -> Any:
+                add_index(input)
+                return await super().start_child_workflow(input)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+                super().init(Outbound(outbound))
+
+        return Inbound

@@ -30,11 +30,14 @@ AGENT_ATTRIBUTE = "ToolbridgeAgent"
 WAITING_ATTRIBUTE = "ToolbridgeWaiting"
 ENDING_ATTRIBUTE = "ToolbridgeEnding"
 EXPIRES_ATTRIBUTE = "ToolbridgeExpires"
+INDEX_ATTRIBUTE = "ToolbridgeIndex"
+"""Only search needs it, so a namespace may lack it."""
 ATTRIBUTES = {
     AGENT_ATTRIBUTE: "Keyword",
     WAITING_ATTRIBUTE: "Keyword",
     ENDING_ATTRIBUTE: "Keyword",
     EXPIRES_ATTRIBUTE: "Datetime",
+    INDEX_ATTRIBUTE: "KeywordList",
 }
 
 AGENT_NAME = r"\w[\w.-]{0,99}"

@@ -59,6 +59,7 @@ class Codec(PayloadCodec):
             _KEY_ID: next(iter(keys)).encode(),
             _KEY_CHECK: _check_value(secrets[0]),
         }
+        self.search_keys = [hmac.digest(secret, b"toolbridge search", "sha256") for secret in secrets]
 
     def has_key_of(self, payload: Payload) -> bool:
         return payload.metadata.get(_KEY_CHECK) in self._ciphers

@@ -1,14 +1,20 @@
 """Text for the Temporal UI, which renders some of it as Markdown."""
 
+import json
 import re
 
 from toolbridge.records.text import visible
 
+# Temporal takes 400 bytes, counted after JSON has escaped the text and encryption has added up to 230.
+_ESCAPED_BYTES = 170
+
 
 def label(text: str) -> str:
-    """One line within the 200 bytes that Temporal gives a summary."""
-    encoded = visible(" ".join(text[:400].split())).encode()
-    return encoded.decode() if len(encoded) <= 160 else encoded[:157].decode(errors="ignore") + "…"
+    """One line that fits a summary."""
+    line = visible(" ".join(text[:400].split()))[:_ESCAPED_BYTES]
+    while len(json.dumps(line)) > _ESCAPED_BYTES:
+        line = line[:-2] + "…"
+    return line
 
 
 def unformatted(text: str) -> str:

@@ -1,36 +1,42 @@
-"""Telling a busy queue from one that no worker serves.
+"""Telling a busy queue from one that no worker serves, and what its workers offer.
 
 Temporal knows only when each worker last asked for work, and a full worker asks as seldom as a dead one.
 So a worker also polls, every few seconds, a queue that never has work. Polls are not billed.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+import textwrap
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import Literal
+from urllib.parse import quote, unquote
 
 from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollActivityTaskQueueRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+Offered = Literal["agent", "tool", "queue"]
+
 _INTERVAL = 3.0
 _GONE_AFTER = timedelta(seconds=8)
+_IDENTITY_CHARS = 1000  # Temporal's limit
 
 
-def _presence_of(queue: str) -> TaskQueue:
-    return TaskQueue(name=f"{queue}.presence")
+def _presence_of(queue: str) -> str:
+    return f"{queue}.presence"
 
 
 @asynccontextmanager
-async def announcing(temporal: Client, queue: str) -> AsyncIterator[None]:
-    """While the block runs, `is_served` is true of the queue."""
-    poll = PollActivityTaskQueueRequest(
-        namespace=temporal.namespace, task_queue=_presence_of(queue), identity=temporal.identity
-    )
+async def announcing(temporal: Client, queue: str, **offers: Iterable[str]) -> AsyncIterator[None]:
+    """While the block runs, `is_served` is true of the queue. `offers` are names by their `Offered` kind."""
 
-    async def keep_polling() -> None:
+    async def keep_polling(identity: str) -> None:
+        poll = PollActivityTaskQueueRequest(
+            namespace=temporal.namespace, task_queue=TaskQueue(name=_presence_of(queue)), identity=identity
+        )
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_INTERVAL):
@@ -38,22 +44,36 @@ async def announcing(temporal: Client, queue: str) -> AsyncIterator[None]:
                         await temporal.workflow_service.poll_activity_task_queue(poll)
                     await asyncio.sleep(_INTERVAL)
 
-    polling = asyncio.create_task(keep_polling())
+    # A poller's identity is all that Temporal tells of it, so the names travel there.
+    words = " ".join(f"{kind}={quote(name)}" for kind, names in offers.items() for name in sorted(set(names)))
+    identities = textwrap.wrap(words, _IDENTITY_CHARS, break_on_hyphens=False) or [temporal.identity]
+    polling = [asyncio.create_task(keep_polling(identity)) for identity in identities]
     try:
         yield
     finally:
-        polling.cancel()
+        for task in polling:
+            task.cancel()
 
 
 async def is_served(temporal: Client, queue: str) -> bool:
     """Whether a worker has been alive on the queue in the last few seconds, busy or not."""
-    for asked in (_presence_of(queue), TaskQueue(name=queue)):  # a released worker polls only the second
-        request = DescribeTaskQueueRequest(
-            namespace=temporal.namespace,
-            task_queue=asked,
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        pollers = (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers
+    for asked in (_presence_of(queue), queue):  # a released worker polls only the second
+        pollers = await _pollers(temporal, asked)
         if any(datetime.now(UTC) - p.last_access_time.ToDatetime(UTC) < _GONE_AFTER for p in pollers):
             return True
     return False
+
+
+async def offered(temporal: Client, queue: str, kind: Offered) -> set[str]:
+    """The names that the queue's workers announce. Temporal remembers a worker for five minutes."""
+    words = (word for p in await _pollers(temporal, _presence_of(queue)) for word in p.identity.split())
+    return {unquote(word.partition("=")[2]) for word in words if word.startswith(f"{kind}=")}
+
+
+async def _pollers(temporal: Client, queue: str) -> Sequence[PollerInfo]:
+    request = DescribeTaskQueueRequest(
+        namespace=temporal.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    return (await temporal.workflow_service.describe_task_queue(request, retry=True)).pollers

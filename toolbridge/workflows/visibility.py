@@ -1,12 +1,19 @@
 """What a run shows to the outside without being asked: memos, search attributes and current details."""
 
 import json
+from itertools import takewhile
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
+from temporalio.common import (
+    SearchAttributeKey,
+    SearchAttributePair,
+    SearchAttributeUpdate,
+    TypedSearchAttributes,
+)
 
 from toolbridge.records import names
+from toolbridge.records.base import digest
 from toolbridge.records.decisions import OpenRequests, Request
 from toolbridge.records.text import clip, visible
 from toolbridge.records.usage import dollars
@@ -18,10 +25,13 @@ AGENT = SearchAttributeKey.for_keyword(names.AGENT_ATTRIBUTE)
 WAITING = SearchAttributeKey.for_keyword(names.WAITING_ATTRIBUTE)
 ENDING = SearchAttributeKey.for_keyword(names.ENDING_ATTRIBUTE)
 EXPIRES = SearchAttributeKey.for_datetime(names.EXPIRES_ATTRIBUTE)
+INDEX = SearchAttributeKey.for_keyword_list(names.INDEX_ATTRIBUTE)
 
 _MEMO_BYTES = 24_000
+_INDEX_ENTRIES = 135  # an attribute holds 2 KB
 _DETAILED_REQUESTS = 3
 _DETAIL_CHARS = 1200
+_RULINGS = {"approve": "approved", "deny": "denied", "resolve": "resolved"}
 
 
 class Visibility:
@@ -65,11 +75,46 @@ class Visibility:
         self._set(ENDING.value_set(how))
 
     def _set(self, *updates: SearchAttributeUpdate[Any]) -> None:
-        """Each write costs a Temporal action, so only changes are written."""
+        """Each write costs a Temporal action, so only changes are written, and tools only along with them."""
         current = workflow.info().typed_search_attributes
         wanted = (*updates, AGENT.value_set(self._journal.state.agent))
         if changes := [update for update in wanted if current.get(update.key) != update.value]:
+            if (index := _index_with_tools(self._journal)) != list(current.get(INDEX, ())):
+                changes.append(INDEX.value_set(index))
             workflow.upsert_search_attributes(changes)
+
+
+def carried_attributes(journal: Journal) -> TypedSearchAttributes:
+    """For the next execution, which will not know the tools that this one called."""
+    current, index = workflow.info().typed_search_attributes, _index_with_tools(journal)
+    return current.updated(SearchAttributePair(INDEX, index)) if index else current
+
+
+def tool_entry(tool: str) -> str:
+    """What the index holds for a run that has called the tool."""
+    return digest("tool", tool)[:12]
+
+
+def _index_with_tools(journal: Journal) -> list[str]:
+    """Empty for a run that started without the attribute, since it may not be registered."""
+    index = list(workflow.info().typed_search_attributes.get(INDEX, ()))
+    finished = (event.call.known_tool for event in journal.events if event.call)
+    under_way = (call.record.tool for call in journal.state.calls if call.policy)
+    tools = [tool_entry(tool) for tool in dict.fromkeys([*finished, *under_way]) if tool]
+    return list(dict.fromkeys(index + tools))[:_INDEX_ENTRIES] if index else []
+
+
+def after_decisions(journal: Journal) -> str:
+    """Ends the label of a model's turn. A signal has no label, and a denial starts nothing else."""
+    since_turn = takewhile(lambda event: event.kind not in ("turn", "message"), reversed(journal.events))
+    told = [
+        f"{verdict.decision.by} {_RULINGS[verdict.decision.action]} {event.call.tool}"
+        for event in since_turn
+        if event.call
+        for verdict in event.call.decisions
+        if verdict.status != "refused" and verdict.decision
+    ]
+    return f" · after {', '.join(told)}" if told else ""
 
 
 def _instructions(request: Request) -> str:
