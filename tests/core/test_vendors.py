@@ -3,6 +3,8 @@
 import itertools
 import json
 import logging
+import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.agents import Till, echo
 from tests.support.vendor import KEY, VENDORS, Call, Failure, Reply, Vendor, in_order
 from tests.support.waiting import request_of, story
 from toolbridge import Agent, RunFailed, ToolbridgeError
+from toolbridge.activities.throttle import Throttle
 from toolbridge.desk import payments, support_agent
 from toolbridge.workflows.model.fallback import Fallback
 
@@ -66,16 +69,53 @@ async def test_a_model_that_keeps_failing_is_left_after_three_attempts(launch):
     assert [request.vendor for request in vendor.requests] == ["openai"] * 3 + ["deepseek"]
 
 
-async def test_retry_after_is_honoured(launch):
-    with Vendor(in_order(Failure(429, retry_after=2.5), Reply("Hello."))) as vendor:
-        run = await launch(Agent("agent", vendor.model("anthropic")))
-        await run.result()
+async def test_retry_after_is_honoured_and_runs_do_not_wake_together(client, serve):
+    together = threading.Barrier(4)
+
+    def respond(request):
+        if len(vendor.requests) > 4:
+            return Reply("Hello.")
+        together.wait(30)
+        return Failure(429, retry_after=1.5)
+
+    with Vendor(respond) as vendor:
+        await serve(Agent("agent", vendor.model("anthropic")))
+        runs = [await client.start("agent", "Go.") for _ in range(4)]
+        assert [(await run.result()).text for run in runs] == ["Hello."] * 4
     timers = [
-        event.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta()
+        event.timer_started_event_attributes.start_to_fire_timeout.ToTimedelta().total_seconds()
+        for run in runs
         async for event in run.handle.fetch_history_events()
         if event.HasField("timer_started_event_attributes")
     ]
-    assert timers == [timedelta(seconds=2.5)]
+    assert len(timers) == 4
+    assert 1.5 <= min(timers) < max(timers) <= 2.25
+
+
+async def test_a_worker_that_is_told_to_wait_holds_back_that_model_and_key(client, serve):
+    def respond(request):
+        limited = request.model == "busy" and request.headers["authorization"] == "Bearer first"
+        return Failure(429, retry_after=120) if limited else Reply(request.model)
+
+    with Vendor(respond, checked=False) as vendor:
+        keys = {"a": "first", "b": "first", "other-key": "second"}
+        await serve(
+            *(
+                Agent(name, [vendor.model(f"chat:{id}", api_key=key) for id in ("busy", "spare")])
+                for name, key in keys.items()
+            )
+        )
+        answers = [(await (await client.start(name, "Go.")).result()).text for name in keys]
+    assert answers == ["spare", "spare", "busy"]
+    assert [request.model for request in vendor.requests] == ["busy", "spare", "spare", "busy"]
+
+
+async def test_a_short_hold_is_waited_out_in_the_worker():
+    throttle = Throttle()
+    held_at = time.monotonic()
+    throttle.hold("account", timedelta(seconds=0.2))
+    await throttle.admit("account")
+    assert time.monotonic() - held_at >= 0.2
 
 
 @pytest.mark.parametrize("fault", ["cut", "reset", "stall"])
@@ -96,6 +136,7 @@ async def test_a_final_error_fails_the_run_with_its_record_and_without_the_key(l
         run = await launch(Agent("agent", vendor.model("openai"), tools=[echo]))
         with pytest.raises(RunFailed, match="Bad key") as failed:
             await run.result()
+    assert str(failed.value).count("openai:gpt") == 1
     assert ([made.result for made in failed.value.record.calls], len(vendor.requests)) == (["hi"], 2)
     stored = b"".join(event.SerializeToString() for event in (await run.handle.fetch_history()).events)
     assert b"Bad key" in stored

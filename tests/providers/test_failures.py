@@ -11,7 +11,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.vendor import KEY, Call, Failure, Overflow, Raw, Reply, in_order
-from tests.support.vendor.conversation import QUESTION, ask, opened
+from tests.support.vendor.conversation import BRIEF, QUESTION, ask, opened
 from toolbridge.providers.base import ModelError, Prompt
 
 REFUND = Reply("Refunding.", [Call("lookup_order", {"order_id": "A-1"})])
@@ -29,6 +29,7 @@ async def test_a_reply_that_ends_early_is_transient_and_its_usage_lost(vendor, m
     vendor.respond = in_order(replace(REFUND, fault=fault))
     error = await failure(model)
     assert (error.kind, error.billed, error.usage) == ("transient", True, None)
+    assert error.persistent == (fault == "cut" and not model.stream)  # that is whole, but not JSON
 
 
 async def test_a_stalled_reply_is_transient(vendor, model):
@@ -37,11 +38,10 @@ async def test_a_stalled_reply_is_transient(vendor, model):
     assert (error.kind, error.usage) == ("transient", None)
 
 
-async def test_a_stream_may_be_silent_for_half_of_the_timeout(vendor):
-    for spec in ("chat", "google"):
-        await ask(vendor.model(spec, timeout=timedelta(seconds=60)))
-    chat, google = (request.headers for request in vendor.requests)
-    assert (float(chat["x-stainless-read-timeout"]), google["x-server-timeout"]) == (30, "60")
+async def test_a_stream_may_be_silent_for_half_of_the_timeout(vendor, spec):
+    vendor.respond = in_order(replace(REFUND, fault="stall"))
+    error = await failure(vendor.model(spec, timeout=timedelta(seconds=1)))
+    assert str(error) == "the server sent nothing for 0.5 s"
 
 
 async def test_a_stream_that_never_ends_is_stopped(vendor):
@@ -53,12 +53,12 @@ async def test_cancelling_is_not_an_error_and_leaves_the_provider_usable(vendor,
     vendor.respond = in_order(replace(REFUND, fault="stall"), Reply("Hello."))
     started = asyncio.Event()
     async with opened(vendor.model(spec)) as provider:
-        task = asyncio.create_task(provider.complete(Prompt([QUESTION]), lambda _: started.set()))
+        task = asyncio.create_task(provider.complete(Prompt([QUESTION], BRIEF), lambda _: started.set()))
         await started.wait()
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-        assert (await provider.complete(Prompt([QUESTION]), lambda _: None)).text == "Hello."
+        assert (await provider.complete(Prompt([QUESTION], BRIEF), lambda _: None)).text == "Hello."
 
 
 async def test_concurrent_requests_do_not_mix(vendor, spec):
@@ -71,7 +71,7 @@ async def test_concurrent_requests_do_not_mix(vendor, spec):
 
     vendor.respond = lambda request: Reply(echo(request))
     async with opened(vendor.model(spec)) as provider:
-        prompts = [Prompt([QUESTION.model_copy(update={"text": text})]) for text in "abcd"]
+        prompts = [Prompt([QUESTION.model_copy(update={"text": text})], BRIEF) for text in "abcd"]
         completions = await asyncio.gather(*(provider.complete(prompt, lambda _: None) for prompt in prompts))
     assert [completion.text for completion in completions] == ["a!", "b!", "c!", "d!"]
 
@@ -96,7 +96,7 @@ async def test_statuses_are_classified_and_the_sdk_never_retries(vendor, model):
         vendor.respond = in_order(Failure(status, "No luck."))
         error = await failure(model)
         assert (status, error.kind, error.billed, error.retry_after) == (status, kind, False, None)
-        assert f"{model.vendor}:{model.id}: HTTP {status}" in str(error)
+        assert str(error).startswith(f"HTTP {status}")
         assert str(error).endswith("No luck.")
     assert len(vendor.requests) == len(kinds)
 

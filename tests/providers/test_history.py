@@ -12,7 +12,7 @@ from toolbridge.records.messages import AssistantMessage, ToolResult, UserMessag
 
 DEEP = '{"a":' * 10_000 + "1" + "}" * 10_000
 BROKEN_ARGUMENTS = [
-    *('{"order_id": "A-', "[1]", '"text"', "null", '{"n": NaN}', '{"n": 1e999}', '{"n": 1' + "0" * 400 + "}"),
+    *('{"order_id": "A-', "[1]", '"text"', '{"n": NaN}', '{"n": 1e999}', '{"n": 1' + "0" * 400 + "}"),
     *('{"s": "\\ud800"}', '{"a":' * 100 + "1" + "}" * 100, DEEP),
 ]
 NOTICE = UserMessage(text="Answer now.", notice=True)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.vendor import Call, Reply, Vendor, in_order
 from tests.support.vendor.conversation import LOOKUP, ask, converse
-from toolbridge.providers.adapters.tls import tls_context
+from toolbridge.providers.adapters.http import tls_context
 from toolbridge.providers.base import ModelError
 
 GONE = object()

@@ -27,7 +27,7 @@ def test_the_id_and_key_are_read_when_needed(monkeypatch, spec, prefix, default)
     monkeypatch.setenv(f"{prefix}_API_KEY", " ")
     assert (model.id, model.missing_key()) == (default, f"{prefix}_API_KEY")
     with pytest.raises(ModelError, match=f"set {prefix}_API_KEY"):
-        model.open(BRIEF)
+        model.open()
     monkeypatch.setenv(f"{prefix}_MODEL", "newer")
     monkeypatch.setenv(f"{prefix}_API_KEY", "key")
     assert (model.id, model.missing_key(), Model(f"{spec}:ft:own:1").id) == ("newer", None, "ft:own:1")
@@ -95,7 +95,7 @@ async def test_no_openai_setting_reaches_another_server(vendor, spec, monkeypatc
 def test_a_key_that_cannot_be_a_header_is_not_quoted(vendor, monkeypatch):
     monkeypatch.setenv("PASTED", "secret\nsecret")
     with pytest.raises(ModelError, match=r"^PASTED holds characters that no key has\.$"):
-        vendor.model("chat", api_key_env="PASTED").open(BRIEF)
+        vendor.model("chat", api_key_env="PASTED").open()
 
 
 def many(count, schema=LOOKUP.schema, strict=False):

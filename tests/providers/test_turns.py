@@ -77,14 +77,14 @@ async def test_text_is_passed_on_before_the_turn_ends(vendor, spec):
 
     vendor.respond = in_order(Reply(pieces()))
     async with opened(vendor.model(spec)) as provider:
-        completion = await provider.complete(Prompt([QUESTION]), on_text)
+        completion = await provider.complete(Prompt([QUESTION], BRIEF), on_text)
     assert (seen, completion.text) == (["First", " second"], "First second")
 
 
 async def test_the_connection_is_used_again(vendor, model):
     async with opened(model) as provider:
         for _ in range(3):
-            await provider.complete(Prompt([QUESTION]), lambda _: None)
+            await provider.complete(Prompt([QUESTION], BRIEF), lambda _: None)
     assert len({request.connection for request in vendor.requests}) == 1
 
 

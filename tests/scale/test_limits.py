@@ -10,7 +10,7 @@ from tests.support.agents import Till, scripted
 from tests.support.histories import executions
 from tests.support.vendor import VENDORS, Call, Reply, Vendor, in_order
 from tests.support.waiting import request_of, story
-from toolbridge import Agent, Approval, DecisionRefused, Tool, ToolbridgeError, ToolError
+from toolbridge import Agent, Approval, DecisionRefused, Tool, ToolbridgeError, ToolError, tool
 from toolbridge.providers.scripted import ScriptedCall
 from toolbridge.records import limits
 from toolbridge.testing import call
@@ -88,6 +88,25 @@ async def test_5000_calls_in_one_turn_run_none_and_tell_the_model(launch):
         ).result()
     assert (result.stopped, till.runs) == ("done", [])
     assert "the limit is 128 calls per turn" in vendor.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize(("calls", "ran"), [(10, 10), (11, 0)])
+async def test_the_turn_limit_counts_arguments_once(launch, calls, ran):
+    turn = [call("give", text=os.urandom(49_000).hex()) for _ in range(calls)]
+    run = await launch(scripted([turn, "Done."], returning("ran")))
+    assert [made.result for made in (await run.result()).calls] == ["ran"] * ran
+    notices = [event.text for event in await story(run) if event.kind == "notice"]
+    assert ["the limit is 1,000,000 bytes" in text for text in notices] == ([] if ran else [True])
+
+
+async def test_defaults_that_would_overfill_a_turn_run_nothing(launch):
+    @tool(effect="read")
+    def fill(text: str = "x" * 90_000) -> str:
+        """Fill."""
+        return "ran"
+
+    result = await (await launch(scripted([[call("fill")] * 30, "Done."], fill))).result()
+    assert (result.text, result.calls) == ("Done.", [])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The model's turn."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -11,7 +12,7 @@ from temporalio.service import RPCError
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.ledger import Prices
-from toolbridge.providers.base import ModelError, Prompt, Provider
+from toolbridge.providers.base import Completion, ModelError, Prompt, Provider
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import ScriptedModel
 from toolbridge.records import names
@@ -22,6 +23,7 @@ from toolbridge.records.usage import Charge, Usage
 from .heartbeat import CHAT_TEXT_INTERVAL, TEXT_INTERVAL, heartbeats
 from .planning import plan_turn
 from .registry import Registry
+from .throttle import Throttle
 from .transcript_cache import TranscriptCache
 from .user_code import message_of
 
@@ -39,10 +41,11 @@ class ModelActivities:
             raise ToolbridgeError(str(error)) from None
         if faults := self._faults():
             raise ToolbridgeError("\n".join(faults))
+        self._briefs = {name: agent.brief() for name, agent in registry.agents.items()}
+        self._throttle = Throttle()
         # Opened now, as importing an SDK would hold up the heartbeats of a turn in progress.
         self._providers: dict[str, list[Provider]] = {
-            name: [model.open(agent.brief()) for model in agent.models]
-            for name, agent in registry.agents.items()
+            name: [model.open() for model in agent.models] for name, agent in registry.agents.items()
         }
 
     def _faults(self) -> list[str]:
@@ -52,9 +55,10 @@ class ModelActivities:
                 found = model.objections(agent.brief(), agent.tool_choice)
                 if variable := model.missing_key():
                     found.append(f"{variable} is not set. Set it in the environment or in .env.")
-                priced = isinstance(model, ScriptedModel) or self._prices.covers(model.vendor, model.id)
+                priced = isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)
                 if agent.max_cost is not None and not priced:
-                    found.append("max_cost needs a price, and it has none. Add it to prices.json.")
+                    row = f"{_seller(model)}:{model.id}"
+                    found.append(f"max_cost needs a price, and it has none. Add {row!r} to prices.json.")
                 faults += [
                     f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found
                 ]
@@ -95,27 +99,48 @@ class ModelActivities:
                 raise _failure(
                     f"The transcript could not be read: {error}", TurnFailure(kind="transient")
                 ) from None
-            at, began = datetime.now(UTC), time.perf_counter()
-            try:
-                completion = await provider.complete(
-                    Prompt(transcript.messages, choice, task.step), pieces.append
-                )
-            except ModelError as error:
-                charge = self._charge(model, at, error.usage) if error.billed else None
-                failure = TurnFailure(kind=error.kind, retry_after=error.retry_after, charge=charge)
-                raise _failure(message_of(error), failure) from None
-            latency = timedelta(seconds=round(time.perf_counter() - began, 3))
-            charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
+            prompt = Prompt(transcript.messages, self._briefs[agent.name], choice, task.step)
+            completion, charge, latency = await self._ask(model, provider, prompt, pieces.append)
             turn = await plan_turn(agent, task, completion, charge, latency)
         for plan in turn.plans:
             plan.policy = plan.policy and self._registry.routed(plan.policy)
         self._transcripts.keep(transcript.plus([turn.message]))
         return turn
 
+    async def _ask(
+        self, model: Model, provider: Provider, prompt: Prompt, on_text: Callable[[str], None]
+    ) -> tuple[Completion, Charge, timedelta]:
+        """One request, with its charge and how long it took."""
+        at = datetime.now(UTC)
+        try:
+            await self._throttle.admit(provider.account)
+            began = time.perf_counter()
+            completion = await provider.complete(prompt, on_text)
+        except ModelError as error:
+            if error.throttled:
+                self._throttle.hold(provider.account, error.retry_after)
+            failure = TurnFailure(
+                kind=error.kind,
+                retry_after=error.retry_after,
+                persistent=error.persistent or None,
+                charge=self._charge(model, at, error.usage) if error.billed else None,
+            )
+            raise _failure(message_of(error), failure) from None
+        latency = timedelta(seconds=round(time.perf_counter() - began, 3))
+        return (
+            completion,
+            self._charge(model, at, completion.usage, completion.hour_cache_write_tokens),
+            latency,
+        )
+
     def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:
-        cost = self._prices.cost(model.vendor, model.id, usage, at, hour_writes) if usage else None
+        cost = self._prices.cost(_seller(model), model.id, usage, at, hour_writes) if usage else None
         cost = Decimal(0) if isinstance(model, ScriptedModel) else cost
         return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
+
+
+def _seller(model: Model) -> str:
+    return model.platform or model.vendor
 
 
 def _failure(message: str, failure: TurnFailure) -> ApplicationError:

@@ -52,14 +52,18 @@ async def plan_turn(
         message.calls, turn.plans = [call for call, _ in planned], [plan for _, plan in planned]
     elif agent.output:
         _check_output(agent.output, turn)
-    if (size := len(turn.to_json())) > limits.TURN_BYTES:
+    size, planned_size = len(message.to_json()), len(turn.to_json())
+    if size > limits.TURN_BYTES:
         return _over_limit(turn, f"{size:,} bytes; the limit is {limits.TURN_BYTES:,} bytes per turn")
+    if planned_size > limits.PLANNED_TURN_BYTES:
+        return _over_limit(turn, "arguments that are too large to store once their defaults are filled in")
 
     # The vendor's own form of the turn is kept only while it says what the transcript says.
     unchanged = [(c.name, c.arguments) for c in message.calls] == [
         (c.name, c.arguments) for c in completion.calls
     ]
-    if unchanged and completion.native and size + len(completion.native.to_json()) <= limits.TURN_BYTES:
+    room = min(limits.TURN_BYTES - size, limits.PLANNED_TURN_BYTES - planned_size)
+    if unchanged and completion.native and len(completion.native.to_json()) <= room:
         message.native = completion.native
     return turn
 

@@ -13,6 +13,9 @@ from .rates import Price
 
 __all__ = ["Prices"]
 
+# A cloud's price depends on region and contract, so only a row that names the cloud gives one.
+_PLATFORMS = ("azure", "bedrock", "vertex")
+
 
 class Prices:
     def __init__(self, rows: Mapping[str, Price | None] | None = None) -> None:
@@ -48,5 +51,7 @@ class Prices:
         return price.rates(usage, at.date()).cost(usage, hour_cache_write_tokens) if price else None
 
     def _row_name(self, vendor: str, model_id: str) -> str | None:
-        names = (f"{vendor}:{model_id}".lower(), model_id.lower())
+        names = [f"{vendor}:{model_id}".lower()]
+        if vendor not in _PLATFORMS:
+            names.append(model_id.lower())
         return next((name for name in names if name in self._rows), None)

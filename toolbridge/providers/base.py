@@ -1,7 +1,7 @@
 """What the loop asks of a model, and what it gets back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, Protocol
 
@@ -13,13 +13,13 @@ from toolbridge.records.usage import Usage
 class ToolSpec:
     name: str
     description: str
-    schema: dict[str, Any]
+    schema: dict[str, Any] = field(hash=False)
     strict: bool = False
 
 
 @dataclass(frozen=True)
 class Brief:
-    """What stays the same in all of an agent's requests, and so is translated once."""
+    """What a model is told besides the conversation. A provider translates equal briefs only once."""
 
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
@@ -29,6 +29,7 @@ class Brief:
 @dataclass(frozen=True)
 class Prompt:
     messages: Sequence[Message]
+    brief: Brief
     tool_choice: str = "auto"
     """`auto`, `none`, `required` or a tool's name."""
     step: int = 1
@@ -63,18 +64,25 @@ class ModelError(Exception):
         kind: Literal["transient", "final", "overflow"],
         *,
         retry_after: timedelta | None = None,
+        throttled: bool = False,
+        persistent: bool = False,
         billed: bool = False,
         usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.throttled = throttled  # the vendor wants fewer requests from this account
+        self.persistent = persistent  # no outage, so only a few more tries are worth making
         self.billed = billed or usage is not None  # the vendor may have charged for it
         self.usage = usage
 
 
 class Provider(Protocol):
-    """One model, prepared for one agent."""
+    """One model, ready for requests."""
+
+    account: Hashable
+    """Equal for providers that share a rate limit."""
 
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
         """Make one request, passing each piece of streamed text to `on_text`. Raises `ModelError`."""

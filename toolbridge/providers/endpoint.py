@@ -1,9 +1,11 @@
 """A `Model` with everything that it takes from the environment filled in."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
+
+CREDENTIAL_HEADERS = {"authorization", "api-key", "x-api-key", "x-goog-api-key", "x-amz-security-token"}
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,15 @@ class Endpoint:
     max_output_tokens: int | None
     seconds: float
     extra: Mapping[str, Any]
+    headers: Mapping[str, str] = field(repr=False)
+    client: Any = field(repr=False)
+    """The application's own SDK client, if it gave one."""
+    platform: str | None
+
+    @property
+    def account(self) -> Hashable:
+        """A gateway can tell its callers apart by any header."""
+        return self.url, self.model_id, self.key, frozenset(self.headers.items()), id(self.client)
 
     @property
     def silent_seconds(self) -> float:
@@ -25,7 +36,8 @@ class Endpoint:
     @property
     def is_openai(self) -> bool:
         """Whether OpenAI's own rules for Chat Completions apply."""
-        return (urlsplit(self.url).hostname or "").endswith(("api.openai.com", ".openai.azure.com"))
+        host = urlsplit(self.url).hostname or ""
+        return self.platform == "azure" or host.endswith(("api.openai.com", ".openai.azure.com"))
 
 
 def url_problem(url: object) -> str | None:
@@ -37,5 +49,5 @@ def url_problem(url: object) -> str | None:
     except ValueError:
         return "has an invalid host or port"
     if "@" in parts.netloc or parts.query or parts.fragment:
-        return "must hold no credentials, query or fragment; name the key's variable with api_key_env"
+        return "must hold no credentials, query or fragment; pass a key as api_key, api_key_env or headers"
     return None

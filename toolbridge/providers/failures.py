@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import cached_property
 from typing import Any, Literal
 
 from toolbridge.records.limits import NOTE_CHARS
@@ -13,14 +14,40 @@ from toolbridge.records.text import clip, well_formed
 
 from .base import ModelError
 
-_OVERFLOW = re.compile(
-    "context_length_exceeded|maximum context length|prompt is too long|input token count"
-    "|number of tokens allowed|exceed_context_size_error|request_too_large"
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    """Ignores case, and takes an underscore for a space, so that a pattern finds a code or a sentence."""
+    return re.compile("|".join(patterns).replace(" ", "[ _]"), re.IGNORECASE)
+
+
+_CONTEXT = "(context (length|window|size|limit)|(maximum|max|available|model.s) context|max (seq|model) len)"
+_OVERFLOW = _any_of(
+    f"(exceed|overflow|(longer|larger|greater|more) than|too (long|large)|not fit).{{0,80}}{_CONTEXT}",
+    f"{_CONTEXT}.{{0,80}}(exceed|overflow|reached|too (small|short)|is (only )?\\d)",
+    "(prompt|input|messages|conversation|request)( length| tokens)? (is |are )?too (long|large)",
+    "(prompt|input)( length| tokens?)?.{0,40}exceeds?.{0,40}(max|limit)",
+    "too many (input |prompt |total text )?(tokens|bytes)|(exceeded|exceeds).{0,20}token limit",
+    "maximum (context|prompt) length|reduce the length of the (messages|prompt|input)",
+    "input token count|number of tokens allowed|tokens \\+ .max new tokens. must be",
 )
-_OUT_OF_CREDIT = re.compile(r'insufficient_quota|spend_limit|billing_hard_limit|"quotaId": "[^"]*PerDay')
+_RATE_LIMIT = _any_of(
+    "rate.?limit|throttl|too many requests|please wait|resource exhausted|\\b[io]?tp[md]\\b",
+    "(tokens|requests).per.(sec|min|hour|day)",
+)
+_OUT_OF_CREDIT = _any_of(
+    "insufficient (quota|balance|credit|funds)|spend(ing)? limit|billing hard limit|exceeded_current_quota",
+    "(used all|out of|no|not enough)( \\w+){0,2} credits?\\b|credits?( \\w+){0,2} (depleted|exhausted)",
+    "credit balance|budget (has been )?exceeded|please recharge",
+    '"quotaId": "[^"]*PerDay',
+)
+_TRANSIENT_CODES = _any_of(
+    "^(request |gateway |upstream |stream )?timeout|rate.?limit|overloaded|(server|internal) error",
+    "(service|temporarily) unavailable|server (is )?busy|slow down|capacity exceeded",
+)
 # An error inside a 200 response has no status of its own, only a type or a code.
-_FINAL_NAMES = re.compile(
-    "invalid_|authentication_error|permission_error|not_found|billing_error|data_residency_mismatch"
+_FINAL_NAMES = _any_of(
+    "invalid |authentication error|permission error|not found|billing error|data residency mismatch",
+    "validationException|accessDenied",
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 _MASKED_KEY = re.compile(r"(?<![\w-])[\w-]*\*{3,}[\w-]*")
@@ -38,38 +65,50 @@ class VendorError(Exception):
         self.status = status
         self.headers = headers or {}
 
-    def classified(self) -> ModelError:
+    @property
+    def message(self) -> str:
+        message = self.error.get("message")
+        return message if isinstance(message, str) else self._evidence
+
+    @cached_property
+    def _evidence(self) -> str:
         try:
-            evidence = json.dumps(self.error)
+            return json.dumps(self.error)
         except RecursionError:
-            self.error, evidence = {}, ""
+            return ""
+
+    def classified(self) -> ModelError:
         code = self.error.get("code")
-        status = code if self.status == 200 and isinstance(code, int) else self.status
+        status = int(str(code)) if self.status == 200 and re.fullmatch(r"\d{3}", str(code)) else self.status
         name = code if isinstance(code, str) else self.error.get("type")
         heading = "error in the reply" if self.status == 200 else f"HTTP {self.status}"
         label = f"{heading} ({name})" if isinstance(name, str) else heading
-        message = self.error.get("message")
+        slipped = code == "tool_use_failed"  # the model's slip, which it may not repeat
+        limited = not slipped and (status == 429 or bool(_RATE_LIMIT.search(self._evidence)))
+        kind = "transient" if slipped else self._kind(status, limited)
+        retry_after = self._retry_after(self._evidence)
         return ModelError(
-            f"{label}: {message if isinstance(message, str) else evidence}",
-            self._kind(status, evidence),
-            retry_after=self._retry_after(evidence),
-            billed=self.status == 200 or code == "tool_use_failed",
+            f"{label}: {self.message}",
+            kind,
+            retry_after=retry_after,
+            throttled=kind == "transient" and (status == 429 or bool(retry_after)),
+            persistent=slipped or status == 413,
+            billed=slipped or self.status == 200,
         )
 
-    def _kind(self, status: int, evidence: str) -> Literal["transient", "final", "overflow"]:
-        if status == 413 or (status != 429 and _OVERFLOW.search(evidence)):
-            return "overflow"
-        if _OUT_OF_CREDIT.search(evidence):
+    def _kind(self, status: int, limited: bool) -> Literal["transient", "final", "overflow"]:
+        if _OUT_OF_CREDIT.search(self._evidence):
             return "final"
-        if self.error.get("code") == "tool_use_failed":  # the model's slip, which it may not repeat
-            return "transient"
+        if not limited and (status == 413 or _OVERFLOW.search(self._evidence)):
+            return "overflow"
         if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
             return "transient" if advice == "true" else "final"
+        code, kind = (str(self.error.get(field)) for field in ("code", "type"))
+        if _TRANSIENT_CODES.search(code):  # some servers give every error the same type and status
+            return "transient"
         if not 300 <= status < 600:
-            names = (self.error.get("type"), self.error.get("code"))
-            final = any(isinstance(name, str) and _FINAL_NAMES.search(name) for name in names)
-            return "final" if final else "transient"
-        return "transient" if status in (408, 409, 429) or status >= 500 else "final"
+            return "final" if _FINAL_NAMES.search(f"{kind}/{code}") else "transient"
+        return "transient" if status in (408, 409, 413, 429) or status >= 500 else "final"
 
     def _retry_after(self, evidence: str) -> timedelta | None:
         in_body = _RETRY_DELAY.search(evidence)
@@ -91,8 +130,24 @@ def _bounded(wait: timedelta) -> timedelta:
     return min(max(wait, timedelta(0)), _LONGEST_WAIT)
 
 
-def fit_for_history(message: str, key: str) -> str:
-    """Remove the key, whole or partly masked, before clipping can split it."""
-    if len(key) > 3:  # anything shorter is a placeholder, and part of ordinary words
-        message = message.replace(key, "[key]")
+def json_or_text(body: bytes) -> Any:
+    """An error's body, which a proxy in front of the vendor may have written."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace").strip()
+
+
+def client_failure(error: Exception) -> ModelError:
+    """An SDK failed by itself, most often because it could not get a cloud's credentials."""
+    problem = f"the client failed ({type(error).__name__}: {error})"
+    return ModelError(problem, "transient", persistent=True)
+
+
+def fit_for_history(message: str, secrets: Iterable[str]) -> str:
+    """Remove keys, whole or partly masked, before clipping can split one."""
+    tokens = {secret.removeprefix("Bearer ").removeprefix("Basic ") for secret in secrets}
+    for token in sorted(tokens, key=len, reverse=True):
+        if len(token) > 3:  # anything shorter is a placeholder, and part of ordinary words
+            message = message.replace(token, "[key]").replace(json.dumps(token)[1:-1], "[key]")
     return clip(_MASKED_KEY.sub("[key]", well_formed(message[: 2 * NOTE_CHARS])), NOTE_CHARS)

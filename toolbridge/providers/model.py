@@ -8,7 +8,8 @@ from datetime import timedelta
 from typing import Any
 
 from .base import Brief, ModelError, Provider
-from .endpoint import Endpoint, url_problem
+from .clients import platform_of, require_client, url_of
+from .endpoint import CREDENTIAL_HEADERS, Endpoint, url_problem
 from .objections import objections
 from .vendors import VENDORS, setting
 
@@ -28,7 +29,12 @@ class Model:
     _: KW_ONLY
     base_url: str | None = None
     api_key_env: str | None = None
-    """The name of the variable that holds the key. Without it, `chat` sends no key."""
+    """The name of the variable that holds the key. Without this or `api_key`, `chat` sends no key."""
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """Sent with each request, and kept as secret as a key."""
+    client: Any = field(default=None, repr=False, hash=False)
+    """The vendor SDK's own async client, which then has the address and the credentials."""
     stream: bool = True
     max_output_tokens: int | None = None
     timeout: timedelta = timedelta(minutes=5)
@@ -42,10 +48,7 @@ class Model:
                 f"{self.spec!r} is not a model spec. Write one of {', '.join(VENDORS)}, "
                 "with an optional :model-id, as in 'openai:gpt-6.1-sol'."
             )
-        if self.base_url is not None and (problem := url_problem(self.base_url)):
-            raise ValueError(f"base_url {problem}.")
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", str(self.api_key_env)):
-            raise ValueError("api_key_env must be the name of an environment variable, not the key itself.")
+        self._check_access()
         if not isinstance(self.stream, bool):
             raise ValueError(f"stream must be True or False, not {self.stream!r}.")
         tokens = self.max_output_tokens
@@ -60,6 +63,28 @@ class Model:
         if reserved := sorted(_RESERVED & self.extra.keys()):
             raise ValueError(f"extra cannot set {', '.join(reserved)}, which toolbridge sets itself.")
 
+    def _check_access(self) -> None:
+        """No message here repeats a value, since any of them may be a secret."""
+        if self.base_url is not None and (problem := url_problem(self.base_url)):
+            raise ValueError(f"base_url {problem}.")
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", str(self.api_key_env)):
+            raise ValueError(
+                "api_key_env must be the name of an environment variable; a key goes in api_key."
+            )
+        if self.api_key is not None and not (_fits_header(self.api_key) and self.api_key.strip()):
+            raise ValueError("api_key must be one line of ASCII text, and not empty.")
+        if self.api_key and self.api_key_env:
+            raise ValueError("Give api_key or api_key_env, not both.")
+        if not isinstance(self.headers, Mapping) or not all(
+            re.fullmatch(r"[\w.-]+", str(name), re.ASCII) and _fits_header(value)
+            for name, value in self.headers.items()
+        ):
+            raise ValueError("headers must map each header's name to one line of ASCII text.")
+        if self.client is not None:
+            require_client(self.vendor, self.client)
+            if self.base_url or self.api_key or self.api_key_env:
+                raise ValueError("A client has its own address and key, so give no base_url or api_key.")
+
     @property
     def vendor(self) -> str:
         return self.spec.partition(":")[0]
@@ -71,11 +96,18 @@ class Model:
         return self.spec.partition(":")[2] or setting(vendor.model_env) or vendor.default_model
 
     @property
+    def platform(self) -> str | None:
+        """`azure`, `bedrock` or `vertex`, if `client` reaches the model through that cloud."""
+        return platform_of(self.client) if self.client else None
+
+    @property
     def _key_env(self) -> str | None:
-        return self.api_key_env or VENDORS[self.vendor].key_env
+        return None if self.api_key or self.client else self.api_key_env or VENDORS[self.vendor].key_env
 
     def missing_key(self) -> str | None:
         """The environment variable that should hold this model's key and does not."""
+        if not self.api_key_env and CREDENTIAL_HEADERS & {name.lower() for name in self.headers}:
+            return None
         return self._key_env if self._key_env and not setting(self._key_env) else None
 
     def objections(self, brief: Brief, tool_choice: str) -> list[str]:
@@ -85,8 +117,10 @@ class Model:
         except ModelError as error:
             return [str(error)]
 
-    def open(self, brief: Brief) -> Provider:
-        """Load the vendor's SDK and prepare for one agent. Raises `ModelError` if a setting is unusable."""
+    def open(self) -> Provider:
+        """Load the vendor's SDK and make its client. Raises `ModelError` if a setting is unusable."""
+        from .adapters.remote import RemoteProvider
+
         if name := self.missing_key():
             raise ModelError(f"{self.spec} needs a key: set {name}.", "final")
         endpoint = self._endpoint()
@@ -94,33 +128,36 @@ class Model:
             case "openai":
                 from .adapters.responses import Responses
 
-                return Responses(endpoint, brief)
+                return RemoteProvider(endpoint, Responses)
             case "anthropic":
                 from .adapters.messages import Messages
 
-                return Messages(endpoint, brief)
+                return RemoteProvider(endpoint, Messages)
             case "google":
                 from .adapters.gemini import Gemini
 
-                return Gemini(endpoint, brief)
+                return RemoteProvider(endpoint, Gemini)
             case _:
                 from .adapters.chat import Chat
 
-                return Chat(endpoint, brief)
+                return RemoteProvider(endpoint, Chat)
 
     def _endpoint(self) -> Endpoint:
-        key = setting(self._key_env) if self._key_env else ""
-        if not (key.isascii() and key.isprintable()):  # the HTTP client's own complaint would quote it
+        key = setting(self._key_env) if self._key_env else (self.api_key or "").strip()
+        if not _fits_header(key):  # the HTTP client's own complaint would quote it
             raise ModelError(f"{self._key_env} holds characters that no key has.", "final")
         return Endpoint(
             vendor=self.vendor,
             model_id=self.id,
-            url=(self.base_url or self._ambient_url()).rstrip("/"),
+            url=(url_of(self.client) if self.client else self.base_url or self._ambient_url()).rstrip("/"),
             key=key,
             stream=self.stream,
             max_output_tokens=self.max_output_tokens,
             seconds=self.timeout.total_seconds(),
             extra=self.extra,
+            headers={name: value.strip() for name, value in self.headers.items()},
+            client=self.client,
+            platform=self.platform,
         )
 
     def _ambient_url(self) -> str:
@@ -135,3 +172,7 @@ class Model:
                 f"{self.spec} needs a server: pass base_url or set {vendor.url_envs[0]}.", "final"
             )
         return vendor.default_url
+
+
+def _fits_header(value: object) -> bool:
+    return isinstance(value, str) and value.isascii() and value.strip().isprintable()

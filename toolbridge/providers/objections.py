@@ -26,7 +26,7 @@ def _to_choice(endpoint: Endpoint, brief: Brief, tool_choice: str) -> Iterator[s
     thinking = thinking_type(endpoint)
     if not any(tool_choice in ("required", tool.name) for tool in brief.tools):
         yield f"{forced}: the agent has no such tool"
-    elif endpoint.vendor == "anthropic" and endpoint.model_id.startswith("claude-sonnet-5-5"):
+    elif endpoint.vendor == "anthropic" and "claude-sonnet-5-5" in endpoint.model_id:
         yield f"{forced}: it rejects a forced call. Use 'auto' or another model"
     elif endpoint.vendor == "anthropic" and thinking == "enabled":
         yield f"{forced} with a thinking budget. Use 'auto' or remove the budget"

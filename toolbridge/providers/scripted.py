@@ -1,7 +1,7 @@
 """A model that plays a script, for tests and demonstrations."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -70,17 +70,18 @@ class ScriptedModel(Model):
     def objections(self, brief: Brief, tool_choice: str) -> list[str]:
         return []
 
-    def open(self, brief: Brief) -> Provider:
+    def open(self) -> Provider:
         return _Player(self._script)
 
 
 class _Player:
     def __init__(self, script: Sequence[Line] | Callable[[Sequence[Message]], Line]) -> None:
+        self.account: Hashable = self
         self._script = script
 
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
         try:
-            line = self._script(prompt.messages) if callable(self._script) else self._script[prompt.step - 1]
+            line = self._line(prompt)
         except Exception as error:
             raise ModelError(f"The script has no line for step {prompt.step}: {error!r}", "final") from error
         if isinstance(line, str):
@@ -89,6 +90,13 @@ class _Player:
             line = ScriptedTurn(calls=line if isinstance(line, list) else [line])
         calls = tuple(WireCall("", call.name, call.arguments) for call in line.calls)
         return Completion(line.text, calls, line.stop, Usage())
+
+    def _line(self, prompt: Prompt) -> Line:
+        if callable(self._script):
+            return self._script(prompt.messages)
+        if prompt.step > len(self._script) and self._script[-1] in ("", [], ScriptedTurn(calls=[])):
+            return ""  # a run asks again after an empty turn, and a script that ends so stays silent
+        return self._script[prompt.step - 1]
 
     async def close(self) -> None:
         pass

@@ -9,6 +9,8 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from toolbridge.records.limits import ARGUMENT_DEPTH
 from toolbridge.records.text import clip, compact_json, well_formed
 
+from .repair import repaired
+
 Json = dict[str, Any]
 
 
@@ -17,6 +19,12 @@ def encode(value: object) -> bytes:
         return to_json(value)
     except PydanticSerializationError:  # a lone surrogate: rare, so the fast path does not look for one
         return well_formed(compact_json(value)).encode()
+
+
+def sendable(body: Json) -> Json:
+    """A copy without lone surrogates, for an SDK that edits and encodes the body itself."""
+    copy: Json = json.loads(encode(body))
+    return copy
 
 
 def is_plain(value: object, depth: int) -> bool:
@@ -39,7 +47,7 @@ def parse_arguments(text: str) -> Json | None:
 
 def history_arguments(text: str) -> Json:
     """Arguments as history shows them. Broken ones are quoted, so that the model can see its mistake."""
-    value = parse_arguments(text)
+    value = parse_arguments(text) or parse_arguments(repaired(text))
     return {"invalid_arguments": clip(text, 1_000)} if value is None else value
 
 

@@ -15,6 +15,7 @@ ARGUMENT_BYTES = 100_000
 ARGUMENT_DEPTH = 32
 ANSWER_CHARS = 250_000
 TURN_BYTES = 1_000_000
+PLANNED_TURN_BYTES = 2_050_000  # with its plans, which hold the arguments again and their defaults
 
 RESULT_CHARS = 200_000  # a character takes up to 6 bytes as JSON
 RESULT_CHARS_PER_TURN = 2_000_000

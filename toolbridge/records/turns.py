@@ -42,6 +42,8 @@ class TurnFailure(Record):
 
     kind: Literal["transient", "final", "overflow"]
     retry_after: timedelta | None = None
+    persistent: bool | None = None
+    """No outage, so waiting will hardly mend it: a reply that cannot be read is one such."""
     charge: Charge | None = None
 
 

@@ -1,13 +1,12 @@
-"""What all adapters do around one request."""
+"""What all wire formats share: an agent's instructions and tools on the way out, and its calls back."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
-import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
 from toolbridge.records.base import digest
@@ -15,10 +14,9 @@ from toolbridge.records.limits import ARGUMENT_DEPTH
 from toolbridge.records.messages import Native
 from toolbridge.records.text import well_formed
 
-from ..base import Brief, Completion, ModelError, Prompt, WireCall
+from ..base import Brief, Completion, WireCall
 from ..endpoint import Endpoint
-from ..failures import VendorError, fit_for_history
-from ..history import History, Turn, arrange, is_blank
+from ..history import History, Turn, is_blank
 from ..names import ToolNames
 from ..schemas.export import export
 from ..schemas.nulls import without_padding
@@ -26,35 +24,40 @@ from ..wire_json import Json, is_plain, merged, parse_arguments
 from .reply import Reply
 
 BINDING_CHARS = 24
-# What reading a reply of the wrong shape raises.
-_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_cached_export = lru_cache(maxsize=4096)(export)  # briefs that differ still share most of their tools
 
 
 class Transport(Protocol):
-    """A vendor's SDK, used for authentication, HTTP and event framing."""
+    """Authentication, HTTP and event framing."""
 
-    def send(self, body: Json) -> AsyncGenerator[Any, None]:
-        """The events of a stream, or else the one whole reply. Raises `VendorError` or an I/O error."""
+    def send(self, body: Json, reply: Reply) -> AsyncGenerator[Any, None]:
+        """The events of a stream, or else the one whole reply."""
         ...
 
     async def close(self) -> None: ...
 
 
 class Adapter(ABC):
+    """One brief in one wire format. It serves many requests at once."""
+
     native_holds_calls: ClassVar[bool] = True
 
-    def __init__(self, endpoint: Endpoint, brief: Brief, transport: Transport) -> None:
+    def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
         self.endpoint = endpoint
         self.brief = brief
-        self.transport = transport
         self.instructions = "" if is_blank(brief.instructions) else brief.instructions
         self.names = ToolNames(tool.name for tool in brief.tools)
-        self.exports = [(tool, export(tool, endpoint.vendor)) for tool in brief.tools]
+        self.exports = [(tool, _cached_export(tool, endpoint.vendor)) for tool in brief.tools]
         self._padded = {tool.name: tool.schema for tool, exported in self.exports if exported.pads_with_nulls}
         tools = [(tool.name, tool.description, form.schema, form.strict) for tool, form in self.exports]
         # As text, because the order of a schema's keys is part of what a vendor signs.
         setup = (endpoint.vendor, endpoint.url, endpoint.model_id, self.instructions, repr(tools))
         self.binding = digest(*setup)[:BINDING_CHARS]
+
+    @staticmethod
+    @abstractmethod
+    def connect(endpoint: Endpoint) -> Transport:
+        """What sends this format's requests."""
 
     @abstractmethod
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
@@ -64,8 +67,13 @@ class Adapter(ABC):
     async def read(self, events: AsyncGenerator[Any, None], reply: Reply) -> None:
         """Fill in the reply. Read to the very end, or the connection cannot be used again."""
 
-    async def exchange(self, body: Json, reply: Reply) -> None:
-        async with aclosing(self.transport.send(body)) as events:
+    async def exchange(self, transport: Transport, history: History, tool_choice: str, reply: Reply) -> None:
+        """Get one turn. That is one request, unless the format has a reason for more."""
+        await self.send(transport, self.request(history, tool_choice, reply), reply)
+
+    async def send(self, transport: Transport, body: Json, reply: Reply) -> None:
+        reply.closed = False
+        async with aclosing(transport.send(body, reply)) as events:
             await self.read(events, reply)
 
     def with_extra(self, body: Json) -> Json:
@@ -90,47 +98,7 @@ class Adapter(ABC):
         calls = zip(ids, turn.message.calls, strict=True)
         return [(call_id, self.names.wire(call.name), call.arguments) for call_id, call in calls]
 
-    async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
-        reply = Reply(on_text, self.binding)
-        history = arrange(prompt.messages, has_tools=bool(self.brief.tools))
-        body = self.request(history, prompt.tool_choice, reply)
-        try:
-            async with asyncio.timeout(self.endpoint.seconds):
-                await self.exchange(body, reply)
-            return self._completion(reply)
-        except (ModelError, VendorError, httpx2.RequestError, OSError, *_UNREADABLE) as error:
-            failure = self._failure(error)
-        # Raised out here so that it has no context: the SDK's exception may quote the key.
-        raise ModelError(
-            fit_for_history(f"{self.endpoint.vendor}:{self.endpoint.model_id}: {failure}", self.endpoint.key),
-            failure.kind,
-            retry_after=failure.retry_after,
-            billed=failure.billed,
-            usage=reply.usage,
-        )
-
-    async def close(self) -> None:
-        await self.transport.close()
-
-    def _failure(self, error: Exception) -> ModelError:
-        match error:
-            case ModelError():
-                return error
-            case VendorError():
-                return error.classified()
-            case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.PoolTimeout():
-                return ModelError(f"cannot connect to {self.endpoint.url}: {error!r}", "transient")
-            case TimeoutError():
-                problem = f"no complete reply in {self.endpoint.seconds:g} s"
-            case httpx2.TimeoutException():
-                problem = f"the server sent nothing for {self.endpoint.silent_seconds:g} s"
-            case httpx2.RequestError() | OSError():
-                problem = f"the connection broke: {error!r}"
-            case _:
-                problem = f"the reply is not in the vendor's format ({type(error).__name__}: {error})"
-        return ModelError(problem, "transient", billed=True)
-
-    def _completion(self, reply: Reply) -> Completion:
+    def completion(self, reply: Reply) -> Completion:
         finished = reply.stop == "done"  # the arguments of an unfinished call can still pass validation
         return Completion(
             text=well_formed(reply.text),

@@ -11,28 +11,22 @@ from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, History, Turn, flagged_text
-from ..wire_json import Json, history_argument_text
-from .adapter import Adapter
+from ..repair import repaired
+from ..wire_json import Json, argument_text, history_argument_text, parse_arguments
+from .adapter import Adapter, Transport
 from .chat_deltas import assemble
+from .chat_dialects import FOREIGN_SIGNATURE, STOPS, Dialect, mistral_id, state_of
+from .chat_text import ThinkingFilter, text_of, without_thinking
 from .openai_client import openai_transport
-from .reply import Reply, Stop, counted
-
-_STOPS: dict[str, Stop] = {
-    "stop": "done",
-    "eos": "done",
-    "tool_calls": "done",
-    "length": "truncated",
-    "content_filter": "refused",
-}
-# Any other field of a message or a call is the server's own state, such as reasoning or a signature.
-_STANDARD = {"role", "content", "refusal", "annotations", "tool_calls", "id", "index", "type", "function"}
+from .reply import Reply, counted, cut_short
 
 
 class Chat(Adapter):
     native_holds_calls = False  # only the server's own fields; the transcript has the rest
 
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
-        super().__init__(endpoint, brief, openai_transport(endpoint, "/chat/completions"))
+        super().__init__(endpoint, brief)
+        self._dialect = Dialect.named_by(f"{endpoint.url} {endpoint.model_id}")
         tools = [
             {"type": "function", "function": {**function, "strict": True} if strict else function}
             for function, strict in self.declarations("parameters")
@@ -48,14 +42,20 @@ class Chat(Adapter):
             }
         )
 
+    @staticmethod
+    def connect(endpoint: Endpoint) -> Transport:
+        return openai_transport(endpoint, "/chat/completions")
+
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         messages: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
         call_ids = CallIds()
         for entry in history:
-            if isinstance(entry, str):
-                messages.append({"role": "user", "content": entry})
-            else:
+            if isinstance(entry, Turn):
                 messages += self._turn(entry, call_ids)
+                continue
+            if self._dialect is Dialect.MISTRAL and messages and messages[-1]["role"] == "tool":
+                messages.append({"role": "assistant", "content": "OK"})  # only the model may follow a tool
+            messages.append({"role": "user", "content": entry})
         body = {**self._fixed, "messages": messages}
         if self.brief.tools and tool_choice != "auto":
             named = {"type": "function", "function": {"name": self.names.wire(tool_choice)}}
@@ -65,11 +65,15 @@ class Chat(Adapter):
     def _turn(self, turn: Turn, call_ids: CallIds) -> list[Json]:
         native = turn.native(self.binding)
         ids, _ = call_ids.choose(turn, native=native is not None)
-        message = {"role": "assistant", "content": turn.text or None, **(native or {})}
+        if self._dialect is Dialect.MISTRAL:
+            ids = list(map(mistral_id, ids))
+        message = {"role": "assistant", "content": turn.text or None, **state_of(native or {})}
         if self.endpoint.vendor == "deepseek":
             message.setdefault("reasoning_content", "")  # demanded even of another model's turn
         if ids:
-            states = message.get("tool_calls") or [{}] * len(ids)
+            states = list(map(state_of, (native or {}).get("tool_calls") or [{}] * len(ids)))
+            if self._dialect is Dialect.GEMINI and native is None:
+                states[0] = FOREIGN_SIGNATURE
             message["tool_calls"] = [
                 {
                     "id": call_id,
@@ -85,47 +89,74 @@ class Chat(Adapter):
             *({"role": "tool", "tool_call_id": i, "content": flagged_text(r)} for i, r in results),
         ]
 
-    async def exchange(self, body: Json, reply: Reply) -> None:
+    async def exchange(self, transport: Transport, history: History, tool_choice: str, reply: Reply) -> None:
+        spoken = self._dialect
         try:
-            await super().exchange(body, reply)
+            await super().exchange(transport, history, tool_choice, reply)
         except VendorError as error:
-            if not _recover_call(error, reply):
+            if _recover_call(error, reply):
+                return
+            demanded = Dialect.complaining(error.message)
+            if spoken or not demanded:
                 raise
+            self._dialect = demanded
+            await self.exchange(transport, history, tool_choice, reply)
 
     async def read(self, events: AsyncGenerator[Any, None], reply: Reply) -> None:
-        pieces: list[Json] = []
-        reason = None
-        async for chunk in events:
-            choice = _first_choice(chunk)
-            if not reason or _STOPS.get(reason) == "done":  # a later "stop" does not undo "length"
-                reason = choice.get("finish_reason") or reason
-            if reason and chunk.get("usage"):  # any earlier count is a running one
-                reply.usage = _usage(chunk["usage"])
-            if error := chunk.get("error") or choice.get("error"):
-                raise VendorError(error)
-            if piece := choice.get("delta" if self.endpoint.stream else "message"):
-                pieces.append(piece)
-                if self.endpoint.stream:
-                    reply.show(piece.get("content"))
+        pieces, reason, usage = await self._gather(events, reply)
         message = assemble(pieces) if self.endpoint.stream or not pieces else pieces[0]
         calls = message.get("tool_calls") or []
         for call in calls:
             reply.add_call(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
-        reply.text = message.get("refusal") or message.get("content") or ""
-        reply.native = _state(message)
-        if any(states := [_state(call) for call in calls]):
+        reply.text = message.get("refusal") or without_thinking(message.get("content", ""))
+        reply.native = state_of(message)
+        if any(states := [state_of(call) for call in calls]):
             reply.native["tool_calls"] = states
-        reply.stop_for(reason, _STOPS)
+        if not reason and reply.closed and pieces:
+            reply.usage = usage
+            reason = self._unspoken_reason(calls, usage)
+        reply.stop_for(reason, STOPS)
         if message.get("refusal"):
             reply.stop = "refused"
+
+    async def _gather(
+        self, events: AsyncGenerator[Any, None], reply: Reply
+    ) -> tuple[list[Json], str, Usage | None]:
+        """The message's pieces, the finish reason, and the last usage that was reported."""
+        pieces: list[Json] = []
+        reason, usage, thinking = "", None, ThinkingFilter()
+        async for chunk in events:
+            choice = _first_choice(chunk)
+            # A later "stop" does not undo "length".
+            if (given := choice.get("finish_reason")) and (not reason or STOPS.get(reason) == "done"):
+                reason = given.lower()
+            if counts := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
+                usage = _usage(counts)
+                if reason:  # any earlier count may be a running one
+                    reply.usage = usage
+            if error := chunk.get("error") or choice.get("error"):
+                raise VendorError(error)
+            if piece := choice.get("delta" if self.endpoint.stream else "message"):
+                piece["content"] = text_of(piece.get("content"))
+                pieces.append(piece)
+                if self.endpoint.stream:
+                    reply.show(thinking.shown(piece["content"]))
+        return pieces, reason, usage
+
+    def _unspoken_reason(self, calls: list[Json], usage: Usage | None) -> str:
+        """Why a turn ended that gave no reason. A gateway can send `[DONE]` after a stream that was cut."""
+        most = self._fixed.get("max_tokens") or self._fixed.get("max_completion_tokens")
+        if usage and most and usage.output_tokens >= most:
+            return "length"
+        for written in (call["function"].get("arguments") for call in calls):
+            whole = parse_arguments(repaired(argument_text(written))) is not None if written else bool(usage)
+            if self.endpoint.stream and not whole:
+                raise cut_short()
+        return "stop"
 
 
 def _first_choice(chunk: Json) -> Json:
     return next((choice for choice in chunk.get("choices") or () if not choice.get("index")), {})
-
-
-def _state(part: Json) -> Json:
-    return {key: value for key, value in part.items() if key not in _STANDARD and value is not None}
 
 
 def _usage(usage: Json) -> Usage | None:
@@ -133,7 +164,8 @@ def _usage(usage: Json) -> Usage | None:
     prompt, output, total = (usage.get(f"{part}_tokens") for part in ("prompt", "completion", "total"))
     if isinstance(prompt, int) and isinstance(output, int) and isinstance(total, int):
         output = max(output, total - prompt)  # some servers count reasoning only in the total
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    spellings = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+    cached = details.get("cached_tokens") or next(filter(None, map(usage.get, spellings)), None)
     return counted(prompt=prompt, output=output, cached=cached, written=details.get("cache_write_tokens"))
 
 

@@ -13,8 +13,7 @@ from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, History, Turn, result_text
 from ..wire_json import Json, history_arguments
-from .adapter import Adapter
-from .gemini_client import GeminiTransport
+from .adapter import Adapter, Transport
 from .reply import Reply, Stop, counted
 
 _BLOCKED = (
@@ -34,7 +33,7 @@ _FOREIGN_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decod
 
 class Gemini(Adapter):
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
-        super().__init__(endpoint, brief, GeminiTransport(endpoint))
+        super().__init__(endpoint, brief)
         functions = [function for function, _ in self.declarations("parametersJsonSchema")]
         unforced = "VALIDATED" if any(tool.strict for tool in brief.tools) else "AUTO"
         self._modes = {"auto": unforced, "none": "NONE", "required": "ANY"}
@@ -46,6 +45,16 @@ class Gemini(Adapter):
                 "tools": [{"functionDeclarations": functions}] if functions else None,
             }
         )
+
+    @staticmethod
+    def connect(endpoint: Endpoint) -> Transport:
+        if endpoint.client:  # each loads an SDK, which takes a second
+            from .gemini_sdk import GeminiSdkTransport
+
+            return GeminiSdkTransport(endpoint)
+        from .gemini_http import GeminiHttpTransport
+
+        return GeminiHttpTransport(endpoint)
 
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         contents: list[Json] = []
@@ -66,6 +75,8 @@ class Gemini(Adapter):
         parts = turn.native(self.binding)
         ids, kept = call_ids.choose(turn, native=parts is not None)
         calls = self.wire_calls(turn, ids)
+        if not kept and self.endpoint.platform == "vertex":  # it rejects an ID that is not its own
+            calls = [("", name, arguments) for _, name, arguments in calls]
         labels = [{"id": call_id, "name": name} if call_id else {"name": name} for call_id, name, _ in calls]
         if not kept:
             parts = [

@@ -14,10 +14,10 @@ from ..failures import VendorError
 from ..history import CallIds, History, Turn, is_blank, result_text
 from ..objections import thinking_type
 from ..wire_json import Json, encode, history_arguments
-from .adapter import BINDING_CHARS, Adapter
+from .adapter import BINDING_CHARS, Adapter, Transport
 from .messages_events import assemble
 from .reply import Reply, Stop, counted
-from .stainless import StainlessTransport, client_options
+from .stainless import BedrockStreamTransport, StainlessTransport, client_options
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "done",
@@ -39,8 +39,7 @@ class _Paused(Exception):
 
 class Messages(Adapter):
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
-        client = anthropic.AsyncAnthropic(**client_options(anthropic, endpoint))
-        super().__init__(endpoint, brief, StainlessTransport(anthropic, client, "/v1/messages"))
+        super().__init__(endpoint, brief)
         tools = [
             {**tool, "strict": True} if strict else tool for tool, strict in self.declarations("input_schema")
         ]
@@ -59,6 +58,13 @@ class Messages(Adapter):
         if (shared := system or tools) and "cache_control" in self._fixed:
             shared[-1]["cache_control"] = self._fixed["cache_control"]
 
+    @staticmethod
+    def connect(endpoint: Endpoint) -> Transport:
+        client = endpoint.client or anthropic.AsyncAnthropic(**client_options(anthropic, endpoint))
+        binary = endpoint.stream and isinstance(client, anthropic.AsyncAnthropicBedrock)
+        transport = BedrockStreamTransport if binary else StainlessTransport
+        return transport(anthropic, client, endpoint, "/v1/messages", key_header="X-Api-Key")
+
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         messages, reply.binding = self._messages(history)
         body = {**self._fixed, "messages": messages}
@@ -66,6 +72,8 @@ class Messages(Adapter):
             body["tool_choice"] = self._choice(tool_choice)
         if thinking_type(self.endpoint) == "enabled" and _continues_without_thinking(messages):
             del body["thinking"]
+        if self.endpoint.platform and "cache_control" in body:  # the clouds take it only on a block
+            messages[-1]["content"][-1]["cache_control"] = body.pop("cache_control")
         return body
 
     def _choice(self, tool_choice: str) -> Json:
@@ -118,16 +126,18 @@ class Messages(Adapter):
             for i, result in zip(ids, turn.results, strict=True)
         ]
 
-    async def exchange(self, body: Json, reply: Reply) -> None:
+    async def exchange(self, transport: Transport, history: History, tool_choice: str, reply: Reply) -> None:
         reply.native = []
-        request = body
+        request = body = self.request(history, tool_choice, reply)
         for _ in range(_MOST_PAUSES + 1):
             try:
-                return await super().exchange(request, reply)
+                return await self.send(transport, request, reply)
             except _Paused:
                 unfinished = [{"role": "assistant", "content": reply.native}] if reply.native else []
                 request = {**body, "messages": body["messages"] + unfinished}
-        raise ModelError(f"the turn was still unfinished after {_MOST_PAUSES} pauses", "transient")
+        raise ModelError(
+            f"the turn was still unfinished after {_MOST_PAUSES} pauses", "transient", persistent=True
+        )
 
     async def read(self, events: AsyncGenerator[Any, None], reply: Reply) -> None:
         message = await assemble(events, reply) if self.endpoint.stream else await anext(events)

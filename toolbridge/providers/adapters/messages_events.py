@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from ..failures import VendorError
 from ..wire_json import Json
-from .reply import Reply, cut_short
+from .reply import Reply
 
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
@@ -18,6 +19,8 @@ async def assemble(events: AsyncGenerator[Any, None], reply: Reply) -> Json:
     pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
     stopped = False
     async for event in events:
+        if event.get("error"):
+            raise VendorError(event)
         match event["type"]:
             case "message_start":
                 usage |= event["message"].get("usage") or {}
@@ -41,7 +44,7 @@ async def assemble(events: AsyncGenerator[Any, None], reply: Reply) -> Json:
             case "message_stop":
                 stopped = True
     if not stopped:
-        raise cut_short()
+        raise reply.unfinished()
     for (index, name), parts in pieces.items():
         blocks[index][name] = blocks[index].get(name, "") + "".join(parts)
     return {**message, "usage": usage, "content": list(blocks.values())}

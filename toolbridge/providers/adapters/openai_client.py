@@ -21,8 +21,5 @@ class _ForeignClient(openai.AsyncOpenAI):
 def openai_transport(endpoint: Endpoint, path: str) -> StainlessTransport:
     client_class = openai.AsyncOpenAI if endpoint.vendor == "openai" else _ForeignClient
     # Empty keys, unlike missing ones, are not looked up in the environment.
-    client = client_class(admin_api_key="", **client_options(openai, endpoint))
-    headers = {} if endpoint.key else {"Authorization": openai.omit}
-    # In this mode an error event is passed on whole, with the usage that a gateway reports beside it.
-    options = {"headers": headers, "stream_mode": "events"}
-    return StainlessTransport(openai, client, path, options)
+    client = endpoint.client or client_class(admin_api_key="", **client_options(openai, endpoint))
+    return StainlessTransport(openai, client, endpoint, path, key_header="Authorization")

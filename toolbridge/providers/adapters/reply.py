@@ -1,5 +1,6 @@
 """A vendor's reply, as far as it has been read."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,9 +9,15 @@ from toolbridge.records.text import well_formed
 from toolbridge.records.usage import Usage
 
 from ..base import ModelError, WireCall
+from ..endpoint import CREDENTIAL_HEADERS
 from ..wire_json import argument_text
 
 Stop = Literal["done", "refused", "truncated"]
+# Stop reasons that tell of trouble at the server, which waiting may mend.
+_OUTAGES = {
+    *("error", "failed", "network_error", "timeout", "insufficient_system_resource"),
+    *("abort", "aborted", "cancelled"),
+}
 
 
 @dataclass
@@ -25,6 +32,16 @@ class Reply:
     usage: Usage | None = None
     """Set only from final counts: part of a bill would pass for all of it."""
     hour_cache_write_tokens: int = 0
+    heard_at: float = field(default_factory=time.monotonic)
+    closed: bool = False
+    """The server marked the end: the reply came whole, or its stream said `[DONE]`."""
+    last_read: bytes = b""
+    """The latest event, to quote if it cannot be understood."""
+    credentials: list[str] = field(default_factory=list, repr=False)
+    """What the request was sent with, to remove from an error. A cloud's client makes its own tokens."""
+
+    def note_credentials(self, headers: Mapping[str, str]) -> None:
+        self.credentials += [value for name, value in headers.items() if name.lower() in CREDENTIAL_HEADERS]
 
     def show(self, piece: str | None) -> None:
         if piece:
@@ -37,12 +54,22 @@ class Reply:
     def stop_for(self, reason: str | None, meanings: Mapping[str, Stop]) -> None:
         """Only a stop reason that we know makes a turn."""
         if not reason:
-            raise cut_short()
+            raise self.unfinished()
         if reason not in meanings:
-            raise ModelError(f"the turn failed with stop reason {reason}", "transient", billed=True)
+            problem = f"the turn failed with stop reason {reason}"
+            raise ModelError(problem, "transient", billed=True, persistent=reason not in _OUTAGES)
         self.stop = meanings[reason]
         if reason in ("tool_calls", "tool_use") and not self.calls:
-            raise ModelError("the turn stopped for tool calls but holds none", "transient", billed=True)
+            raise self.unreadable("it stopped for tool calls but holds none")
+
+    def unfinished(self) -> ModelError:
+        """A stream can be cut by an outage. A reply that the server itself ended is in another format."""
+        return self.unreadable("it has no stop reason") if self.closed else cut_short()
+
+    def unreadable(self, why: str) -> ModelError:
+        quoted = self.last_read.decode(errors="replace") or "(nothing)"
+        problem = f"the reply is not in the vendor's format ({why}). The server sent: {quoted}"
+        return ModelError(problem, "transient", billed=True, persistent=True)
 
 
 def cut_short() -> ModelError:

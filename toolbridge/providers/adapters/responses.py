@@ -8,9 +8,9 @@ from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, History, Turn, flagged_text
 from ..wire_json import Json, history_argument_text, parse_arguments
-from .adapter import Adapter
+from .adapter import Adapter, Transport
 from .openai_client import openai_transport
-from .reply import Reply, Stop, counted, cut_short
+from .reply import Reply, Stop, counted
 
 _STOPS: dict[str, Stop] = {"completed": "done", "incomplete": "truncated"}
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed")
@@ -19,7 +19,7 @@ _POLICY_CODES = ("bio_policy", "misalignment_policy_violation")
 
 class Responses(Adapter):
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
-        super().__init__(endpoint, brief, openai_transport(endpoint, "/responses"))
+        super().__init__(endpoint, brief)
         # `strict` is always sent: without it the server may choose strict, and the model invents values.
         tools = [
             {"type": "function", **function, "strict": strict}
@@ -38,6 +38,10 @@ class Responses(Adapter):
                 "parallel_tool_calls": False if tools and not brief.parallel_calls else None,
             }
         )
+
+    @staticmethod
+    def connect(endpoint: Endpoint) -> Transport:
+        return openai_transport(endpoint, "/responses")
 
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         items: list[Json] = []
@@ -90,7 +94,7 @@ class Responses(Adapter):
             elif kind == "error" or event.get("error"):
                 raise VendorError(event)
         if response is None:
-            raise cut_short()
+            raise reply.unfinished()
         _read_usage(response.get("usage") or {}, reply)
         if error := response.get("error"):
             if error.get("code") not in _POLICY_CODES:

@@ -1,6 +1,7 @@
 """Getting one turn from a model: its attempts, and falling back to another model."""
 
 from collections import Counter
+from datetime import datetime, timedelta
 from typing import Literal
 
 from temporalio import workflow
@@ -17,12 +18,14 @@ from toolbridge.workflows import priorities
 from toolbridge.workflows.billing import bill, over_budget
 from toolbridge.workflows.failures import GRACE, TURN_HEARTBEAT_TIMEOUT, lacked_key, why
 from toolbridge.workflows.journal import Journal
+from toolbridge.workflows.visibility import after_decisions
 from toolbridge.workflows.waiting import Waiter
 
 from .fallback import Fallback
 from .transcript import Transcript
 
 _UNUSABLE_TURNS = 5
+_MOST_JITTER = timedelta(seconds=30)
 
 
 class Turns:
@@ -39,6 +42,7 @@ class Turns:
             self._transcript.compact("The conversation outgrew its context budget")
         phase: Literal["first", "later", "wrap_up"] = "later" if exchange.result.steps else "first"
         fallback = Fallback(len(settings.models), exchange.model, settings.model_patience)
+        billed: Counter[int] = Counter()
         unusable: Counter[int] = Counter()
         while not (journal.halt or over_budget(journal)):
             exchange.model = fallback.model
@@ -50,15 +54,29 @@ class Turns:
                 "The model's context window overflowed"
             ):
                 continue
-            # An outage is ridden out, but a model that keeps billing for unusable turns is not.
-            unusable[exchange.model] += bool(failure.charge and failure.charge.usage)
-            final = failure.kind != "transient" or unusable[exchange.model] >= _UNUSABLE_TURNS
+            # An outage is ridden out, but not a model that keeps giving or billing for unusable turns.
+            billed[exchange.model] += (has_usage := bool(failure.charge and failure.charge.usage))
+            unusable[exchange.model] += has_usage or bool(failure.persistent)
+            final = (
+                failure.kind != "transient"
+                or billed[exchange.model] >= _UNUSABLE_TURNS
+                or (unusable[exchange.model] >= _UNUSABLE_TURNS and journal.patched("unreadable-replies"))
+            )
             at = fallback.after_failure(workflow.now(), final=final, retry_after=failure.retry_after)
             if at is None:
                 raise ApplicationError(f"No model answered. {text}", type="ModelUnreachable")
-            while workflow.now() < at and not journal.halt:
-                await self._waiter.until(lambda: False, {min(at, exchange.deadline or at): "Retry the model"})
+            await self._rest_until(at)
         return None
+
+    async def _rest_until(self, at: datetime) -> None:
+        """Wake a little late, so that runs that failed together do not all ask again together.
+
+        Only the timer's length is random, which replay does not compare.
+        """
+        late = at + min((at - workflow.now()) / 2, _MOST_JITTER) * workflow.random().random()
+        alarm = min(late, self._journal.exchange.deadline or late)
+        while workflow.now() < at and not self._journal.halt:
+            await self._waiter.until(lambda: False, {alarm: "Retry the model"})
 
     async def _attempt(self, phase: Literal["first", "later", "wrap_up"]) -> Turn | None:
         journal, state, exchange = self._journal, self._journal.state, self._journal.exchange
@@ -77,7 +95,7 @@ class Turns:
             ),
             result_type=Turn,
             activity_id=f"{step}-model",
-            summary=label(f"Step {step} · {self._model}"),
+            summary=label(f"Step {step} · {self._model}{after_decisions(journal)}"),
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE,  # and the `key` hooks
             heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
