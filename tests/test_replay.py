@@ -9,6 +9,8 @@ import pytest
 from temporalio.workflow import NondeterminismError
 
 from tests.support.histories import FOLDER, STORIES, replayed
+from toolbridge.records.base import Record
+from toolbridge.workflows.calls.machine import gate
 
 SAVED = sorted(FOLDER.glob("*.json"))
 
@@ -40,9 +42,28 @@ async def test_a_history_that_the_code_would_not_make_is_caught():
 
 
 async def test_code_that_gives_the_same_commands_and_another_approver_is_caught(monkeypatch):
-    from toolbridge.workflows.calls.machine import CallLife
-
-    grant = CallLife.grant
-    monkeypatch.setattr(CallLife, "grant", lambda life, by: grant(life, ["somebody-else"]))
+    grant = gate._grant
+    monkeypatch.setattr(gate, "_grant", lambda moves, by: grant(moves, ["somebody-else"]))
     found = await changes_on_replay(FOLDER / "within_a_run_a_key_is_paid_and_approved_once.1.json")
     assert any(".approved_by" in place for place, *_ in found)
+
+
+def records(kind=Record):
+    return [found for child in kind.__subclasses__() for found in (child, *records(child))]
+
+
+def test_a_field_that_was_added_to_a_released_record_is_stored_only_when_set():
+    """Else it would change the sizes that compaction goes by, and what old workers are given."""
+    lines = (FOLDER / "format-1-fields.txt").read_text().splitlines()
+    released = {name.rstrip(":"): set(fields) for name, *fields in map(str.split, lines)}
+    released["BaseEvent"] = released.pop("Event")
+    for never_stored in ("Summary", "Status", "Progress", "EventPage", "TranscriptPage"):
+        del released[never_stored]
+    today = {kind.__name__: kind for kind in records() if kind.__module__.startswith("toolbridge.records")}
+    for name, fields in released.items():
+        kind = today[name]
+        added = kind.model_fields.keys() - fields
+        assert fields <= kind.model_fields.keys(), name
+        assert [field for field in added if kind.model_fields[field].default is not None] == [], name
+        if kind.model_config.get("extra") == "forbid":
+            assert added == kind.ADDED_FIELDS, name

@@ -35,6 +35,7 @@ class Agent:
         output: type[BaseModel] | None = None,
         tool_choice: str = "auto",
         parallel_calls: bool = True,
+        halt_on_error: bool = False,
         on_request: Callable[[Request], object] | None = None,
         context_budget: int = 800_000,
     ) -> None:
@@ -50,6 +51,7 @@ class Agent:
         self.output = output
         self.tool_choice = tool_choice
         self.parallel_calls = parallel_calls
+        self.halt_on_error = halt_on_error
         self.on_request = on_request
         self.context_budget = context_budget
         try:
@@ -76,6 +78,8 @@ class Agent:
             isinstance(self.output, type) and issubclass(self.output, BaseModel)
         ):
             raise TypeError("output must be a pydantic model class.")
+        if self.halt_on_error and self.parallel_calls:
+            raise ValueError("halt_on_error needs parallel_calls=False, or the later calls would have begun.")
         if self.deadline is not None:
             require_duration("deadline", self.deadline)
         require_count("max_steps", self.max_steps)

@@ -2,27 +2,28 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
 import temporalio.client
 from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker import Interceptor, ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from toolbridge.activities.heartbeat import TEXT_INTERVAL
 from toolbridge.activities.registry import Registry
 from toolbridge.agent import Agent
-from toolbridge.client.child import run_agent
+from toolbridge.client.child import ChildIndexing, run_agent
 from toolbridge.client.client import Client
 from toolbridge.errors import ToolbridgeError
 from toolbridge.settings import load_settings
 from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
-from toolbridge.worker import WORKFLOWS, QueueWorker
+from toolbridge.worker.loop_watch import watching_loop
+from toolbridge.worker.queue_worker import WORKFLOWS, QueueWorker
 
 __all__ = ["AgentsPlugin", "run_agent"]
 
@@ -36,7 +37,9 @@ class AgentsPlugin(SimplePlugin):
         super().__init__("toolbridge", data_converter=self._converter, workflow_runner=_passing_through)
         self._settings = load_settings().model_copy(update={"task_queue": task_queue})
         self._registry = Registry(agents, self._settings)
-        self._queue_workers: dict[str, QueueWorker] = {}
+        self._served: dict[str, tuple[QueueWorker, Sequence[Interceptor]]] = {}
+        """For each queue, until its worker runs: our part, and the host's own interceptors."""
+        self._indexing = ChildIndexing()
 
     def client(self, temporal: temporalio.client.Client) -> Client:
         """What `toolbridge.connect()` gives, on a connection that has this plugin."""
@@ -46,11 +49,14 @@ class AgentsPlugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         self._require_on(config["client"])
         config, queue = super().configure_worker(config), config["task_queue"]
-        if queue in self._registry.queues:
-            queue_worker = self._queue_workers[queue] = QueueWorker(config["client"], self._registry, queue)
-            config["workflows"] = [*config["workflows"], *queue_worker.workflows]
-            config["activities"] = [*config["activities"], *queue_worker.activities]
-            config["interceptors"] = [*config["interceptors"], *queue_worker.interceptors]
+        own = config["interceptors"]
+        config["interceptors"] = [*own, self._indexing]  # a parent workflow can be on any queue
+        if queue in (*self._registry.queues, self._registry.calls_queue):
+            served = QueueWorker(config["client"], self._registry, queue)
+            self._served[queue] = served, own
+            config["workflows"] = [*config["workflows"], *served.workflows]
+            config["activities"] = [*config["activities"], *served.activities]
+            config["interceptors"] = [served.delivery, *config["interceptors"], *served.instruments]
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
                 config["max_heartbeat_throttle_interval"], timedelta(seconds=TEXT_INTERVAL)
@@ -64,15 +70,32 @@ class AgentsPlugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         async with AsyncExitStack() as stack:
-            if queue_worker := self._queue_workers.pop(worker.task_queue, None):
-                try:
-                    await ensure_attributes(worker.client)
-                    await stack.enter_async_context(queue_worker.opened())
-                except Exception:
-                    # `async with worker` waits forever for the shutdown of a worker that never ran.
-                    await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
-                    raise
+            try:
+                await self._open(worker, stack)
+            except Exception:
+                # `async with worker` waits forever for the shutdown of a worker that never ran.
+                await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
+                raise
             await next(worker)
+
+    async def _open(self, worker: Worker, stack: AsyncExitStack) -> None:
+        served, interceptors = self._served.pop(worker.task_queue, (None, ()))
+        if served and served.queue != self._registry.calls_queue:
+            await ensure_attributes(worker.client)
+        if worker.config(active_config=True)["workflows"]:
+            await self._indexing.prepare(worker.client)
+        if served is None:
+            return
+        stack.enter_context(watching_loop())
+        await stack.enter_async_context(served.opened())
+        if served.workflows:  # reviews and effects get slots apart from the host's, which model turns fill
+            calls = Worker(
+                worker.client,
+                task_queue=self._registry.calls_queue,
+                interceptors=interceptors,
+                deployment_config=worker.config()["deployment_config"],
+            )
+            await stack.enter_async_context(calls)
 
     def _converter(self, existing: DataConverter | None) -> DataConverter:
         return with_encryption(

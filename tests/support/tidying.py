@@ -6,8 +6,9 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
+import toolbridge
 from tests.support.waiting import eventually
-from toolbridge.client import listing
+from toolbridge.settings import Settings
 from toolbridge.temporal.converter import with_records
 
 
@@ -22,5 +23,7 @@ async def tidy(address):
         return not running
 
     await eventually(none_open)
-    unreadable = [run.id for run in await listing.runs(temporal, None, None, 5, 0) if run.unreadable]
+    unreadable = [
+        run.id for run in await toolbridge.Client(temporal, Settings()).runs(limit=5) if run.unreadable
+    ]
     assert not unreadable, "A test that uses a key or a codec needs the mark `own_server`."

@@ -12,6 +12,8 @@ from toolbridge.tools.tool import AnyTool
 
 
 class Registry:
+    """Finds a worker's agents, tools and queues by name."""
+
     def __init__(self, agents: Iterable[Agent], settings: Settings) -> None:
         self.settings = settings
         self.agents: dict[str, Agent] = {}
@@ -38,6 +40,11 @@ class Registry:
     def queues(self) -> list[str]:
         return list(dict.fromkeys([self.settings.task_queue, *map(self.queue_of, self._tools.values())]))
 
+    @property
+    def calls_queue(self) -> str:
+        """Served with the main queue, so that a review or an effect never waits behind model turns."""
+        return f"{self.settings.task_queue}.calls"
+
     def tool_names(self, queue: str) -> list[str]:
         return sorted({tool.name for tool in self._tools.values() if self.queue_of(tool) == queue})
 
@@ -55,6 +62,8 @@ class Registry:
             deadline=agent.deadline,
             wrap_up=agent.wrap_up,
             parallel_calls=agent.parallel_calls,
+            halt_on_error=agent.halt_on_error or None,
+            calls_queue=self.calls_queue,
             notifies=agent.on_request is not None,
             context_budget=agent.context_budget,
             model_timeout=max(model.timeout for model in agent.models),

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits, names
 from toolbridge.records.tasks import Review, ReviewTask
@@ -28,18 +29,20 @@ class ReviewActivities:
     @activity.defn(name=names.REVIEW)
     async def review(self, task: ReviewTask) -> Review:
         """Any other exception is retried and then refuses the call: the gate fails closed."""
+        if task.scope.agent not in self._registry.agents:  # in the middle of a deploy, another worker has it
+            raise ApplicationError(self._registry.unknown(task.scope.agent))
         tool = self._registry.tool(task.scope.agent, task.tool)
         if tool is None:
             return Review(status="refused", text="Not run: this tool is no longer available.")
         with heartbeats(), final_from(attempt=3):
             try:
                 async with asyncio.timeout(tool.declaration.policy.timeout.total_seconds() + 5):
-                    return await _review(tool, task)
+                    return await review_call(tool, task)
             except (InvalidArguments, ToolError) as error:
                 return Review(status="refused", text=message_of(error))
 
 
-async def _review(tool: AnyTool, task: ReviewTask) -> Review:
+async def review_call(tool: AnyTool, task: ReviewTask) -> Review:
     approval, args, key = tool.declaration.gate or Approval(), task.args, task.key
     if task.edited:
         args, value = values.validate(tool, args)
@@ -52,7 +55,7 @@ async def _review(tool: AnyTool, task: ReviewTask) -> Review:
             hook, values.rebuild(tool, args), ctx, tool.declaration.policy.timeout.total_seconds()
         )
 
-    if approval.when and not task.edited and await _waived(ask(approval.when), task):
+    if approval.when and await _waived(ask(approval.when), task) and not task.edited:
         return Review(status="waived")
     preview = await ask(approval.preview) if approval.preview else describe(tool.name, args)
     if not isinstance(preview, str) or not preview.strip():

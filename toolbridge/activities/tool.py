@@ -1,118 +1,149 @@
-"""One attempt at a call, and asking the outside system whether a call happened."""
+"""One attempt at a call."""
 
+import asyncio
+import inspect
+import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
-from toolbridge.records import names
-from toolbridge.records.base import digest
-from toolbridge.records.calls import Finding
 from toolbridge.records.tasks import Report, ToolTask
 from toolbridge.tools import values
-from toolbridge.tools.context import NOT_HAPPENED, ToolContext, ToolError
+from toolbridge.tools.context import ToolError
 from toolbridge.tools.tool import AnyTool
+from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT
 
+from . import preflight, user_code
+from .delivery import Delivery
 from .heartbeat import heartbeats
 from .registry import Registry
-from .user_code import TimedOut, call, call_hook, context_for, fault_of, message_of
+from .user_code import TimedOut, fault_of, message_of
+
+_BEGINS_WITHIN = HEARTBEAT_TIMEOUT - timedelta(seconds=1)
+
+
+class _HeldTooLong(Exception):
+    """The run may have given the attempt up, so it must not begin."""
 
 
 class ToolActivities:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, delivery: Delivery) -> None:
+        self._registry, self._delivery = registry, delivery
 
     def named(self, tool_name: str) -> Callable[..., Any]:
         """An activity of the tool's own name, which is what the Temporal UI shows."""
 
         @activity.defn(name=tool_name)
         async def attempt(task: ToolTask) -> Report:
-            return await self._attempt(task)
+            with heartbeats():
+                report = await self._attempt(task)
+            report.reset = preflight.latest_reset(task)
+            return report
 
         return attempt
 
     async def _attempt(self, task: ToolTask) -> Report:
-        run_id = activity.info().workflow_run_id
-        reset = run_id if run_id != task.original_run_id else task.reset
+        if report := preflight.repetition(task):
+            return report
         tool = self._registry.tool(task.scope.agent, task.tool)
-        deduplicated = task.effect == "idempotent" and task.key is not None
-        if task.effect != "read" and reset != task.cleared_reset and not deduplicated:
-            report = Report(status="reset", text="The run was reset, so this call may have run before.")
-        elif tool is None:
-            report = Report(status="not_started", text="Not run: this tool is no longer available.")
-        elif objection := _objection(tool, task):
-            report = Report(status="refused", text=f"Not run: {objection}")
-        else:
-            with heartbeats():
-                report = await _run(tool, task, reset)
-        report.reset = reset
-        return report
-
-    @activity.defn(name=names.RECONCILE)
-    async def reconcile(self, task: ToolTask) -> Finding:
-        tool = self._registry.tool(task.scope.agent, task.tool)
-        if tool is None or tool.declaration.reconcile is None:
-            return Finding(status="unknown", text="The tool no longer has a `reconcile`.")
+        if tool is None:
+            return Report(status="not_started", text="Not run: this tool is no longer available.")
         try:
-            with heartbeats():
-                args = values.rebuild(tool, task.args)
-                found = await call_hook(
-                    tool.declaration.reconcile, args, _context(task), task.timeout.total_seconds()
-                )
+            if report := await preflight.refusal(tool, task):
+                return report
+            bound = _bound(tool, task)
+            limit = None if task.effect == "read" else await _last_moment_to_begin(task)
+        except (_HeldTooLong, asyncio.CancelledError):
+            return _not_in_time()
         except Exception as error:
-            activity.logger.exception("`reconcile` failed on call %s", task.call_id)
-            return Finding(status="unknown", text=fault_of(error))
-        if found is NOT_HAPPENED:
-            return Finding(status="not_happened")
-        if found is None or found is False:  # False surely does not mean "it happened, and gave False"
-            return Finding(status="unknown", text=f"`reconcile` returned {found}.")
-        return Finding(status="happened", text=values.render(found, task.max_result_chars))
+            return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
+        try:
+            if limit is None:
+                return _returned(task, await user_code.call(bound, task.timeout.total_seconds()))
+            return await self._effect(task, bound, limit)
+        except Exception as error:
+            return _raised(task, error)
+
+    async def _effect(self, task: ToolTask, bound: Callable[[], Any], limit: float) -> Report:
+        def check() -> None:
+            if time.monotonic() > limit:
+                raise _HeldTooLong
+
+        running = user_code.start(bound, check)
+        try:
+            return _returned(task, await user_code.outcome(running, _seconds_left(task), interruptible=False))
+        except TimedOut:
+            if inspect.iscoroutinefunction(bound):
+                running.cancel()
+            else:  # a thread cannot be stopped, and may yet tell us how it went
+                self._delivery.when_known(task, _eventual_report(task, running))
+            raise
 
 
-def _objection(tool: AnyTool, task: ToolTask) -> str | None:
-    """The plan was made under a declaration that a deploy may since have changed."""
-    if tool.declaration.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
-        return "this call needs an approval and has none. Call it again to ask for one."
-    if tool.declaration.policy.effect != task.effect or (tool.declaration.key is None) != (task.key is None):
-        return "the tool's declaration has changed. Call it again."
-    if task.not_after and datetime.now(UTC) >= task.not_after:
-        return "its idempotency key is too old to protect a retry."
-    return None
+def _bound(tool: AnyTool, task: ToolTask) -> Callable[[], Any]:
+    declared = tool.declaration
+    positional, named = declared.parameters.bind(values.rebuild(tool, task.args), user_code.context_of(task))
+    return partial(declared.fn, *positional, **named)
 
 
-def _context(task: ToolTask) -> ToolContext:
-    approved_by = tuple(task.grant.by) if task.grant else ()
-    return context_for(task.scope, task.call_id, task.key, attempt=task.attempt, approved_by=approved_by)
+def _seconds_left(task: ToolTask) -> float:
+    return (activity.info().started_time + task.timeout - datetime.now(UTC)).total_seconds()
 
 
-async def _run(tool: AnyTool, task: ToolTask, reset: str | None) -> Report:
+async def _last_moment_to_begin(task: ToolTask) -> float:
+    """A busy or frozen worker can hold an attempt that the run has given up, so Temporal is asked first."""
+    asked_at = time.monotonic()
     try:
-        positional, named = tool.declaration.parameters.bind(values.rebuild(tool, task.args), _context(task))
-    except Exception as error:
-        return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
-    is_read, seconds = task.effect == "read", task.timeout.total_seconds()
-    if not is_read:
-        # A worker that was frozen can wake holding an attempt that the run has long given up.
-        seconds = min(
-            seconds, (activity.info().started_time + task.timeout - datetime.now(UTC)).total_seconds()
-        )
-        if seconds <= 0:
-            detail = "Its timeout had passed before it began. If this repeats, check the worker's clock."
-            return Report(status="not_started", text="Not run: it could not start in time.", detail=detail)
-    try:
-        result = await call(
-            partial(tool.declaration.fn, *positional, **named), seconds, interruptible=is_read
-        )
-    except Exception as error:
-        if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
-            return Report(status="refused", text=values.render(message_of(error), task.max_result_chars))
-        what = message_of(error) if isinstance(error, TimedOut) else f"It failed with {type(error).__name__}."
-        report = Report(
-            status="unknown", text=f"{what} Try later, or do without it.", detail=fault_of(error), reset=reset
-        )
-        # Raised, so that the Temporal UI shows a failure with its traceback.
-        raise ApplicationError(fault_of(error), report, type=Report.__name__) from error
+        handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
+        await handle.heartbeat(rpc_timeout=_BEGINS_WITHIN)
+    except (RPCError, AsyncActivityCancelledError):
+        raise _HeldTooLong from None
+    return min(asked_at + _BEGINS_WITHIN.total_seconds(), time.monotonic() + _seconds_left(task))
+
+
+def _not_in_time() -> Report:
+    detail = "It was withdrawn, or held too long, before it began. If this repeats, check the worker's clock."
+    return Report(status="not_started", text="Not run: it could not start in time.", detail=detail)
+
+
+def _returned(task: ToolTask, result: object) -> Report:
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):  # a wrapper around it may still have acted
+        raise TypeError("The tool returned a generator, whose body has not run. Return its result")
     return Report(status="ok", text=values.render(result, task.max_result_chars))
+
+
+def _raised(task: ToolTask, error: Exception) -> Report:
+    """The report, if the attempt surely did nothing. Else it raises, for a traceback in the Temporal UI."""
+    if isinstance(error, _HeldTooLong):
+        return _not_in_time()
+    is_read = task.effect == "read"
+    if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
+        return Report(status="refused", text=values.render(message_of(error), task.max_result_chars))
+    timed_out = isinstance(error, TimedOut)
+    what = message_of(error) if timed_out else f"It failed with {type(error).__name__}."
+    report = Report(
+        status="unknown",
+        text=f"{what} Try later, or do without it.",
+        detail=fault_of(error),
+        reset=preflight.latest_reset(task),
+        tool_ended=not timed_out or None,
+    )
+    raise ApplicationError(
+        fault_of(error), report, type=Report.__name__, non_retryable=not is_read
+    ) from error
+
+
+async def _eventual_report(task: ToolTask, running: "asyncio.Task[Any]") -> Report | None:
+    with suppress(ApplicationError):
+        try:
+            return _returned(task, await running)
+        except Exception as error:
+            return _raised(task, error)
+    return None

@@ -15,43 +15,63 @@ from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
-from toolbridge.records.tasks import Scope
+from toolbridge.records.tasks import Scope, ToolTask
 from toolbridge.records.text import clip, well_formed
 from toolbridge.tools.context import ToolContext
+
+USER_CODE = "user code: "
+"""Begins the name of each task that runs a tool or a hook, so that one which blocks the loop can be named."""
 
 
 class TimedOut(Exception):
     """Ours, unlike a `TimeoutError` that user code raises."""
 
 
-async def call(fn: Callable[[], Any], seconds: float, *, interruptible: bool = True) -> Any:
-    """With `interruptible=False`, cancellation is ignored: an effect that has begun is seen to its end."""
-    running = asyncio.create_task(_invoke(fn))
-    loop = asyncio.get_running_loop()
-    ends = loop.time() + seconds
+async def call(fn: Callable[[], Any], seconds: float) -> Any:
+    running = start(fn)
     try:
-        while not running.done() and loop.time() < ends:
-            try:
-                await asyncio.wait([running], timeout=ends - loop.time())
-            except asyncio.CancelledError:
-                if interruptible:
-                    raise
-        if not running.done():
-            raise TimedOut(f"It timed out after {round(seconds, 1):g} s.")
-        if running.cancelled():  # to Temporal, a cancelled activity would be one that never started
-            raise RuntimeError("It raised CancelledError.")
-        return running.result()
+        return await outcome(running, seconds)
     finally:
         running.cancel()
 
 
-async def _invoke(fn: Callable[[], Any]) -> Any:
+def start(fn: Callable[[], Any], check: Callable[[], None] = lambda: None) -> "asyncio.Task[Any]":
+    """`check` runs last of all before the function, in its thread, and may raise to stop it."""
+    named = fn.func if isinstance(fn, partial) else fn
+    name = activity.info().activity_type
+    if name.startswith("toolbridge."):
+        name = getattr(named, "__qualname__", name)
+    return asyncio.create_task(_invoke(fn, check), name=f"{USER_CODE}{name}")
+
+
+async def outcome(running: "asyncio.Task[Any]", seconds: float, *, interruptible: bool = True) -> Any:
+    """With `interruptible=False`, cancellation is ignored: an effect that has begun is seen to its end."""
+    loop = asyncio.get_running_loop()
+    ends = loop.time() + seconds
+    while not running.done() and loop.time() < ends:
+        try:
+            await asyncio.wait([running], timeout=ends - loop.time())
+        except asyncio.CancelledError:
+            if interruptible:
+                raise
+    if not running.done():
+        raise TimedOut(f"It timed out after {round(seconds, 1):g} s.")
+    if running.cancelled():  # to Temporal, a cancelled activity would be one that never started
+        raise RuntimeError("It raised CancelledError.")
+    return running.result()
+
+
+async def _invoke(fn: Callable[[], Any], check: Callable[[], None]) -> Any:
+    def checked() -> Any:
+        check()
+        return fn()
+
     try:
         if inspect.iscoroutinefunction(fn):
-            return await fn()
+            return await checked()
         # A thread for each call: one that waited for a free thread could start after its timeout.
         unlimited = anyio.CapacityLimiter(math.inf)
-        value = await anyio.to_thread.run_sync(fn, abandon_on_cancel=True, limiter=unlimited)
+        value = await anyio.to_thread.run_sync(checked, abandon_on_cancel=True, limiter=unlimited)
         return await value if inspect.isawaitable(value) else value
     except SystemExit as error:
         raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
@@ -86,6 +106,11 @@ def context_for(
         context=scope.context,
         approved_by=approved_by,
     )
+
+
+def context_of(task: ToolTask) -> ToolContext:
+    approved_by = tuple(task.grant.by) if task.grant else ()
+    return context_for(task.scope, task.call_id, task.key, attempt=task.attempt, approved_by=approved_by)
 
 
 def message_of(error: BaseException) -> str:

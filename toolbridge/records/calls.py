@@ -10,7 +10,7 @@ from .decisions import Request, Verdict
 
 Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
-"""Every outcome but `ok` means that no effect happened."""
+"""Every outcome but `ok` means that the call had no effect, except a denial after a reset, which says so."""
 
 
 class Policy(Record):
@@ -24,6 +24,7 @@ class Policy(Record):
     queue: str | None = None
     reconciles: bool = False
     settle: timedelta | None = None
+    remember: timedelta | None = None
 
 
 class Plan(Record):
@@ -52,10 +53,14 @@ class Attempt(Record):
 
 
 class Finding(Record):
-    """What `reconcile` learned from the outside system."""
+    """What was learned of a call in doubt: from `reconcile`, or from a worker that reported late."""
 
     status: Literal["happened", "not_happened", "unknown"]
     text: str = ""
+    attempt: int | None = None
+    """Set if this is the late report of the attempt with this number."""
+    contradicts: str | None = None
+    """What a person or `reconcile` had said, if the late report shows it to be wrong."""
 
 
 class Call(Record):

@@ -62,6 +62,8 @@ class Request(Record):
     """Set if an edit led to these values."""
     may_land_until: datetime | None = None
     """For a call in doubt: the lost attempt may still have its effect until then."""
+    reruns: bool | None = None
+    """For a call in doubt: whether it goes on if it did not happen, as of when the request opened."""
 
 
 class OpenRequests(Record):
@@ -72,6 +74,8 @@ class OpenRequests(Record):
 
 class Decision(Record):
     """The payload of the `decide` signal."""
+
+    ADDED_FIELDS = frozenset({"seen"})
 
     # A misspelt `args` must not approve the values that it was meant to replace.
     model_config = ConfigDict(extra="forbid")
@@ -95,8 +99,6 @@ class Decision(Record):
             if self.action != "approve":
                 raise ValueError("only `approve` takes `args`")
             limits.require_plain_json("argument object", self.args, limits.ARGUMENT_BYTES)
-        elif self.seen is not None:
-            raise ValueError("`seen` goes with `args`")
         if (self.action == "resolve") != (self.happened is not None):
             raise ValueError("`resolve` needs `happened`, and nothing else takes it")
         if self.result is not None and not self.happened:

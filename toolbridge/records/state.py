@@ -2,36 +2,44 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import zstandard
 from pydantic import Field
 
 from .base import Record
 from .calls import Call, Policy
-from .decisions import Decision, Request, Verdict
+from .decisions import Decision, Edit, Request, Verdict
+from .keys import Claimant
 from .messages import Message
 from .runs import Receipt, Result, Say, SpendSheet
-from .tasks import AgentSettings, Grant
+from .tasks import AgentSettings, Grant, LateReport, Review
 
 
 class Stage(StrEnum):
-    """The named states of a call; `workflows/calls/machine.py` moves between them."""
+    """The named states of a call; `workflows/calls/machine` moves between them."""
 
     PLANNED = "planned"
     SHARING = "sharing"
+    CLAIMING = "claiming"
     REVIEWING = "reviewing"
     AWAITING_APPROVAL = "awaiting_approval"
     REVIEWING_EDIT = "reviewing_edit"
+    CLAIMING_EDIT = "claiming_edit"
     READY = "ready"
+    MARKING = "marking"
     RUNNING = "running"
     RECONCILING = "reconciling"
     SETTLING = "settling"
     IN_DOUBT = "in_doubt"
+    WAITING_OUT = "waiting_out"
+    RELEASING = "releasing"
     DONE = "done"
 
 
 class OpenCall(Record):
+    """A call of the current turn. Only its machine writes to it."""
+
     record: Call
     policy: Policy | None = None
     key: str | None = None
@@ -51,6 +59,30 @@ class OpenCall(Record):
     """When the latest attempt that may have had its effect was lost."""
     reset: str | None = None
     cleared_reset: str | None = None
+    cleared_at: datetime | None = None
+    """When the question was put whose answer was that the call had not happened."""
+    lost: list[int] | None = None
+    """The numbers of the attempts whose outcome is unknown."""
+    may_land_until: datetime | None = None
+    late: LateReport | None = None
+    """A late report that has yet to be acted on."""
+    gate_confirmed: bool | None = None
+    edit: Edit | None = None
+    edit_review: Review | None = None
+    """The review of an edit whose key is being claimed."""
+    holding: Literal["claimed", "marked"] | None = None
+    """What the holder of a remembered key has granted to this call."""
+    inherited: Claimant | None = None
+    """Another run's call, whose attempt with this key has no known outcome."""
+    cleared_claimant: str | None = None
+    """The ID of such a call, once its attempt was found not to have happened."""
+
+
+class Ruling(Record):
+    """What was taken to be the outcome of a lost attempt, which its late report may contradict."""
+
+    happened: bool
+    words: str
 
 
 class Claim(Record):
@@ -82,6 +114,10 @@ class State(Record):
     idle_since: datetime | None = None
     closing: bool = False
     reset: str | None = None
+    """The run ID that the latest reset before this execution made."""
+    reset_at: datetime | None = None
+    branched_at: datetime | None = None
+    """Nothing that a reset has undone is older than this."""
     step: int = 0
     events: int = 0
     asked_at: int = 0
@@ -96,6 +132,8 @@ class State(Record):
     verdicts: dict[str, Verdict] = Field(default_factory=dict)
     settled: dict[str, str] = Field(default_factory=dict)
     """How recent requests ended, for whoever comes too late."""
+    rulings: dict[str, Ruling] | None = None
+    """On recent lost attempts, by call ID and number."""
     spend: SpendSheet = Field(default_factory=SpendSheet)
 
     def pack(self) -> bytes:

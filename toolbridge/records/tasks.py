@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from .base import Arguments, Record, digest
-from .calls import AttemptStatus, Effect
+from .calls import AttemptStatus, Effect, Policy
 
 
 class AgentSettings(Record):
@@ -24,6 +24,9 @@ class AgentSettings(Record):
     model_timeout: timedelta
     model_patience: timedelta
     queue_timeout: timedelta
+    halt_on_error: bool | None = None
+    calls_queue: str | None = None
+    """Where reviews and effects have room of their own, apart from model turns."""
 
 
 class Scope(Record):
@@ -86,6 +89,15 @@ class ToolTask(CallTask):
     """The run ID that the latest reset before this execution made."""
     cleared_reset: str | None = None
     """The reset after which this call was found not to have happened."""
+    key_protects_until: datetime | None = None
+    """Until then, the system downstream still knows any key that the run sent before a reset."""
+    first: bool | None = None
+    """No attempt can have begun, so the call may still be held to a stricter declaration."""
+    edited: bool | None = None
+    gate_confirmed: bool | None = None
+    """The gate has just been checked again, by a review."""
+    key_marked: bool | None = None
+    """The key's holder knows of this attempt."""
 
 
 class Report(Record):
@@ -97,3 +109,17 @@ class Report(Record):
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
     reset: str | None = None
+    tool_ended: bool | None = None
+    """The outcome is unknown, but the tool's own code is no longer running."""
+    stricter: Policy | None = None
+    """The tool's policy now, if the call was refused because it may no longer satisfy the declaration."""
+
+
+class LateReport(Record):
+    """The payload of the `late` signal: how an attempt went, after Temporal had given it up."""
+
+    first_run_id: str
+    call_id: str
+    attempt: int
+    args_digest: str
+    report: Report

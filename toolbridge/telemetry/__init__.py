@@ -2,18 +2,17 @@
 
 from temporalio.client import Client
 from temporalio.common import MetricMeter
-from temporalio.runtime import Runtime
 
 from toolbridge.activities.registry import Registry
 from toolbridge.extras import needs_extra
 
 from .listening import Instrument
-from .metrics import Metrics
+from .metrics import Metrics, meter_of
 
 
 def instruments(temporal: Client, registry: Registry, queue: str) -> list[Instrument]:
     chosen: list[Instrument] = []
-    meter = (temporal.service_client.config.runtime or Runtime.default()).metric_meter
+    meter = meter_of(temporal, registry)
     if meter is not MetricMeter.noop and queue == registry.settings.task_queue:
         chosen.append(Metrics(temporal, registry, meter))
     if registry.settings.traces != "off":

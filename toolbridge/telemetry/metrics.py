@@ -4,7 +4,8 @@ import asyncio
 import dataclasses
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from itertools import product
@@ -27,6 +28,7 @@ from toolbridge.records.decisions import RequestKind
 from toolbridge.records.events import Event
 from toolbridge.records.runs import Stopped
 from toolbridge.records.usage import Spend
+from toolbridge.workflows.visibility import AGENT, WAITING
 
 from .listening import Instrument, Listening
 
@@ -62,12 +64,29 @@ async def with_prometheus(temporal: Client, address: str) -> Client:
     return Client(**config)
 
 
+def meter_of(temporal: Client, registry: Registry) -> MetricMeter:
+    meter = (temporal.service_client.config.runtime or Runtime.default()).metric_meter
+    if meter is MetricMeter.noop:
+        return meter
+    return meter.with_additional_attributes(
+        {"namespace": temporal.namespace, "task_queue": registry.settings.task_queue}
+    )
+
+
+def contradiction_counter(temporal: Client, registry: Registry) -> Callable[[str], None]:
+    """On every queue's worker, since the one that has a late result may find its run ended."""
+    counter = meter_of(temporal, registry).create_counter(
+        "toolbridge_contradictions", "Late results that contradict what was said of a call in doubt"
+    )
+    for agent in registry.agents:
+        counter.add(0, {"agent": agent})
+    return lambda agent: counter.add(1, {"agent": agent})
+
+
 class Metrics(Instrument):
     def __init__(self, temporal: Client, registry: Registry, meter: MetricMeter) -> None:
         self._temporal, self._registry = temporal, registry
-        meter = meter.with_additional_attributes(
-            {"namespace": temporal.namespace, "task_queue": registry.settings.task_queue}
-        )
+        self._contradicted = contradiction_counter(temporal, registry)
         self._counters = {
             name: meter.create_counter(f"toolbridge_{name}", text) for name, text in _COUNTERS.items()
         }
@@ -136,6 +155,8 @@ class Metrics(Instrument):
                 self._add(
                     "calls", 1, agent=agent, tool=event.call.known_tool or "", outcome=event.call.outcome
                 )
+            case "finding" if event.finding.contradicts:
+                self._contradicted(agent)
             case "answer" | "ended":
                 self._add("endings", 1, agent=agent, ending=event.ending or "")
 
@@ -152,13 +173,16 @@ class Metrics(Instrument):
         runs = f"WorkflowType = '{names.WORKFLOW}' AND TaskQueue = '{queue}' AND ExecutionStatus = 'Running'"
         while True:
             try:
+                counts = await self._count(f"{runs} AND {names.WAITING_ATTRIBUTE} IS NOT NULL")
                 for agent, kind in product(self._registry.agents, get_args(RequestKind)):
-                    waiting = f"{names.AGENT_ATTRIBUTE} = '{agent}' AND {names.WAITING_ATTRIBUTE} = '{kind}'"
-                    found = await self._temporal.count_workflows(
-                        f"{runs} AND {waiting}", rpc_timeout=timedelta(seconds=10)
-                    )
-                    self._waiting.set(found.count, {"agent": agent, "kind": kind})
+                    self._waiting.set(counts[agent, kind], {"agent": agent, "kind": kind})
                 self._counted_at.set(int(time.time()))
             except RPCError as error:
                 logger.warning("The waiting runs could not be counted: %s", error.message)
             await asyncio.sleep(settings.metrics_interval_seconds)
+
+    async def _count(self, query: str) -> Counter[tuple[str | None, str | None]]:
+        """One listing for all agents, since Temporal allows few calls a second and cannot group by ours."""
+        found = self._temporal.list_workflows(query, page_size=1000, rpc_timeout=timedelta(seconds=10))
+        attributes = [run.typed_search_attributes async for run in found]
+        return Counter((each.get(AGENT), each.get(WAITING)) for each in attributes)

@@ -25,6 +25,7 @@ class ToolOptions(TypedDict, total=False):
     reconcile: Hook[object] | None
     settle: timedelta | None
     key: Hook[object] | None
+    remember: timedelta | None
     queue: str | None
     timeout: timedelta
     attempts: int | None
@@ -45,6 +46,7 @@ class Declaration:
     reconcile: Hook[object] | None = None
     settle: timedelta | None = None
     key: Hook[object] | None = None
+    remember: timedelta | None = None
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
     attempts: int | None = None
@@ -63,6 +65,10 @@ class Declaration:
                 raise ValueError("settle means nothing without reconcile")
             if self.settle != timedelta(0):
                 require_duration("settle", self.settle)
+        if self.remember is not None:
+            if self.key is None:
+                raise ValueError("remember needs a key, which names what must happen once")
+            require_duration("remember", self.remember)
         if self.queue is not None and not (
             isinstance(self.queue, str) and 0 < len(self.queue.strip()) <= 200
         ):
@@ -88,4 +94,5 @@ class Declaration:
             queue=self.queue,
             reconciles=self.reconcile is not None,
             settle=self.settle,
+            remember=self.remember,
         )

@@ -11,7 +11,10 @@ from toolbridge.records.tasks import AgentSettings
 
 from .failures import why
 from .journal import Journal
-from .waiting import Waiter
+from .waiting import Waiter, abandon
+
+FIND_AGENT = "toolbridge.find_agent"
+_ASKED_AT_ONCE = 4
 
 
 async def load_settings(journal: Journal, waiter: Waiter) -> AgentSettings | None:
@@ -28,4 +31,35 @@ async def load_settings(journal: Journal, waiter: Waiter) -> AgentSettings | Non
         return loading.result() if await waiter.finished(loading) else None
     except (ActivityError, ApplicationError) as error:
         text = why(error) if isinstance(error, ActivityError) else error.message
-        raise ApplicationError(text, type="UnknownAgent") from None
+    settings = await _from_another_worker(journal, waiter) if journal.patched("ask-other-workers") else None
+    if settings is None and not journal.cancelled:
+        raise ApplicationError(text, type="UnknownAgent")
+    return settings
+
+
+async def _from_another_worker(journal: Journal, waiter: Waiter) -> AgentSettings | None:
+    """During a deploy only some workers have a new agent, so many tasks go out over about eight seconds."""
+    asked = [
+        workflow.start_activity(
+            FIND_AGENT,
+            journal.state.agent,
+            result_type=AgentSettings,
+            summary="Look for a worker that has the agent",
+            start_to_close_timeout=timedelta(seconds=10),
+            retry_policy=RetryPolicy(backoff_coefficient=1, maximum_attempts=9),
+        )
+        for _ in range(_ASKED_AT_ONCE)
+    ]
+
+    def found() -> list[AgentSettings]:
+        return [task.result() for task in asked if task.done() and not task.exception()]
+
+    def over() -> bool:
+        return bool(found()) or all(task.done() for task in asked)
+
+    while not (over() or journal.cancelled):
+        await waiter.until(over)
+    settings = next(iter(found()), None)
+    for task in asked:
+        abandon(task)
+    return settings

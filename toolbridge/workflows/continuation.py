@@ -6,41 +6,64 @@ from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import names
 
+from .calls import reset
 from .journal import Journal
 from .model.transcript import Transcript
+from .visibility import carried_attributes
 
 _CARRIED_BYTES = 1_900_000
+_SURELY_FITS = _CARRIED_BYTES // 2  # with any later release's fields, and any zstd
 
 
 class Continuation:
+    """Continues the run when the server suggests it, making its state smaller first if it must."""
+
     def __init__(self, journal: Journal, transcript: Transcript) -> None:
         self._journal = journal
         self._transcript = transcript
         self._too_large_at_step: int | None = None
+        self._measurements = 0
+        self._recorded = False
 
     def take_if_due(self) -> None:
         info, state = workflow.info(), self._journal.state
         if not info.is_continue_as_new_suggested() or (state.calls and self._too_large_at_step == state.step):
             return
-        # The run ID only goes into the input, which replay does not compare; nothing may branch on it.
-        state.reset = info.run_id if info.run_id != info.original_execution_run_id else state.reset
-        while len(packed := state.pack()) > _CARRIED_BYTES:
+        while not self._fits(packed := reset.carried(state).pack()):
             if state.calls:  # try again when this turn's results are in the transcript
                 self._too_large_at_step = state.step
                 return
-            if not (
-                self._transcript.compact("The conversation was too large to carry") or self._shorten_claims()
-            ):
-                raise ApplicationError(
-                    f"The run's state is over the limit of {_CARRIED_BYTES:,} compressed bytes.",
-                    type="StateTooLarge",
-                )
+            self._shrink()
         memo = {name: RawValue(payload) for name, payload in info.raw_memo.items()}
         workflow.continue_as_new(
             packed,
             memo={**memo, names.SPEND_MEMO: state.spend},
-            search_attributes=info.typed_search_attributes,
+            search_attributes=carried_attributes(self._journal),
         )
+
+    def _fits(self, packed: bytes) -> bool:
+        """A new field or a new zstd changes the size, so a close answer is kept in history, as a patch."""
+        self._measurements += 1
+        fits = len(packed) <= _CARRIED_BYTES
+        to_record = [fits] if len(packed) > _SURELY_FITS else []
+        for answer in [True, False] if workflow.unsafe.is_replaying() else to_record:
+            if workflow.patched(f"state-{'fits' if answer else 'too-large'}-{self._measurements}"):
+                self._recorded = True
+                return answer
+        self._recorded = False
+        return fits
+
+    def _shrink(self) -> None:
+        """Stored results go first, since the model would miss the conversation more. Old histories differ."""
+        steps = (self._shorten_claims, self._compact)
+        if not any(step() for step in (steps if self._recorded else reversed(steps))):
+            raise ApplicationError(
+                f"The run's state is over the limit of {_CARRIED_BYTES:,} compressed bytes.",
+                type="StateTooLarge",
+            )
+
+    def _compact(self) -> bool:
+        return self._transcript.compact("The conversation was too large to carry")
 
     def _shorten_claims(self) -> bool:
         """A key is never forgotten, but what its call returned can be."""

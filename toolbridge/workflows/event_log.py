@@ -10,6 +10,7 @@ from toolbridge.records.events import Event
 _logger = logging.getLogger("toolbridge.run")
 # For each run in memory, the call behind each request: a decision can come after its call has been closed.
 _calls_by_request: WeakKeyDictionary[object, dict[str, str]] = WeakKeyDictionary()
+_CONTRADICTION = "late result contradicts"
 _WARNINGS = {
     "model failed",
     "attempt unknown",
@@ -29,7 +30,13 @@ def log_event(agent: str, event: Event) -> None:
     if workflow.unsafe.is_replaying():
         return
     message, details = _line(event)
-    level = logging.WARNING if message in _WARNINGS else logging.INFO
+    level = (
+        logging.ERROR
+        if message == _CONTRADICTION
+        else logging.WARNING
+        if message in _WARNINGS
+        else logging.INFO
+    )
     if message and _logger.isEnabledFor(level):
         about = {"workflow_id": workflow.info().workflow_id, "agent": agent, "step": event.step}
         fields = {**about, "call_id": _call_id(event), **details}
@@ -65,6 +72,9 @@ def _line(event: Event) -> tuple[str, dict[str, object]]:
         case "attempt" if event.attempt.status != "ok":
             seconds = (event.attempt.ended_at - event.attempt.started_at).total_seconds()
             return f"attempt {event.attempt.status}", {"latency": seconds}
+        case "finding" if event.finding.attempt:
+            message = _CONTRADICTION if event.finding.contradicts else "late result recorded"
+            return message, {"attempt": event.finding.attempt, "status": event.finding.status}
         case "finding":
             return f"reconcile {event.finding.status}", {}
         case "call":

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutError, TimeoutType
 
 from toolbridge.records import names
 
@@ -14,15 +15,35 @@ GRACE = timedelta(seconds=10)
 
 
 def unclaimed(error: ActivityError) -> bool:
-    """No worker took the activity from its queue, so it definitely did not run."""
+    """No worker took the activity from its queue in time."""
     return isinstance(error.cause, TimeoutError) and error.cause.type is TimeoutType.SCHEDULE_TO_START
 
 
 def lacked_key(error: ActivityError) -> bool:
-    """Its worker could not decrypt the activity's input, so it definitely did not run."""
+    """Its worker could not decrypt the activity's input."""
     cause = error.cause
     inner = cause.cause if isinstance(cause, ApplicationError) and cause.type is None else None
     return isinstance(inner, ApplicationError) and inner.type == names.MISSING_KEY
+
+
+def cancelled(error: ActivityError) -> bool:
+    return isinstance(error.cause, CancelledError)
+
+
+def not_found(error: ActivityError) -> bool:
+    return isinstance(error.cause, ApplicationError) and error.cause.type == "NotFoundError"
+
+
+def never_began(error: ActivityError) -> bool:
+    """Proof, from Temporal or in its SDK's own words, that none of the activity's code ran."""
+    cause = error.cause
+    if isinstance(cause, ApplicationError):
+        unregistered = (
+            f"Activity function {error.activity_type} for workflow {workflow.info().workflow_id} is not"
+        )
+        return cause.message.startswith(unregistered if not_found(error) else "Failed decoding arguments")
+    # An activity that was paused and queued again has its earlier failure as the cause of this one.
+    return not error.started_event_id and not (cause and cause.__cause__)
 
 
 def why(error: ActivityError) -> str:

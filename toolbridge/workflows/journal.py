@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from toolbridge.records import limits
 from toolbridge.records.events import Event
 from toolbridge.records.state import Exchange, State
+from toolbridge.records.tasks import Scope
 
 V = TypeVar("V")
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
@@ -43,6 +44,10 @@ class Journal:
     def exchange(self) -> Exchange:
         assert self.state.exchange is not None
         return self.state.exchange
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(agent=self.state.agent, context=self.state.context, first_run_id=self.first_run_id)
 
     @property
     def halt(self) -> Literal["cancelled", "deadline"] | None:

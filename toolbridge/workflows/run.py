@@ -12,13 +12,17 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
+from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
+from toolbridge.records.keys import Claimant
 from toolbridge.records.runs import Result, Say, Start
 from toolbridge.records.state import State
+from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import clip
 
 from . import chat
+from .calls import rulings
 from .event_log import log_event
 from .journal import Journal
 from .listeners import tell_listeners
@@ -85,21 +89,43 @@ class AgentRun(Queries):
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
-        self._loop.waiter.signals += 1
+        self._loop.waiter.resets.look()
+        self._loop.waiter.wake()
         try:
             if name == names.DECIDE:
-                self._loop.calls.judge.receive(_only(args, Decision))
+                self._loop.calls.decide(self._signalled(args, Decision))
             elif name == names.SAY:
-                chat.receive(self._journal, _only(args, Say))
+                chat.receive(self._journal, self._signalled(args, Say))
             elif name == names.CLOSE:
                 self._journal.state.closing = True
+            elif name == names.LATE and self._journal.patched("late-reports"):
+                self._loop.calls.report_late(self._signalled(args, LateReport))
             else:
                 raise Unreadable(f"the signals are {names.DECIDE}, {names.SAY} and {names.CLOSE}")
         except Unreadable as fault:
             if name == names.DECIDE:
-                self._loop.calls.judge.malformed(str(fault))
+                self._loop.calls.refuse(None, f"Not a decision: {fault}")
             else:
                 self._journal.add("notice", text=f"The signal {clip(name, 80)!r} was ignored: {fault}")
+
+    def _signalled(self, args: Sequence[object], kind: type[R]) -> R:
+        """A signal that an older worker refused for an unknown field stays refused on replay."""
+        record = _only(args, kind)
+        for field in sorted(record.model_fields_set & kind.ADDED_FIELDS):
+            if not self._journal.patched(f"{kind.__name__}.{field}"):
+                raise Unreadable(f"{field}: Extra inputs are not permitted")
+        return record
+
+    @workflow.query
+    def wants_key(self, claimant: Claimant, key: str) -> bool:
+        """Whether the call is still open, with this key."""
+        same_run = claimant.first_run_id == self._journal.first_run_id
+        return same_run and self._loop.calls.wants_key(claimant.call_id, key)
+
+    @workflow.query
+    def finding(self, late: LateReport) -> Finding:
+        """What a late report would be recorded as, for a worker that finds the run ended."""
+        return rulings.finding_of(self._journal.state, late, [])
 
 
 def _observe(agent: str, event: Event) -> None:

@@ -9,7 +9,10 @@ from temporalio import workflow
 
 from toolbridge.temporal.labels import label
 
+from .calls.reset import ResetWatch
 from .journal import Journal
+
+_MOMENT = timedelta(milliseconds=10)
 
 
 class Waiter:
@@ -17,14 +20,18 @@ class Waiter:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.signals = 0
+        self._signals = 0
+        self.resets = ResetWatch(journal.state, self.wake)
         self._interrupted = False
         self._timers: dict[datetime, asyncio.Task[None]] = {}
 
+    def wake(self) -> None:
+        self._signals += 1
+
     def next_signal(self) -> Callable[[], bool]:
         """A condition that holds once the run has had another signal."""
-        seen = self.signals
-        return lambda: self.signals != seen
+        seen = self._signals
+        return lambda: self._signals != seen
 
     async def until(self, ready: Callable[[], bool], alarms: Mapping[datetime, str] | None = None) -> None:
         """Return when `ready()`, at the first alarm, or on cancellation. Alarms map times to labels."""
@@ -34,10 +41,19 @@ class Waiter:
             self._timers.pop(at).cancel()
         for at, text in alarms.items():
             if at not in self._timers:
-                delay = max(at - workflow.now(), timedelta(milliseconds=10))
+                delay = max(at - workflow.now(), _MOMENT)
                 self._timers[at] = asyncio.create_task(workflow.sleep(delay, summary=label(text)))
+        signalled = self.next_signal()
+        await self._wait(lambda: ready() or any(timer.done() for timer in self._timers.values()))
+        # A task's signals are handled before its cancellation, which continue-as-new would not carry.
+        continuing = signalled() and workflow.info().is_continue_as_new_suggested()
+        if continuing and not self._journal.cancelled and self._journal.patched("cancel-before-continuing"):
+            pause = asyncio.create_task(workflow.sleep(_MOMENT, summary="Look for a cancellation"))
+            await self._wait(pause.done)
+
+    async def _wait(self, ready: Callable[[], bool]) -> None:
         try:
-            await workflow.wait_condition(lambda: ready() or any(t.done() for t in self._timers.values()))
+            await workflow.wait_condition(ready)
         except asyncio.CancelledError:
             if self._interrupted or workflow.cancellation_reason() is None:
                 raise  # the worker is dropping the run from its cache

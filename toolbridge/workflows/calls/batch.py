@@ -1,34 +1,38 @@
-"""The calls of one turn: their order, and the results that they leave in the transcript."""
+"""The calls of one turn: their order, the signals that they are sent, and their results."""
 
 from toolbridge.records import limits
+from toolbridge.records.base import Arguments
 from toolbridge.records.calls import Call
-from toolbridge.records.decisions import Request
+from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
 from toolbridge.records.state import OpenCall, Stage
-from toolbridge.records.tasks import Review
+from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
 from toolbridge.workflows.journal import Journal
 
-from .approval import Judge
-from .machine import CallLife
+from . import approval, rulings
+from .inputs import NotRun, Tick
+from .machine import CallMachine
 
 _CALL_BYTES_IN_RESULT = 16_000  # more would store every tool result in history a third time
+_SKIPPED = NotRun("Not run: an earlier call of this turn failed or was denied.", "stopped")
 
 
 class Calls:
+    """Holds a machine for each call of the current turn, and gives each the inputs that are meant for it."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.lives = [CallLife(journal, call) for call in journal.state.calls]
-        self.judge = Judge(journal, self.lives)
+        self.machines = [CallMachine(journal, call) for call in journal.state.calls]
 
     @property
     def finished(self) -> bool:
-        return all(life.call.stage is Stage.DONE for life in self.lives)
+        return all(machine.call.stage is Stage.DONE for machine in self.machines)
 
     @property
     def requests(self) -> list[Request]:
-        return [life.call.request for life in self.lives if life.call.request]
+        return [machine.call.request for machine in self.machines if machine.call.request]
 
     def open(self, turn: Turn) -> None:
         journal, now = self._journal, self._journal.now()
@@ -44,35 +48,70 @@ class Calls:
             )
             call = OpenCall(record=record, policy=plan.policy, key=plan.key, entered_at=now)
             journal.state.calls.append(call)
-            self.lives.append(life := CallLife(journal, call))
+            self.machines.append(machine := CallMachine(journal, call))
             if plan.problem:
-                life.finish("error" if plan.app_failed else "invalid", plan.problem)
+                app_failed = plan.app_failed and journal.patched("app-failed")
+                machine.on(NotRun(plan.problem, "error" if app_failed else "invalid"))
 
     def advance(self) -> None:
         """Make every move that needs no I/O, in call order."""
-        stages = None
-        while stages != (stages := [life.call.stage for life in self.lives]):
-            for life in self.lives:
-                self._advance(life)
-                if life.call.stage is not Stage.DONE and not self._journal.exchange.settings.parallel_calls:
+        settings, stages = self._journal.exchange.settings, None
+        while stages != (stages := [machine.call.stage for machine in self.machines]):
+            failed = False
+            for machine in self.machines:
+                self._advance(machine, skip=failed and bool(settings.halt_on_error))
+                if machine.call.stage is not Stage.DONE and not settings.parallel_calls:
                     break
+                failed |= machine.record.is_error
 
-    def _advance(self, life: CallLife) -> None:
-        if life.call.stage is Stage.PLANNED:
-            life.begin()
-        if life.call.stage is Stage.REVIEWING_EDIT and self._journal.halt:
-            self.judge.edit_reviewed(life, Review(status="refused", text="the run is stopping."))
-        if life.call.stage is Stage.SHARING:
-            first = next(other.record for other in self.lives if other.record.id == life.record.shared_from)
-            if first.outcome:
-                life.share(first.outcome, first.result)
-        life.tick()
+    def _advance(self, machine: CallMachine, *, skip: bool) -> None:
+        stage = None
+        while stage is not (stage := machine.call.stage):
+            skipped = skip and stage is Stage.PLANNED and self._journal.patched("halt-on-error")
+            machine.on(_SKIPPED if skipped else Tick())
+
+    def decide(self, decision: Decision) -> None:
+        decision = decision.model_copy(update={"sent_at": decision.sent_at or self._journal.now()})
+        for machine in self.machines:
+            if any(request.id == decision.request_id for request in machine.record.requests):
+                return machine.on(decision)
+        return self.refuse(decision, approval.staleness(self._journal, None, decision) or "")
+
+    def refuse(self, decision: Decision | None, why: str) -> None:
+        approval.record_verdict(self._journal, None, decision, "refused", why)
+
+    def report_late(self, late: LateReport) -> None:
+        if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID
+            return None
+        for machine in self.machines:
+            if machine.record.id == late.call_id:
+                return machine.on(late)
+        finding = rulings.finding_of(self._journal.state, late, [])
+        return self._journal.add("finding", call_id=late.call_id, finding=finding)
+
+    def edit_task(self, request_id: str, args: Arguments) -> ReviewTask | None:
+        """The review that this edit would get, for another workflow to run. `None` if it is not open."""
+        scope = self._journal.scope.model_copy(update={"workflow_id": self._journal.workflow_id})
+        for request in self.requests:
+            if request.id == request_id and request.kind == "approval":
+                return ReviewTask(
+                    scope=scope, call_id=request.call_id, tool=request.tool, args=args, edited=True
+                )
+        return None
+
+    def wants_key(self, call_id: str, key: str) -> bool:
+        return any(
+            call.record.id == call_id
+            and call.stage is not Stage.DONE
+            and key in (call.key, call.edit_review and call.edit_review.key)
+            for call in self._journal.state.calls
+        )
 
     def close(self) -> list[ToolResult]:
         """One result for each call, in call order."""
         exchange, results = self._journal.exchange, []
-        for life in self.lives:
-            record, policy = life.record, life.call.policy
+        for call in self._journal.state.calls:
+            record, policy = call.record, call.policy
             had_effect = policy is not None and policy.effect != "read" and not record.is_error
             results.append(
                 ToolResult(
@@ -88,6 +127,6 @@ class Calls:
                 exchange.result_bytes += len(record.to_json())
                 if exchange.result_bytes > _CALL_BYTES_IN_RESULT:
                     exchange.result.calls, exchange.result.calls_omitted = [], True
-        self.lives.clear()
+        self.machines.clear()
         self._journal.state.calls.clear()
         return results

@@ -3,74 +3,30 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
-from typing import Any
 
-import temporalio.client
-from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum, Worker, WorkerTuner
 
 from toolbridge.activities.heartbeat import CHAT_TEXT_INTERVAL
-from toolbridge.activities.model import ModelActivities
-from toolbridge.activities.notify import NotifyActivities
 from toolbridge.activities.registry import Registry
-from toolbridge.activities.review import ReviewActivities
-from toolbridge.activities.tool import ToolActivities
 from toolbridge.agent import Agent
 from toolbridge.client.client import Client
 from toolbridge.client.rpc import explained
 from toolbridge.errors import ToolbridgeError
-from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
-from toolbridge.temporal.presence import announcing
-from toolbridge.workflows.preview import EditPreview
-from toolbridge.workflows.run import AgentRun
+
+from .admission import LoopSlots
+from .loop_watch import LoopWatch, watching_loop
+from .queue_worker import QueueWorker
 
 logger = logging.getLogger(__name__)
 
-WORKFLOWS: list[type] = [AgentRun, EditPreview]
+_DEFAULT_SLOTS = 100
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
 _SHUTDOWN_GRACE = timedelta(seconds=10)
-
-
-class QueueWorker:
-    """What a Temporal worker needs in order to serve one of the agents' queues."""
-
-    def __init__(self, temporal: temporalio.client.Client, registry: Registry, queue: str) -> None:
-        self.queue = queue
-        self._temporal, self._registry = temporal, registry
-        self._models = ModelActivities(registry) if queue == registry.settings.task_queue else None
-        self.interceptors = instruments(temporal, registry, queue)
-        self.workflows = WORKFLOWS if self._models else []
-
-    @property
-    def activities(self) -> list[Callable[..., Any]]:
-        tools, reviews = ToolActivities(self._registry), ReviewActivities(self._registry)
-        named: list[Callable[..., Any]] = [
-            tools.reconcile,
-            *map(tools.named, self._registry.tool_names(self.queue)),
-        ]
-        if self._models is None:
-            return named
-        notify = NotifyActivities(self._registry).notify
-        return [*named, self._models.settings, self._models.turn, reviews.review, notify]
-
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        """Holds connections and exporters. The worker runs inside this block."""
-        agents = self._registry.agents.values()
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(announcing(self._temporal, self.queue))
-            if self._models:
-                stack.push_async_callback(self._models.close)
-            for instrument in self.interceptors:
-                await stack.enter_async_context(instrument.running())
-            for resource in {tool.declaration.resource for agent in agents for tool in agent.tools}:
-                if resource:
-                    await stack.enter_async_context(resource)
-            yield
 
 
 @asynccontextmanager
@@ -86,14 +42,15 @@ async def serve(
         raise ToolbridgeError(
             f"Nothing runs on the queue {unknown[0]!r}. The queues are: {', '.join(registry.queues)}."
         )
-    queue_workers = [QueueWorker(client.temporal, registry, queue) for queue in served]
+    polled = [*served, *([registry.calls_queue] if registry.settings.task_queue in served else [])]
+    queue_workers = [QueueWorker(client.temporal, registry, queue) for queue in polled]
     with explained(client.temporal):
         await ensure_attributes(client.temporal)
     async with AsyncExitStack() as stack:
+        loop = stack.enter_context(watching_loop())
         for queue_worker in queue_workers:
             await stack.enter_async_context(queue_worker.opened())
-        workers = [_worker(client, queue_worker) for queue_worker in queue_workers]
-        async with _running(workers):
+        async with _running([_worker(client, queue_worker, loop) for queue_worker in queue_workers]):
             logger.info("Serving %s on %s", ", ".join(registry.agents), ", ".join(served))
             yield served
 
@@ -121,16 +78,28 @@ async def _running(workers: list[Worker]) -> AsyncIterator[None]:
         await asyncio.gather(*runs)
 
 
-def _worker(client: Client, queue_worker: QueueWorker) -> Worker:
+def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
     settings = client.settings
-    rate = settings.rate_limits.get(queue_worker.queue)
+    rate = settings.rate_limits.get(served.declared_queue)
+    fixed = FixedSizeSlotSupplier(_DEFAULT_SLOTS)
+    # What a model turn costs is the event loop's time. A tool's cost is downstream, so tools are counted.
+    activities = (
+        LoopSlots(loop, most=settings.concurrency)
+        if served.workflows
+        else FixedSizeSlotSupplier(settings.concurrency or _DEFAULT_SLOTS)
+    )
     return Worker(
         client.temporal,
-        task_queue=queue_worker.queue,
-        workflows=queue_worker.workflows,
-        activities=queue_worker.activities,
-        interceptors=queue_worker.interceptors,
-        max_concurrent_activities=settings.concurrency,
+        task_queue=served.queue,
+        workflows=served.workflows,
+        activities=served.activities,
+        interceptors=[served.delivery, *served.instruments],
+        tuner=WorkerTuner.create_composite(
+            workflow_supplier=fixed,
+            activity_supplier=activities,
+            local_activity_supplier=fixed,
+            nexus_supplier=fixed,
+        ),
         max_cached_workflows=settings.cached_runs,
         # A task that finds no poll waiting costs the server a write to the queue's backlog.
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(20),

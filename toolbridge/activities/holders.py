@@ -1,0 +1,83 @@
+"""Reaching the workflows that hold remembered keys."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio.client import (
+    Client,
+    WithStartWorkflowOperation,
+    WorkflowQueryFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolbridge.records import names
+from toolbridge.records.base import digest
+from toolbridge.records.keys import Claimant, HeldKey, KeyAnswer, KeyChange
+from toolbridge.settings import Settings
+from toolbridge.temporal.labels import label, unformatted
+from toolbridge.workflows.key_holder import KeyHolder
+from toolbridge.workflows.run import AgentRun
+
+_PATIENCE = timedelta(seconds=20)
+
+
+class Holder:
+    """One key's holder. Deployments in a namespace are told apart by their queue prefix."""
+
+    def __init__(self, temporal: Client, settings: Settings, tool: str, key: str) -> None:
+        self._temporal, self._queue, self._tool, self._key = temporal, settings.task_queue, tool, key
+        self.id = f"toolbridge-key-{digest(settings.queue_prefix, key)[:32]}"
+
+    async def read(self) -> HeldKey:
+        """From the memo, which outlives a holder that is terminated, so that its successor knows as much."""
+        try:
+            description = await self._temporal.get_workflow_handle(self.id).describe()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return HeldKey(tool=self._tool, key=self._key)
+        held: HeldKey = await description.memo_value(names.KEY_MEMO, type_hint=HeldKey)
+        if held.until and held.until < datetime.now(UTC) and not held.owner:
+            held.attempt = held.result = None
+        return held
+
+    async def change(self, change: KeyChange) -> KeyAnswer:
+        answer: KeyAnswer = await self.update(KeyHolder.change, change)
+        if answer.status == "open" and answer.other and not await self.is_open(answer.other):
+            answer = await self.update(
+                KeyHolder.change, change.model_copy(update={"replaces": answer.other.id})
+            )
+        return answer
+
+    async def update(self, update: Any, *args: object) -> Any:
+        held = await self.read()
+        start = WithStartWorkflowOperation(
+            KeyHolder.run,
+            held,
+            id=self.id,
+            task_queue=self._queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            memo={names.KEY_MEMO: held},
+            static_summary=label(unformatted(f"Remembers a key of {self._tool}")),
+        )
+        async with asyncio.timeout(_PATIENCE.total_seconds()):
+            return await self._temporal.execute_update_with_start_workflow(
+                update, args=args, start_workflow_operation=start
+            )
+
+    async def is_open(self, claimant: Claimant) -> bool:
+        """Whether the call may still use the key. A run that does not answer is taken to want it."""
+        run = self._temporal.get_workflow_handle(claimant.workflow_id)
+        try:
+            if (await run.describe()).close_time:
+                return False
+            wanted: bool = await run.query(
+                AgentRun.wants_key, args=[claimant, self._key], rpc_timeout=_PATIENCE
+            )
+        except RPCError as error:
+            return error.status is not RPCStatusCode.NOT_FOUND
+        except WorkflowQueryFailedError:
+            return True
+        return wanted

@@ -1,0 +1,49 @@
+"""Asking the outside system whether a call happened."""
+
+from collections.abc import AsyncIterator, Iterator, Sized
+
+from temporalio import activity
+
+from toolbridge.records import names
+from toolbridge.records.calls import Finding
+from toolbridge.records.tasks import ToolTask
+from toolbridge.records.text import clip
+from toolbridge.tools import values
+from toolbridge.tools.context import NOT_HAPPENED
+
+from .heartbeat import heartbeats
+from .registry import Registry
+from .user_code import call_hook, context_of, fault_of
+
+
+class ReconcileActivities:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    @activity.defn(name=names.RECONCILE)
+    async def reconcile(self, task: ToolTask) -> Finding:
+        tool = self._registry.tool(task.scope.agent, task.tool)
+        if tool is None or (hook := tool.declaration.reconcile) is None:
+            return Finding(status="unknown", text="The tool no longer has a `reconcile`.")
+        try:
+            with heartbeats():
+                args = values.rebuild(tool, task.args)
+                found = await call_hook(hook, args, context_of(task), task.timeout.total_seconds())
+                is_proof = found is NOT_HAPPENED or _is_proof(found)
+        except Exception as error:
+            activity.logger.exception("`reconcile` failed on call %s", task.call_id)
+            return Finding(status="unknown", text=fault_of(error))
+        if not is_proof:
+            return Finding(status="unknown", text=f"`reconcile` returned {clip(repr(found), 80)}.")
+        if found is NOT_HAPPENED:
+            return Finding(status="not_happened")
+        return Finding(status="happened", text=values.render(found, task.max_result_chars))
+
+
+def _is_proof(found: object) -> bool:
+    """An empty search, one not yet run, a count of 0 and `False` do not say that it happened."""
+    if isinstance(found, str | bytes):
+        found = found.strip()
+    if isinstance(found, Iterator | AsyncIterator):
+        return False
+    return len(found) > 0 if isinstance(found, Sized) else bool(found)

@@ -1,0 +1,77 @@
+"""What a Temporal worker needs in order to serve one queue."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from temporalio.client import Client
+
+from toolbridge.activities.claims import ClaimActivities
+from toolbridge.activities.delivery import Delivery
+from toolbridge.activities.lookups import LookupActivities
+from toolbridge.activities.model import ModelActivities
+from toolbridge.activities.notify import NotifyActivities
+from toolbridge.activities.reconcile import ReconcileActivities
+from toolbridge.activities.registry import Registry
+from toolbridge.activities.review import ReviewActivities
+from toolbridge.activities.tool import ToolActivities
+from toolbridge.telemetry import instruments
+from toolbridge.telemetry.metrics import contradiction_counter
+from toolbridge.temporal.presence import announcing
+from toolbridge.workflows.key_holder import KeyHolder
+from toolbridge.workflows.preview import EditPreview
+from toolbridge.workflows.run import AgentRun
+
+WORKFLOWS: list[type] = [AgentRun, EditPreview, KeyHolder]
+
+
+class QueueWorker:
+    """The workflows, activities and interceptors of the main queue, its calls queue or a tool's queue."""
+
+    def __init__(self, temporal: Client, registry: Registry, queue: str) -> None:
+        main = registry.settings.task_queue
+        self.queue = queue
+        self.declared_queue = main if queue == registry.calls_queue else queue
+        """The name that settings and tools know it by."""
+        self._temporal, self._registry = temporal, registry
+        self._models = ModelActivities(registry) if queue == main else None
+        self.workflows = WORKFLOWS if queue == main else []
+        self.instruments = instruments(temporal, registry, queue)
+        self.delivery = Delivery(contradiction_counter(temporal, registry))
+
+    @property
+    def activities(self) -> list[Callable[..., Any]]:
+        """The main queue has all that its calls queue has, since a released worker sends it everything."""
+        registry = self._registry
+        tools = map(ToolActivities(registry, self.delivery).named, registry.tool_names(self.declared_queue))
+        served: list[Callable[..., Any]] = [*tools, ReconcileActivities(registry).reconcile]
+        if self.declared_queue == registry.settings.task_queue:
+            claims = ClaimActivities(registry.settings)
+            served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
+            served += [claims.claim, claims.claimant_is_open]
+        if self._models:
+            lookups = LookupActivities(registry)
+            served += [self._models.settings, self._models.turn, lookups.find_agent, lookups.is_served]
+        return served
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Holds connections and exporters. The worker runs inside this block."""
+        registry = self._registry
+        tools = [tool for agent in registry.agents.values() for tool in agent.tools]
+        offers: dict[str, Any] = {
+            "agent": registry.agents,
+            "tool": [t.name for t in tools],
+        }
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(
+                announcing(self._temporal, self.queue, **(offers if self._models else {}))
+            )
+            if self._models:
+                stack.push_async_callback(self._models.close)
+            for instrument in self.instruments:
+                await stack.enter_async_context(instrument.running())
+            for resource in {tool.declaration.resource for tool in tools}:
+                if resource:
+                    await stack.enter_async_context(resource)
+            yield

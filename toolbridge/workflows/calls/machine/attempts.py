@@ -1,0 +1,123 @@
+"""Starting attempts, and acting on their reports, whether those come in time or late."""
+
+from datetime import timedelta
+
+from toolbridge.records import limits
+from toolbridge.records.base import digest
+from toolbridge.records.calls import Attempt, Policy
+from toolbridge.records.state import Stage
+from toolbridge.records.tasks import LateReport, Report
+from toolbridge.records.text import clip
+from toolbridge.workflows.calls import reset, rulings
+from toolbridge.workflows.calls.inputs import Postponed, Tick
+
+from .moves import Moves
+
+_MOST_UNCOUNTED_ATTEMPTS = 20
+
+
+def start_if_due(moves: Moves, tick: Tick) -> None:
+    call, now = moves.call, moves.now()
+    if take_late_report(moves, tick) or moves.stop_if_halted() or not moves.due:
+        return
+    if call.unknown_since and call.first_try_at and now >= call.first_try_at + reset.KEY_LIFETIME:
+        moves.find_out()
+    elif call.holding == "claimed":
+        moves.enter(Stage.MARKING)
+    else:
+        call.tries += 1
+        call.first_try_at = call.first_try_at or now
+        moves.enter(Stage.RUNNING)
+
+
+def reported(moves: Moves, report: Report) -> None:
+    call = moves.call
+    if report.stricter and moves.journal.patched("stricter"):
+        return _check_again(moves, report.stricter)
+    _record(moves, report)
+    call.reset = report.reset or call.reset
+    call.tries -= report.status == "reset"
+    if moves.policy.effect != "read":
+        if report.status == "unknown":
+            call.lost = [*(call.lost or ()), len(call.record.attempts)]
+            moves.lose_track(may_be_running=not report.tool_ended)
+        if reset.found_by_attempt(call):
+            moves.lose_track(may_be_running=True)
+    return _follow_up(moves, report)
+
+
+def _record(moves: Moves, report: Report) -> None:
+    detail = report.detail or ("" if report.status == "ok" else report.text)
+    attempt = Attempt(
+        status=report.status,
+        detail=clip(detail, limits.NOTE_CHARS),
+        started_at=moves.call.entered_at,
+        ended_at=moves.now(),
+    )
+    moves.record.attempts.append(attempt)
+    moves.journal.add("attempt", call_id=moves.record.id, attempt=attempt)
+
+
+def _follow_up(moves: Moves, report: Report) -> None:
+    tries, status = moves.call.tries, report.status
+    repeatable = status == "not_started" or (status == "unknown" and moves.policy.effect != "once")
+    if status == "ok":
+        moves.end("ok", report.text)
+    elif repeatable and (tries < moves.policy.attempts or moves.journal.halt):
+        moves.enter(Stage.READY, until=moves.now() + timedelta(seconds=min(2 ** (tries - 2), 60)))
+    else:
+        moves.give_up("error", report.text)
+
+
+def _check_again(moves: Moves, declared: Policy) -> None:
+    """The tool's worker began nothing, since a deploy may have raised the gate or added `remember`."""
+    call = moves.call
+    call.tries, call.first_try_at = call.tries - 1, None
+    if declared.remember and not call.holding:
+        call.policy = moves.policy.model_copy(update={"remember": declared.remember})
+        call.holding = "claimed"  # marking the key claims it too
+    moves.enter_gate()
+
+
+def postponed(moves: Moves, given: Postponed) -> None:
+    """It uses up neither the attempts nor the approval."""
+    assert moves.call.first_try_at is not None
+    waited = moves.now() - moves.call.first_try_at
+    moves.call.tries -= 1
+    moves.note(f"{moves.record.tool} has not started. {given.why}")
+    if waited < reset.KEY_LIFETIME:
+        pause = min(max(waited, timedelta(seconds=1)), timedelta(minutes=1))
+        moves.enter(Stage.READY, until=moves.now() + pause)
+    else:
+        moves.give_up("error", "Not run: no worker could read it.")
+
+
+def reported_late(moves: Moves, late: LateReport) -> None:
+    """It can come before the run has heard that the attempt was lost, so a later tick acts on it."""
+    call, record = moves.call, moves.record
+    doubters = moves.request.votes if call.stage is Stage.IN_DOUBT else []
+    moves.add_finding(rulings.finding_of(moves.state, late, doubters))
+    tried = record.attempts or call.stage is Stage.RUNNING
+    if not tried or record.outcome or late.args_digest != digest(record.arguments):
+        return
+    if late.report.status == "ok":
+        call.late, call.unknown_since = late, moves.now()
+    elif call.late is None:
+        call.late = late
+
+
+def take_late_report(moves: Moves, _: Tick) -> bool:
+    call = moves.call
+    late, call.late = call.late, None
+    if late is None or not (late.report.status == "ok" or rulings.rests_on(moves.state, call, late.attempt)):
+        return False
+    if call.request:
+        moves.settle_request("It was withdrawn: the worker has reported the outcome.")
+    if late.report.status != "ok":
+        moves.clear_doubt(asked_at=moves.now())
+    if late.report.status == "not_started":  # the worker was too busy, which must not use up an approval
+        call.tries = max(call.tries - (len(call.record.attempts) < _MOST_UNCOUNTED_ATTEMPTS), 0)
+        if call.stage is Stage.READY:
+            return False
+    _follow_up(moves, late.report)
+    return True
