@@ -16,6 +16,7 @@ RECONCILE = "toolbridge.reconcile"
 NOTIFY = "toolbridge.notify"
 CLAIM = "toolbridge.claim"
 CLAIMANT_IS_OPEN = "toolbridge.claimant_is_open"
+FIND_AGENT = "toolbridge.find_agent"
 IS_SERVED = "toolbridge.is_served"
 
 ENCRYPTED = b"binary/encrypted-toolbridge"

@@ -30,7 +30,7 @@ def _presence_of(queue: str) -> str:
 
 
 @asynccontextmanager
-async def announcing(temporal: Client, queue: str, **offers: Iterable[str]) -> AsyncIterator[None]:
+async def announcing(temporal: Client, queue: str, /, **offers: Iterable[str]) -> AsyncIterator[None]:
     """While the block runs, `is_served` is true of the queue. `offers` are names by their `Offered` kind."""
 
     async def keep_polling(identity: str) -> None:
