@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def check(app: App, as_json: AsJson = False) -> None:
-    """Show what each vendor would drop or rewrite, and which effects lack an approval or a key."""
+    """Show what each vendor would drop or rewrite, and which effects lack an approval, a key or remember."""
     from toolbridge.app import load_agents, load_env
 
     load_env()
@@ -38,6 +38,8 @@ def _report(agent: "Agent") -> dict[str, Any]:
                 warnings.append("has effects and no approval")
             if tool.declaration.key is None:
                 warnings.append("has effects and no key, so a model that asks twice does it twice")
+            elif tool.declaration.remember is None:
+                warnings.append("has a key and no remember, so only the system downstream stops a second run")
         vendors = {vendor: findings(spec, vendor) for vendor in VENDORS}
         tools.append(
             {

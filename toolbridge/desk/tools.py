@@ -68,6 +68,7 @@ def people_needed(args: Refund, ctx: ToolContext) -> int:
     queue="payments",
     # One refund for an order, however often and wherever it is asked for.
     key=lambda args, ctx: args.order_id,
+    remember=timedelta(days=90),
     approval=Approval(preview=describe_refund, quorum=people_needed),
 )
 def issue_refund(args: Refund, ctx: ToolContext) -> payments.Receipt:

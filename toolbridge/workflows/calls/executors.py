@@ -94,19 +94,18 @@ class ReviewExecutor(Executor):
 
 class KeyExecutor(Executor):
     def start(self) -> "asyncio.Future[Any]":
-        call, change = self._call, self._change()
-        key, instead_of = (call.edit_review.key, call.key) if call.edit_review else (call.key, None)
+        task = self.task()
         return self._start(
             names.CLAIM,
-            KeyTask(tool=self._record.tool, key=key or "", change=change, instead_of=instead_of),
-            f"Key ({change.action}): {title(call)}",
+            task,
+            f"Key ({task.change.action}): {title(self._call)}",
             result_type=KeyAnswer,
             activity_id=f"{self._record.id}-key",
             start_to_close_timeout=timedelta(seconds=60),
             retry_policy=_KEY_RETRIES,
         )
 
-    def _change(self) -> KeyChange:
+    def task(self) -> KeyTask:
         call = self._call
         assert self._policy.remember is not None
         change = KeyChange(
@@ -121,7 +120,8 @@ class KeyExecutor(Executor):
         if change.action == "done":
             change.claimant = call.inherited or change.claimant
             change.result = cut(self._record.result, _REMEMBERED_CHARS)
-        return change
+        key, instead_of = (call.edit_review.key, call.key) if call.edit_review else (call.key, None)
+        return KeyTask(tool=self._record.tool, key=key or "", change=change, instead_of=instead_of)
 
     def failed(self, error: ActivityError) -> Input:
         self._note(f"The key's holder did not answer. {failures.why(error)}")

@@ -1,0 +1,52 @@
+"""Seeing what holds a remembered key, and making it forget."""
+
+from datetime import UTC, datetime
+
+from temporalio.client import Client, WorkflowUpdateFailedError
+
+from toolbridge.activities.holders import Holder
+from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.records.keys import Forgetting, HeldKey, key_digest
+from toolbridge.settings import Settings
+from toolbridge.workflows.key_holder import KeyHolder
+
+from .rpc import explained
+from .starting import checked
+
+
+def _holder(temporal: Client, settings: Settings, tool: str, key: object) -> Holder:
+    try:
+        return Holder(temporal, settings, tool, key_digest(tool, key))
+    except TypeError:
+        raise ToolbridgeError(f"A key is what the tool's `key` returns, and cannot be {key!r}.") from None
+
+
+async def show(temporal: Client, settings: Settings, tool: str, key: object) -> HeldKey:
+    with explained(temporal):
+        return await _holder(temporal, settings, tool, key).read()
+
+
+async def forget(
+    temporal: Client, settings: Settings, tool: str, key: object, *, by: str, reason: str
+) -> HeldKey:
+    forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC))
+    holder = _holder(temporal, settings, tool, key)
+    with explained(temporal):
+        held = await holder.read()
+        if held.state == "free":
+            raise ToolbridgeError(
+                f"Nothing holds this key of {tool}. Check its spelling, and the queue prefix."
+            )
+        if held.owner and await holder.is_open(held.owner):
+            raise ToolbridgeError(
+                f"The run {held.owner.workflow_id!r} is using this key. Decide its request or cancel it first."
+            )
+        try:
+            await holder.update(KeyHolder.forget, forgetting, held.owner and held.owner.id)
+        except WorkflowUpdateFailedError as error:
+            raise ToolbridgeError(str(error.cause)) from None
+        except TimeoutError:
+            raise Unreachable(
+                "No worker answered, so the key may not be forgotten yet. Look at it again."
+            ) from None
+        return await holder.read()
