@@ -1,10 +1,11 @@
 # Needs only Python 3.11+ and make. Each target makes the venv that it uses.
 PYTHON ?= python3
+NEWER_PYTHON ?= python3.13
 UV := .venvs/uv/bin/uv
 # The tests start many processes, and each would compile the vendors' SDKs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint chaos bench histories
+.PHONY: demo test test-all test-lowest test-newer lint chaos bench histories constraints
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/toolbridge demo $(ARGS)
@@ -17,6 +18,18 @@ test: .venv/installed
 
 test-all: .venv/installed .venvs/released/installed
 	$(PYTEST) $(ARGS)
+
+# What the versions of Python and of the dependencies bear on most. About two minutes.
+CORE_TESTS := tests/test_replay.py tests/ledger tests/console/test_api.py tests/cli/test_decisions.py \
+	$(patsubst %,tests/providers/test_%.py,access clouds compatible recordings servers turns) \
+	$(patsubst %,tests/core/test_%.py,approvals arguments declaring effects loop) \
+	$(patsubst %,tests/operations/test_%.py,plugin traces)
+
+test-lowest: .venvs/lowest/installed
+	.venvs/lowest/bin/pytest -n 3 --dist worksteal -m "not slow" $(CORE_TESTS) $(ARGS)
+
+test-newer: .venvs/newer/installed
+	.venvs/newer/bin/pytest -n 3 --dist worksteal -m "not slow" $(CORE_TESTS) $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -34,24 +47,37 @@ bench: .venvs/bench/installed .venvs/pydantic_ai/installed .venvs/openai_agents/
 histories: .venv/installed
 	SAVE_HISTORIES=1 .venv/bin/pytest -n 4 -m history
 
+# After a change to pyproject.toml. ARGS=--upgrade moves constraints.txt to the latest versions.
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+constraints: | $(UV)
+	$(COMPILE) --all-extras --output-file constraints.txt $(ARGS)
+	$(COMPILE) --extra mcp --extra telemetry --extra testing --resolution lowest-direct --upgrade \
+		--output-file constraints-lowest.txt
+
 $(UV):
 	$(PYTHON) -m venv .venvs/uv
 	.venvs/uv/bin/pip install --quiet --disable-pip-version-check uv==0.13.15
 
 define install
-$(UV) venv --quiet --allow-existing --python .venvs/uv/bin/python $(@D)
+$(UV) venv --quiet --allow-existing --python $(or $(2),.venvs/uv/bin/python) $(@D)
 $(UV) pip install --quiet --python $(@D)/bin/python $(1)
 touch $@
 endef
 
-.venv/installed: pyproject.toml | $(UV)
-	$(call install,--editable '.[dev]')
+.venv/installed: pyproject.toml constraints.txt | $(UV)
+	$(call install,--editable '.[dev]' --constraints constraints.txt)
 
-.venvs/demo/installed: pyproject.toml | $(UV)
-	$(call install,--editable .)
+.venvs/lowest/installed: pyproject.toml constraints-lowest.txt | $(UV)
+	$(call install,--editable '.[dev]' --constraints constraints-lowest.txt)
 
-.venvs/bench/installed: pyproject.toml bench/requirements/bench.txt | $(UV)
-	$(call install,--editable . --requirements bench/requirements/bench.txt)
+.venvs/newer/installed: pyproject.toml constraints.txt | $(UV)
+	$(call install,--editable '.[dev]' --constraints constraints.txt,$(NEWER_PYTHON))
+
+.venvs/demo/installed: pyproject.toml constraints.txt | $(UV)
+	$(call install,--editable . --constraints constraints.txt)
+
+.venvs/bench/installed: pyproject.toml constraints.txt bench/requirements/bench.txt | $(UV)
+	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/bench.txt)
 
 # The first release, for the tests that upgrade from it. It pins its own dependencies.
 .venvs/released/installed: | $(UV)

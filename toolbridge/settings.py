@@ -1,8 +1,11 @@
 """Settings from `TOOLBRIDGE_*` variables and `.env`. docs/operating.md describes each."""
 
 import base64
+import logging
 import os
 import re
+from difflib import get_close_matches
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -21,11 +24,26 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 
 from toolbridge.errors import ToolbridgeError
 
+logger = logging.getLogger(__name__)
+
 ENV_FILE = ".env"
 ENV_ENCODING = "utf-8-sig"  # Windows editors put a byte order mark before the first name
 
 S = TypeVar("S", bound=BaseSettings)
 Seconds = Annotated[float, Field(gt=0, le=86_400 * 365)]
+
+
+def _spelt(**synonyms: str) -> BeforeValidator:
+    """For a choice among words: any case will do, and so will these other words for them."""
+
+    def usual(written: object) -> str:
+        word = str(written).strip().lower()
+        return synonyms.get(word, word)
+
+    return BeforeValidator(usual)
+
+
+_ON_OR_OFF = dict.fromkeys(("true", "yes", "1"), "on") | dict.fromkeys(("false", "no", "0"), "off")
 
 
 def _parse_keys(written: object) -> object:
@@ -73,11 +91,13 @@ class Settings(BaseSettings):
     queue_timeout_seconds: Seconds = 300
     model_patience_seconds: Seconds = 35 * 60
     encryption_keys: Annotated[dict[str, SecretBytes], NoDecode, BeforeValidator(_parse_keys)] = {}
-    log_format: Literal["text", "json"] = "text"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Annotated[Literal["text", "json"], _spelt()] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error", "critical"], _spelt(warn="warning")] = (
+        "info"
+    )
     metrics_address: Annotated[str, AfterValidator(_checked_address)] | None = None
     metrics_interval_seconds: Seconds = 15
-    traces: Literal["off", "on", "content"] = "off"
+    traces: Annotated[Literal["off", "on", "content"], _spelt(**_ON_OR_OFF)] = "off"
 
 
 def load_settings() -> Settings:
@@ -86,6 +106,8 @@ def load_settings() -> Settings:
 
 def read_settings(kind: type[S]) -> S:
     try:
+        for name in environment():
+            _warn_if_unknown(name.upper(), kind)
         return kind()
     except ValidationError as error:
         fault = error.errors()[0]
@@ -95,6 +117,18 @@ def read_settings(kind: type[S]) -> S:
         raise ToolbridgeError(f"A TOOLBRIDGE_* setting is not valid JSON: {error}.") from None
     except UnicodeDecodeError:
         raise ToolbridgeError(f"{ENV_FILE} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+@cache  # settings are read often, and one warning is enough
+def _warn_if_unknown(name: str, kind: type[BaseSettings]) -> None:
+    """A misspelt name would otherwise be ignored, which for the encryption keys leaves data in the clear."""
+    prefix = kind.model_config["env_prefix"]
+    if not name.startswith(prefix) or name.removeprefix(prefix).startswith("CONSOLE_"):  # it checks its own
+        return
+    known = [field.upper() for field in kind.model_fields]
+    if (field := name.removeprefix(prefix)) not in known:
+        guesses = [f" Did you mean {prefix}{guess}?" for guess in get_close_matches(field, known, n=1)]
+        logger.warning("%s is not a setting, and is ignored.%s", name, "".join(guesses))
 
 
 def environment() -> dict[str, str]:

@@ -246,10 +246,12 @@ class Unprintable:
         (None, "null"),
         (Receipt(Decimal("54.00"), date(2026, 1, 2)), '{"amount":"54.00","day":"2026-01-02"}'),
         ("a\ud800", "a\ufffd"),
-        (b"\xff", "b'\\xff'"),
+        (b"\xff", "[1 bytes of binary data, which cannot be shown]"),
+        ("caf\xe9".encode(), "caf\xe9"),
+        ({"id": 7, "pdf": b"\xff\xfe"}, '{"id":7,"pdf":"[2 bytes of binary data, which cannot be shown]"}'),
         ("x" * 1100, "x" * 100 + "\n[cut: 1,000 of 1,100 characters not shown]"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_any_result_becomes_text(result, text):
     assert render(result, 100) == text

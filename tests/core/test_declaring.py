@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import subprocess
 import sys
 from datetime import timedelta
@@ -6,8 +8,13 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.support.agents import echo
+from tests.support.agents import echo, scripted
 from toolbridge import Agent, Approval, Tool, ToolContext, tool
+from toolbridge.providers.base import ToolSpec
+from toolbridge.providers.schemas import findings
+from toolbridge.testing import call
+from toolbridge.tools.arguments import InvalidArguments
+from toolbridge.tools.values import validate
 
 
 class Book(BaseModel):
@@ -76,6 +83,107 @@ async def test_a_tool_can_still_be_called():
     assert (echo("hi"), await double(2), echo.__name__) == ("hi", 4, "echo")
 
 
+def orders(customer: "NotImported", limit: int = 5):  # noqa: F821
+    """List orders."""
+    return customer, limit
+
+
+class Shop:
+    """A shop."""
+
+    def orders(self, customer: str, limit: int = 5):
+        """List orders."""
+        return customer, limit
+
+
+class Orders:
+    """List orders."""
+
+    async def __call__(self, limit: int = 5):
+        return "c-1", limit
+
+
+def logged(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        return fn(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        functools.partial(orders, customer="c-1"),
+        functools.partial(orders, "c-1"),
+        functools.update_wrapper(functools.partial(orders, customer="c-1"), orders),
+        functools.update_wrapper(functools.partial(orders, "c-1"), orders),
+        functools.partial(logged(orders), customer="c-1"),
+        logged(functools.update_wrapper(functools.partial(orders, customer="c-1"), orders)),
+        functools.partial(Shop().orders, customer="c-1"),
+        Orders(),
+    ],
+    ids=range(8),
+)
+async def test_bound_arguments_are_hidden_from_the_model(launch, fn):
+    made = tool(effect="read")(fn)
+    assert (made.name.lower(), made.description) == ("orders", "List orders.")
+    assert list(made.schema["properties"]) == ["limit"]
+    script = [[call(made.name, customer="c-2"), call(made.name, limit=1)], "Done."]
+    other, own = (await (await launch(scripted(script, made))).result()).calls
+    assert (other.outcome, own.result) == ("invalid", '["c-1",1]')
+
+
+def test_a_decorator_may_collect_a_generator():
+    @functools.wraps(yields)
+    def collected(a):
+        return list(yields(a))
+
+    assert tool(collected)(1) == [1]
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    order: The order's ID.\n    cents: Overruled.",
+        "Parameters\n----------\norder : str\n    The order's ID.",
+        ":param order: The order's ID.",
+    ],
+)
+def test_what_is_written_about_a_parameter_reaches_the_model(section):
+    class Line(BaseModel):
+        sku: Annotated[str, "As on the label."]
+
+    def refund(
+        order: str, cents: Annotated[int, "In cents."], why: Annotated[str, "Briefly."] | None, line: Line
+    ): ...
+
+    refund.__doc__ = f"Refund.\n\n{section}"
+    schema = tool(description="Give money back.")(refund).schema
+    assert {name: each.get("description") for name, each in schema["properties"].items()} == {
+        "order": "The order's ID.",
+        "cents": "In cents.",
+        "why": "Briefly.",
+        "line": None,
+    }
+    assert schema["$defs"]["Line"]["properties"]["sku"]["description"] == "As on the label."
+
+
+def test_patterns_may_name_unicode_classes():
+    declared = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "properties": {"name": {"pattern": r"^(?!x)\p{L}+$"}, "child": {"$ref": "#"}},
+        "patternProperties": {r"^\p{Lu}": {"type": "integer"}},
+        "additionalProperties": False,
+    }
+    made = Tool.from_schema("t", "T.", declared, lambda args, ctx: None)
+    validate(made, {"name": "Zo\xeb", "\xc9": 1, "child": {"name": "\xe9"}})
+    for wrong in ({"name": "Z0"}, {"\xc9": "1"}, {"\xe9": 1}, {"child": {"name": "x"}}):
+        with pytest.raises(InvalidArguments):
+            validate(made, wrong)
+    assert "name: pattern moved to the description" in findings(ToolSpec("t", "", made.schema), "openai")[0]
+
+
 def undescribed(a: int): ...
 def untyped(a):
     """D."""
@@ -106,6 +214,11 @@ def yields(a: int):
         (variadic, {}, "cannot be passed by name"),
         (opaque, {}, "no JSON form"),
         (yields, {}, "yields"),
+        (functools.partial(yields), {}, "yields"),
+        (functools.cache(yields), {}, "yields"),
+        (contextlib.contextmanager(yields), {}, "yields"),
+        (Shop.orders, {}, r"it is a method.*\(shop.lookup\)"),
+        (classmethod(fine), {}, "it is a method"),
         (fine, {"effect": "write"}, "effect must be"),
         (fine, {"aproval": True}, "no option 'aproval'"),
         (fine, {"approval": lambda args, ctx: True}, "Approval"),
@@ -129,6 +242,7 @@ def test_a_mistake_in_a_tool_is_reported_when_it_is_declared(fn, options, messag
     [
         ({"type": "array"}, "must describe an object"),
         ({"properties": {"a": {"type": "int"}}}, "invalid at"),
+        ({"properties": {"a": {"pattern": "("}}}, "invalid at"),
         ({"properties": {"a": {"$ref": "http://127.0.0.1:9/a.json"}}}, "none is fetched"),
         ({"properties": {"a": {"$ref": "#/$defs/missing"}}}, "not in the schema"),
     ],

@@ -4,30 +4,11 @@ import json
 
 import pytest
 
-from tests.support.vendor import Raw, Reply, in_order
+from tests.support.vendor import Reply
 from tests.support.vendor.conversation import QUESTION, answered, ask
+from tests.support.vendor.written import chunk, outcome, piece, stream, whole
 from toolbridge.providers.base import ModelError, WireCall
 from toolbridge.records.usage import Usage
-
-
-def whole(body, status=200):
-    return Raw(json.dumps(body), status)
-
-
-def stream(*events):
-    frames = (
-        f"event: {event.get('type', 'message')}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n"
-        for event in events
-    )
-    return Raw("".join(frames), content_type="text/event-stream")
-
-
-def chunk(reason=None, **delta):
-    return {"choices": [{"delta": delta, "finish_reason": reason}]}
-
-
-def piece(arguments, name=None, **rest):
-    return chunk(tool_calls=[{"function": {"name": name, "arguments": arguments}, **rest}])
 
 
 def candidate(reason, *parts):
@@ -48,14 +29,6 @@ def message(reason, *blocks, **usage):
 
 def said(text, **rest):
     return {"type": "message", "content": [{"type": "output_text", "text": text}], **rest}
-
-
-async def outcome(vendor, spec, *answers):
-    vendor.respond = in_order(*answers)
-    try:
-        return await ask(vendor.model(spec, stream=answers[0].content_type == "text/event-stream"))
-    except ModelError as error:
-        return error
 
 
 GEMINI_CALL = {"functionCall": {"name": "lookup_order", "args": {}}}

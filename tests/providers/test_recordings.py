@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.support.vendor import Raw, in_order
+from tests.support.vendor import in_order
 from tests.support.vendor.conversation import QUESTION, answered, ask
+from tests.support.vendor.written import recorded
 from toolbridge.providers.base import Brief, ModelError, ToolSpec
 
 # For each exchange: the ending or error kind, the number of calls, and the uncached, cached, written
@@ -72,14 +73,10 @@ def exchanges(corpus, case):
 
 def serving(vendor, case, exchange):
     """A model whose server gives the recorded answer."""
-    streamed = "sse" in exchange
-    body = exchange["sse"] if streamed else json.dumps(exchange["response"])
     vendor.checked = False
-    vendor.respond = in_order(
-        Raw(body, exchange["status"], "text/event-stream" if streamed else "application/json")
-    )
+    vendor.respond = in_order(recorded(exchange))
     spec = "deepseek" if "deepseek" in case else case.split("/")[0].replace("gemini", "google")
-    return vendor.model(spec, stream=streamed)
+    return vendor.model(spec, stream="sse" in exchange)
 
 
 def objects(value):
@@ -106,8 +103,8 @@ def test_every_recording_is_covered(corpus):
 
 @pytest.mark.parametrize("case", EXPECTED)
 async def test_calls_endings_usage_and_errors(vendor, corpus, case):
-    recorded = exchanges(corpus, case)
-    for position, (exchange, expected) in enumerate(zip(recorded, EXPECTED[case], strict=True)):
+    all_exchanges = exchanges(corpus, case)
+    for position, (exchange, expected) in enumerate(zip(all_exchanges, EXPECTED[case], strict=True)):
         try:
             completion = await ask(serving(vendor, case, exchange))
             ending, calls, usage = completion.stop, completion.calls, completion.usage
@@ -118,7 +115,7 @@ async def test_calls_endings_usage_and_errors(vendor, corpus, case):
             assert completion.text
         # A whole reply spells its calls out; so does the request that the recording client made next.
         witnessed = calls_in(
-            [exchange.get("response"), [later["request"] for later in recorded[position + 1 :]]]
+            [exchange.get("response"), [later["request"] for later in all_exchanges[position + 1 :]]]
         )
         for call in calls:
             arguments = json.loads(call.arguments)

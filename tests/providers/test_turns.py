@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -141,3 +142,13 @@ async def test_caching_is_on_by_default(vendor):
     anthropic, openai, again = (request.body for request in vendor.requests)
     assert anthropic["cache_control"] == anthropic["system"][-1]["cache_control"] == {"type": "ephemeral"}
     assert openai["prompt_cache_key"] == again["prompt_cache_key"]
+
+
+async def test_each_request_carries_its_own_instructions_and_tools(vendor, spec):
+    briefs = [BRIEF, Brief("You sell.", (replace(LOOKUP, name="sell"),)), BRIEF]
+    async with opened(vendor.model(spec)) as provider:
+        for brief in briefs:
+            await provider.complete(Prompt([QUESTION], brief), lambda _: None)
+    assert [(request.instructions, *request.tools) for request in vendor.requests] == [
+        (brief.instructions, brief.tools[0].name) for brief in briefs
+    ]

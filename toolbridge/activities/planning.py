@@ -12,8 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from toolbridge.agent import Agent
 from toolbridge.providers.base import Completion, WireCall
+from toolbridge.providers.repair import repaired
 from toolbridge.records import limits
-from toolbridge.records.base import digest, explain
+from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.calls import Plan
 from toolbridge.records.messages import AssistantMessage, ToolCall
 from toolbridge.records.tasks import Scope
@@ -104,7 +105,7 @@ async def _plan(agent: Agent, task: TurnTask, position: int, wire: WireCall) -> 
         known = clip(", ".join(tool.name for tool in tools), limits.NOTE_CHARS) or "none"
         return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
     try:
-        args, value = values.validate(tool, arguments.parse(wire.arguments))
+        args, value, was_repaired = _read_arguments(tool, wire.arguments)
         key = await key_of(tool, value, task.scope, call.id)
     except arguments.InvalidArguments as error:
         return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
@@ -112,8 +113,18 @@ async def _plan(agent: Agent, task: TurnTask, position: int, wire: WireCall) -> 
         return call, Plan(problem=message_of(error))
     except Exception as error:
         logger.exception("The validators or `key` of %s failed on call %s", name, call.id)
-        return call, Plan(problem=f"Not run: checking the arguments raised {type(error).__name__}.")
-    return call, Plan(args=args, policy=tool.declaration.policy, key=key)
+        problem = f"Not run: the application raised {type(error).__name__} while preparing this call."
+        return call, Plan(problem=problem, app_failed=True)
+    return call, Plan(args=args, policy=tool.declaration.policy, key=key, repaired=was_repaired or None)
+
+
+def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
+    """What `values.validate` gives, and whether it took a repair. Sound arguments are never changed."""
+    try:
+        return *values.validate(tool, arguments.parse(written)), False
+    except arguments.InvalidArguments:
+        mended = tool.declaration.parameters.schema.unquoted(arguments.parse(repaired(written)))
+        return *values.validate(tool, mended), True
 
 
 async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str | None:

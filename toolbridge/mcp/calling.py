@@ -1,5 +1,6 @@
 """One call to an MCP tool, and what its outcome proves."""
 
+import json
 from collections.abc import Callable
 from typing import cast
 
@@ -8,6 +9,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from toolbridge.records.base import Arguments
 from toolbridge.records.calls import Policy
+from toolbridge.records.text import compact_json
 from toolbridge.tools.context import ToolContext, ToolError
 
 from .server import Server, Unreached
@@ -26,7 +28,7 @@ async def call_tool(
     ctx: ToolContext,
     policy: Policy,
     refused: Callable[[str, str], bool] | None,
-) -> object:
+) -> str:
     is_read = policy.effect == "read"
     meta = cast(types.RequestParamsMeta, {_KEY_META: ctx.idempotency_key})  # an open map, which mypy closes
     try:
@@ -42,13 +44,31 @@ async def call_tool(
     except MCPError as error:
         fault = error.message
     else:
-        text = "\n".join(map(_text_of, result.content))
+        text = _result_text(result)
         if not result.is_error:
-            return text or ("" if result.structured_content is None else result.structured_content)
+            return text
         fault = text
     if is_read or (refused and refused(name, fault) is True):
         raise ToolError(fault)
     raise McpToolFailed(fault)
+
+
+def _result_text(result: types.CallToolResult) -> str:
+    """The text, then the structured content, unless the text only repeats it as the protocol advises."""
+    texts, structured = [*map(_text_of, result.content)], result.structured_content
+    values = [*map(_value_of, texts)]
+    # Servers wrap a value that is not an object, and send a list as one block for each item.
+    repeats = [*texts, *values, texts, values]
+    if structured is not None and structured not in [*repeats, *({"result": each} for each in repeats)]:
+        texts.append(compact_json(structured))
+    return "\n".join(filter(None, texts))
+
+
+def _value_of(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _text_of(block: types.ContentBlock) -> str:

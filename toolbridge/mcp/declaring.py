@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
@@ -13,10 +14,13 @@ from toolbridge.records.base import Arguments
 from toolbridge.tools.context import ToolContext
 from toolbridge.tools.declaration import ToolOptions
 from toolbridge.tools.options import require_hook
+from toolbridge.tools.schema import Schema
 from toolbridge.tools.tool import AnyTool, Tool
 
 from .calling import call_tool
 from .server import Server, Unreached
+
+logger = logging.getLogger(__name__)
 
 _LISTING_SECONDS = 60  # a command may have to install its server first
 _GATED: ToolOptions = {"effect": "once", "approval": True}
@@ -44,7 +48,7 @@ def mcp_tools(
     require_hook("refused", refused, ("name", "message"))
     remote = Server(server, env, headers)
     offered = {listed.name: listed for listed in _list_tools(remote)}
-    chosen = list(offered if tools is None else tools)
+    chosen = [name for name in offered if _is_usable(offered[name], remote)] if tools is None else list(tools)
     if unknown := [name for name in chosen if name not in offered]:
         raise ToolbridgeError(
             f"The MCP server {remote.name} has no tool {unknown[0]!r}. It has: {', '.join(offered)}."
@@ -69,6 +73,16 @@ def mcp_tools(
         return declared
 
     return [declare(offered[name]) for name in chosen]
+
+
+def _is_usable(listed: types.Tool, server: Server) -> bool:
+    """One bad schema, which the app's developer cannot mend, must not cost them the server's other tools."""
+    try:
+        Schema(listed.input_schema)
+    except ValueError as error:
+        logger.warning("The tool %r of the MCP server %s is left out: %s", listed.name, server.name, error)
+        return False
+    return True
 
 
 def _list_tools(server: Server) -> list[types.Tool]:

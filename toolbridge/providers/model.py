@@ -155,7 +155,7 @@ class Model:
             max_output_tokens=self.max_output_tokens,
             seconds=self.timeout.total_seconds(),
             extra=self.extra,
-            headers={name: value.strip() for name, value in self.headers.items()},
+            headers={name.title(): value.strip() for name, value in self.headers.items()},
             client=self.client,
             platform=self.platform,
         )

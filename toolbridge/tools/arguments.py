@@ -1,11 +1,14 @@
 """Reading the text that a model wrote as a call's arguments."""
 
+import copy
 import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
-from toolbridge.records.text import clip
+from toolbridge.records.text import clip, compact_json
 
 
 class InvalidArguments(ValueError):
@@ -27,6 +30,20 @@ def parse(text: str) -> Arguments:
     if not isinstance(value, dict):
         raise InvalidArguments("Send a JSON object with one field for each parameter.")
     return value
+
+
+def with_decoded(args: Arguments, places: Iterable[Sequence[str | int]]) -> Arguments:
+    """A copy in which the string at each place is the list or object that it spells, if it spells one."""
+    args = copy.deepcopy(args)
+    for *path, last in places:
+        holder: Any = args
+        for step in path:
+            holder = holder[step]
+        with suppress(ValueError, RecursionError):
+            value = json.loads(holder[last], object_pairs_hook=_without_repeats)
+            if isinstance(value, dict | list):
+                holder[last] = value
+    return parse(compact_json(args))  # within the same limits
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Arguments:

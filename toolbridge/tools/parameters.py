@@ -4,8 +4,6 @@ import copy
 import dataclasses
 import inspect
 import json
-import typing
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,7 +12,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from toolbridge.records.base import Arguments, explain
 
 from .arguments import InvalidArguments
+from .callables import Target
 from .context import ToolContext
+from .descriptions import DescribingSchema, annotated_text, describe, documented
 from .schema import Schema
 
 
@@ -49,14 +49,9 @@ class SchemaParameters:
 class TypedParameters:
     """Typed parameters, or one pydantic model, and optionally a `ToolContext`."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
-        parameters = inspect.signature(fn).parameters
-        hints = _hints(fn)
-        for name, parameter in parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"parameter {name!r} cannot be passed by name")
-            if name not in hints:
-                raise TypeError(f"parameter {name!r} has no type annotation")
+    def __init__(self, target: Target) -> None:
+        parameters = target.open_parameters()
+        hints = {name: parameter.annotation for name, parameter in parameters.items()}
         self._contexts = [n for n in parameters if hints[n] in (ToolContext, ToolContext | None)]
         self._names = [name for name in parameters if name not in self._contexts]
         only: Any = hints[self._names[0]] if len(self._names) == 1 else None
@@ -67,11 +62,13 @@ class TypedParameters:
             self._adapter: TypeAdapter[Any] = TypeAdapter(
                 only if self._is_model else dataclasses.make_dataclass("Arguments", fields, kw_only=True)
             )
-            schema = self._adapter.json_schema()
+            schema = self._adapter.json_schema(schema_generator=DescribingSchema)
         except PydanticUserError as error:
             raise TypeError(f"a parameter has no JSON form: {error.message.splitlines()[0]}") from None
         if reference := schema.pop("$ref", None):  # a model that contains itself
             schema |= copy.deepcopy(schema["$defs"][reference.rpartition("/")[2]])
+        describe(schema, {name: annotated_text(hints[name]) for name in self._names})
+        describe(schema, documented(target.doc))
         self.schema = Schema(schema, generated=True)
 
     def build(self, args: Arguments) -> Any:
@@ -87,13 +84,6 @@ class TypedParameters:
     def bind(self, value: Any, ctx: ToolContext) -> tuple[tuple[Any, ...], dict[str, Any]]:
         values = {name: value if self._is_model else getattr(value, name) for name in self._names}
         return (), values | dict.fromkeys(self._contexts, ctx)
-
-
-def _hints(fn: Callable[..., Any]) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(fn, include_extras=True)
-    except NameError as error:
-        raise TypeError(f"an annotation cannot be resolved: {error}") from None
 
 
 def _field(default: object) -> Any:

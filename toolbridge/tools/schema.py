@@ -1,10 +1,10 @@
 """A tool's JSON Schema: the form that models read, and the check that arguments must pass."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -13,7 +13,8 @@ from referencing.jsonschema import DRAFT202012, specification_with
 from toolbridge.records.base import Arguments
 from toolbridge.records.text import clip
 
-from .arguments import InvalidArguments
+from .arguments import InvalidArguments, with_decoded
+from .patterns import PATTERN_FORMAT, pattern_keywords
 
 _COMBINERS = {"allOf", "anyOf", "oneOf", "$ref", "if", "not", "dependentSchemas", "dependencies"}
 _OPENERS = {"additionalProperties", "patternProperties", "unevaluatedProperties"}
@@ -28,11 +29,13 @@ class Schema:
         kind = validators.validator_for(self.exported, default=Draft202012Validator)
         if not generated:
             try:
-                kind.check_schema(self.exported)
+                kind.check_schema(self.exported, format_checker=PATTERN_FORMAT)  # type: ignore[call-arg]
             except SchemaError as error:
                 raise ValueError(f"its schema is invalid at {error.json_path}: {error.message}") from None
-        else:  # pydantic checks patterns, in a dialect that Python's `re` may not read
-            kind = validators.extend(kind, {"pattern": lambda *_: None})  # type: ignore[no-untyped-call]
+        keywords = pattern_keywords(kind.VALIDATORS)
+        if generated:  # pydantic checks patterns, in a dialect of its own
+            keywords["pattern"] = lambda *_: iter(())
+        kind = validators.extend(kind, keywords)  # type: ignore[no-untyped-call]
 
         dialect = specification_with(self.exported.get("$schema", ""), default=DRAFT202012)
 
@@ -51,7 +54,19 @@ class Schema:
                 resolver.lookup(node.get("$ref", "#"))
             except Unresolvable:
                 raise ValueError(f"its $ref {node['$ref']!r} is not in the schema; none is fetched") from None
-        self._validator = kind(_closed(self.exported), registry=Registry())
+        # Given `$schema`, a reference to the root would go back to the standard validator.
+        checked = {key: value for key, value in _closed(self.exported).items() if key != "$schema"}
+        self._validator = kind(checked, registry=Registry())
+
+    def unquoted(self, args: Arguments) -> Arguments:
+        """With each list or object that was sent as a JSON string decoded, where no string is taken."""
+        while places := {
+            tuple(place) for e in self._validator.iter_errors(args) for place in _stray_texts(e)
+        }:
+            if (decoded := with_decoded(args, places)) == args:
+                break
+            args = decoded
+        return args
 
     def check(self, args: Arguments) -> None:
         faults: list[str] = []
@@ -64,6 +79,25 @@ class Schema:
                 break
         if faults:
             raise InvalidArguments("; ".join(faults))
+
+
+def _stray_texts(error: ValidationError) -> Iterator[Sequence[str | int]]:
+    """Where an error finds a string in a place that takes none. A union must leave only one reading."""
+    branches: dict[object, list[ValidationError]] = {}
+    for inner in error.context:
+        branches.setdefault(inner.relative_schema_path[0], []).append(inner)
+    possible = [errors for errors in branches.values() if not any(map(_rules_out_branch, errors))]
+    if isinstance(error.instance, str) and (error.validator == "type" or (branches and not possible)):
+        yield error.absolute_path
+    elif len(possible) == 1:
+        for inner in possible[0]:
+            yield from _stray_texts(inner)
+
+
+def _rules_out_branch(error: ValidationError) -> bool:
+    """The value has another type, or another tag."""
+    depth = len(error.relative_path)
+    return (error.validator == "type" and depth == 0) or (error.validator in ("const", "enum") and depth <= 1)
 
 
 def _closed(root: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Declaring a tool."""
 
 import functools
-import inspect
 import re
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from toolbridge.records.base import Arguments
 
+from .callables import METHOD_ADVICE, Target
 from .declaration import Declaration, ToolOptions
 from .options import require_hook
 from .parameters import Parameters, SchemaParameters, TypedParameters
@@ -36,7 +36,7 @@ class Tool(Generic[P, R]):
                 raise ValueError("its name must be 1 to 128 letters, digits or _ . : / - and not reserved")
             if not description or not description.strip():
                 raise ValueError("it has no description; write a docstring or pass description=")
-            if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            if Target(fn).only_yields:
                 raise TypeError("it yields; a tool returns its result")
             if unknown := options.keys() - ToolOptions.__annotations__:
                 raise TypeError(f"it has no option {min(unknown)!r}")
@@ -88,12 +88,16 @@ def tool(
     description: str | None = None,
     **options: Unpack[ToolOptions],
 ) -> Any:
-    """Declare a function as a tool. Its docstring is the description that the model reads."""
+    """Declare a callable as a tool. Its docstring is the description that the model reads."""
 
     def declare(fn: Callable[P, R]) -> Tool[P, R]:
+        if isinstance(fn, classmethod):
+            raise TypeError(f"Tool {fn.__name__!r}: {METHOD_ADVICE}.")
         if not callable(fn):
             raise TypeError(f"@tool takes its options by name, as in @tool(effect='read'), not {fn!r}.")
-        text = description or inspect.getdoc(fn)
-        return Tool(fn, name or fn.__name__, text, lambda: TypedParameters(fn), options)
+        target = Target(fn)
+        return Tool(
+            fn, name or target.name, description or target.doc, lambda: TypedParameters(target), options
+        )
 
     return declare if fn is None else declare(fn)

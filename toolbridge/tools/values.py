@@ -1,7 +1,10 @@
 """Arguments on their way into a tool, and results on their way out."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from toolbridge.records import limits
@@ -10,6 +13,9 @@ from toolbridge.records.text import cut, well_formed
 
 from .arguments import InvalidArguments
 from .tool import AnyTool
+
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+_Bytes = bytes | bytearray | memoryview
 
 
 def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
@@ -66,12 +72,42 @@ def _unordered(value: object) -> object:
 
 def render(result: object, limit: int) -> str:
     """Never raises: the effect has happened, whatever the tool returned."""
-    if not isinstance(result, str):
-        try:
-            result = to_json(result, fallback=str, inf_nan_mode="strings").decode()
-        except Exception:
-            try:
-                result = repr(result)
-            except Exception:
-                result = f"(The tool succeeded, but its {type(result).__name__} result cannot be shown.)"
-    return well_formed(cut(result, limit))
+    try:
+        text = _text_of(result)
+    except Exception:
+        text = f"(The tool succeeded, but its {type(result).__name__} result cannot be shown.)"
+    return well_formed(cut(text, limit))
+
+
+def is_binary(result: object) -> bool:
+    """Whether the whole of a result is bytes that are not text, of which a model can be shown nothing."""
+    return isinstance(result, _Bytes) and _decoded(result) is None
+
+
+def _text_of(result: object) -> str:
+    if isinstance(result, str):
+        return result
+    if isinstance(result, _Bytes):
+        return _shown(result)
+    try:
+        return to_json(result, fallback=str, inf_nan_mode="strings").decode()
+    except Exception:  # it holds binary data, a lone surrogate or itself
+        with suppress(Exception):
+            return json.dumps(
+                _ANY.dump_python(result), default=_shown, ensure_ascii=False, separators=(",", ":")
+            )
+    return repr(result)
+
+
+def _shown(value: object) -> str:
+    if not isinstance(value, _Bytes):
+        return str(value)
+    text = _decoded(value)
+    return f"[{len(value):,} bytes of binary data, which cannot be shown]" if text is None else text
+
+
+def _decoded(data: _Bytes) -> str | None:
+    try:
+        return str(data, "utf-8")
+    except UnicodeDecodeError:
+        return None

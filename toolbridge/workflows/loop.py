@@ -1,8 +1,10 @@
 """The agent loop."""
 
+from itertools import takewhile
+
 from temporalio import workflow
 
-from toolbridge.records.messages import UserMessage
+from toolbridge.records.messages import ToolResult, UserMessage
 from toolbridge.records.runs import Result, Say, Stopped
 from toolbridge.records.state import Exchange
 from toolbridge.records.tasks import AgentSettings, Scope
@@ -22,6 +24,7 @@ from .visibility import Visibility
 from .waiting import Waiter
 
 _REPAIRS = 2
+_SAY_SOMETHING = "Your last turn had no text and no tool call. Call a tool, or give your answer."
 _WRAP_UP = "You have no tool calls left. Answer now with what you know, and say what is not done."
 
 
@@ -63,11 +66,25 @@ class Loop:
             self.visibility.progressed()
             if turn.message.calls:
                 self.calls.open(turn)
+            elif _is_empty(turn) and self.journal.patched("empty-turns"):
+                if stopped := self._after_empty_turn():
+                    return stopped
             elif turn.problem is None or (turn.stop == "invalid_output" and exchange.repairs == _REPAIRS):
                 return self._conclude(turn)
             else:
                 exchange.repairs += turn.stop == "invalid_output"
                 self._tell_model(turn.problem)
+
+    def _after_empty_turn(self) -> Stopped | None:
+        """Ask again, or else end. Silence is an answer only after calls that did what was asked."""
+        exchange, since_asked = self.journal.exchange, self.transcript.since_request()
+        since_calls = takewhile(lambda m: not isinstance(m, ToolResult), reversed(since_asked))
+        asked_again = sum(m.text == _SAY_SOMETHING for m in since_calls)
+        if asked_again < _REPAIRS and exchange.result.steps < exchange.settings.max_steps:
+            self._tell_model(_SAY_SOMETHING)
+            return None
+        self.journal.add("notice", text="The model gave no answer: its last turn had no text and no call.")
+        return "done" if any(isinstance(m, ToolResult) and not m.is_error for m in since_asked) else "empty"
 
     async def _finish_calls(self) -> None:
         while self.state.calls:
@@ -138,3 +155,7 @@ class Loop:
     def _continue_if_long(self) -> None:
         if self._driver.idle and not self.journal.cancelled:  # a request to cancel would not be carried
             self._continuation.take_if_due()
+
+
+def _is_empty(turn: Turn) -> bool:
+    return turn.stop == "done" and not turn.message.text.strip()

@@ -126,6 +126,7 @@ class Chat(Adapter):
         pieces: list[Json] = []
         reason, usage, thinking = "", None, ThinkingFilter()
         async for chunk in events:
+            reply.recognised |= "choices" in chunk
             choice = _first_choice(chunk)
             # A later "stop" does not undo "length".
             if (given := choice.get("finish_reason")) and (not reason or STOPS.get(reason) == "done"):

@@ -98,4 +98,5 @@ class _EventStream:
         if name == b"error" and not isinstance(error := json_or_text(data), dict):
             raise VendorError(error)
         event = json.loads(data.decode())
-        return {"error": event} if name == b"error" and "error" not in event else event
+        is_bare_error = "error" not in event and (name == b"error" or event.get("object") == "error")
+        return {"error": event} if is_bare_error else event

@@ -101,6 +101,7 @@ class Gemini(Adapter):
         async for chunk in events:
             if chunk.get("error"):
                 raise VendorError(chunk)
+            reply.recognised |= "candidates" in chunk or "usageMetadata" in chunk
             usage = chunk.get("usageMetadata") or usage
             blocked = (chunk.get("promptFeedback") or {}).get("blockReason") or blocked
             candidate: Json = next(

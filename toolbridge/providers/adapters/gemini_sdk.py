@@ -35,6 +35,9 @@ class GeminiSdkTransport:
                     reply.heard_at = time.monotonic()
                     yield chunk.model_dump(mode="json", by_alias=True, exclude_none=True)
         except errors.APIError as error:
+            # The response is aiohttp's or httpx's, as the client was set up.
+            sent = getattr(error.response, "request_info", None) or getattr(error.response, "request", None)
+            reply.note_credentials(getattr(sent, "headers", {}))
             raise VendorError(error.details, error.code, getattr(error.response, "headers", None)) from None
         except (*NETWORK_ERRORS, ValueError):  # the SDK raises ValueError for a reply that it cannot read
             raise

@@ -21,8 +21,9 @@ async def assemble(events: AsyncGenerator[Any, None], reply: Reply) -> Json:
     async for event in events:
         if event.get("error"):
             raise VendorError(event)
-        match event["type"]:
+        match event.get("type"):
             case "message_start":
+                reply.recognised = True
                 usage |= event["message"].get("usage") or {}
             case "content_block_start":
                 blocks[event["index"]] = event["content_block"]

@@ -22,4 +22,5 @@ def openai_transport(endpoint: Endpoint, path: str) -> StainlessTransport:
     client_class = openai.AsyncOpenAI if endpoint.vendor == "openai" else _ForeignClient
     # Empty keys, unlike missing ones, are not looked up in the environment.
     client = endpoint.client or client_class(admin_api_key="", **client_options(openai, endpoint))
-    return StainlessTransport(openai, client, endpoint, path, key_header="Authorization")
+    keyless = {} if endpoint.key or endpoint.client else {"Authorization": openai.omit}
+    return StainlessTransport(openai, client, endpoint, path, {**keyless, **endpoint.headers})

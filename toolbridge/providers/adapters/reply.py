@@ -35,6 +35,8 @@ class Reply:
     heard_at: float = field(default_factory=time.monotonic)
     closed: bool = False
     """The server marked the end: the reply came whole, or its stream said `[DONE]`."""
+    recognised: bool = False
+    """Some event was of the format that was asked for."""
     last_read: bytes = b""
     """The latest event, to quote if it cannot be understood."""
     credentials: list[str] = field(default_factory=list, repr=False)
@@ -63,8 +65,9 @@ class Reply:
             raise self.unreadable("it stopped for tool calls but holds none")
 
     def unfinished(self) -> ModelError:
-        """A stream can be cut by an outage. A reply that the server itself ended is in another format."""
-        return self.unreadable("it has no stop reason") if self.closed else cut_short()
+        """An outage can cut a stream. It cannot end one properly, or fill it with foreign events."""
+        foreign = self.last_read and not self.recognised
+        return self.unreadable("it has no stop reason") if self.closed or foreign else cut_short()
 
     def unreadable(self, why: str) -> ModelError:
         quoted = self.last_read.decode(errors="replace") or "(nothing)"

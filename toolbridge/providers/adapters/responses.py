@@ -82,7 +82,8 @@ class Responses(Adapter):
         response = None
         finished_items = []
         async for event in events:
-            kind = event.get("type")
+            kind = event.get("type") or ""
+            reply.recognised |= kind.startswith("response.")
             if not self.endpoint.stream:
                 response = event
             elif kind == "response.output_text.delta":

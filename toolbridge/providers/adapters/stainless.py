@@ -25,12 +25,8 @@ def client_options(sdk: ModuleType, endpoint: Endpoint) -> dict[str, Any]:
 
 
 class StainlessTransport:
-    def __init__(
-        self, sdk: ModuleType, client: Any, endpoint: Endpoint, path: str, *, key_header: str
-    ) -> None:
+    def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, path: str, headers: Json) -> None:
         self._sdk, self._client, self._endpoint, self._path = sdk, client, endpoint, path
-        keyless = {} if endpoint.key or endpoint.client else {key_header: sdk.omit}
-        headers = keyless | {name.title(): value for name, value in endpoint.headers.items()}
         self._options = {"max_retries": 0, "timeout": timeouts(endpoint), "headers": headers}
 
     async def send(self, body: Json, reply: Reply) -> AsyncGenerator[Any, None]:

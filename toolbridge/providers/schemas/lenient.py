@@ -1,11 +1,13 @@
 """The few changes that a schema needs when the vendor does not enforce it."""
 
+import re
 from typing import Any
 
 from ..wire_json import Json
 from .rewriting import Rewriter
 from .tree import COMBINATORS, alternatives, map_children, resolve, types
 
+_UNICODE_CLASS = re.compile(r"\\[pP]\{")
 _UNREAD = ("title", "$schema", "$comment")
 
 
@@ -40,6 +42,8 @@ class Lenient(Rewriter):
                 self.note(path, "const is sent as enum")
                 schema["enum"] = [schema.pop("const")]
             return self.describe(schema, path, ("exclusiveMinimum", "exclusiveMaximum"))
+        if self._vendor != "anthropic" and _UNICODE_CLASS.search(str(schema.get("pattern"))):
+            schema = self.describe(schema, path, ("pattern",))  # OpenAI would reject the whole request
         if "array" in types(schema):
             schema.setdefault("items", {})  # means the same, and OpenAI insists on it
         return schema

@@ -1,7 +1,7 @@
 """The transcript that the workflow owns and workers keep a copy of."""
 
 from toolbridge.records import limits
-from toolbridge.records.messages import Cursor, Message, TranscriptPage
+from toolbridge.records.messages import Cursor, Message, TranscriptPage, UserMessage
 from toolbridge.workflows.journal import Journal
 
 from .compaction import compacted
@@ -34,6 +34,12 @@ class Transcript:
         for message in messages:
             self._journal.state.messages.append(message)
             self._index(message)
+
+    def since_request(self) -> list[Message]:
+        """What has followed the user's latest message."""
+        messages = self._journal.state.messages
+        asked = (i for i, m in enumerate(messages) if isinstance(m, UserMessage) and not m.notice)
+        return messages[max(asked, default=-1) + 1 :]
 
     def mark_cached(self) -> None:
         """The worker that made the last turn has everything up to here, that turn included."""

@@ -1,0 +1,232 @@
+"""Each cloud through its real SDK client, on loopback and with dummy credentials."""
+
+import base64
+import json
+import struct
+import zlib
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import anthropic
+import openai
+import pytest
+from google import genai
+from google.oauth2.credentials import Credentials
+
+from tests.support.vendor import KEY, Call, Failure, Raw, Reply, in_order, messages
+from tests.support.vendor.conversation import QUESTION, answered, ask, converse
+from tests.support.vendor.rules import ENDING, dump
+from tests.support.vendor.written import recorded
+from toolbridge import Model
+from toolbridge.ledger import Prices
+from toolbridge.providers.base import ModelError
+from toolbridge.records.usage import Usage
+
+VERSION = "2024-12-01-preview"
+VERTEX = "/projects/p/locations/global/publishers"
+
+
+def azure(vendor, wire="chat", **credentials):
+    options = {"azure_endpoint": vendor.url(wire), "api_version": VERSION, "max_retries": 3}
+    return openai.AsyncAzureOpenAI(**options, **(credentials or {"api_key": KEY}))
+
+
+def bedrock(vendor):
+    keys = {"aws_access_key": "dummy", "aws_secret_key": "dummy", "aws_session_token": KEY}
+    return anthropic.AsyncAnthropicBedrock(base_url=vendor.url("anthropic"), aws_region="us-east-1", **keys)
+
+
+def claude_on_vertex(vendor):
+    url = vendor.url("anthropic")
+    return anthropic.AsyncAnthropicVertex(base_url=url, region="global", project_id="p", access_token=KEY)
+
+
+def gemini_on_vertex(vendor):
+    options = {"base_url": vendor.url("google"), "retry_options": {"attempts": 3}}
+    return genai.Client(
+        vertexai=True, project="p", location="global", credentials=Credentials(KEY), http_options=options
+    )
+
+
+# The spec, the client, the platform, and the paths of a streamed and of a whole request.
+CLOUDS = {
+    "azure-chat": (
+        "chat:m",
+        azure,
+        "azure",
+        [f"/openai/deployments/m/chat/completions?api-version={VERSION}"] * 2,
+    ),
+    "azure-entra": (
+        "openai:m",
+        lambda vendor: azure(vendor, "openai", azure_ad_token_provider=lambda: KEY),
+        "azure",
+        [f"/openai/responses?api-version={VERSION}"] * 2,
+    ),
+    "bedrock": (
+        "anthropic:m",
+        bedrock,
+        "bedrock",
+        ["/model/m/invoke-with-response-stream", "/model/m/invoke"],
+    ),
+    "claude-on-vertex": (
+        "anthropic:m",
+        claude_on_vertex,
+        "vertex",
+        [f"{VERTEX}/anthropic/models/m:{method}" for method in ("streamRawPredict", "rawPredict")],
+    ),
+    "gemini-on-vertex": (
+        "google:m",
+        gemini_on_vertex,
+        "vertex",
+        [
+            f"/v1beta1{VERTEX}/google/models/m:{m}"
+            for m in ("streamGenerateContent?alt=sse", "generateContent")
+        ],
+    ),
+}
+
+
+def aws_frame(payload, **headers):
+    """One message of AWS's event stream."""
+    named = ((f":{name}".replace("_", "-").encode(), value.encode()) for name, value in headers.items())
+    head = b"".join(bytes([len(n)]) + n + b"\x07" + struct.pack(">H", len(v)) + v for n, v in named)
+    prelude = struct.pack(">II", 16 + len(head) + len(payload), len(head))
+    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+def aws_stream(request, reply, ending=b""):
+    frames = b"".join(
+        aws_frame(
+            dump({"bytes": base64.b64encode(dump(event)).decode()}), message_type="event", event_type="chunk"
+        )
+        for event in messages.events(request, reply)
+        if event is not ENDING and not (ending and event["type"] == "message_stop")
+    )
+    return Raw(frames + ending, content_type="application/vnd.amazon.eventstream")
+
+
+@pytest.fixture(autouse=True)
+def _any_path(vendor):
+    vendor.checked = False
+
+
+@pytest.fixture(params=CLOUDS)
+def cloud(request):
+    return CLOUDS[request.param]
+
+
+@pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+async def test_a_call_and_its_answer(vendor, cloud, stream):
+    spec, make_client, platform, paths = cloud
+
+    def respond(request):
+        request.stream = stream
+        first = len(vendor.requests) == 1
+        reply = Reply(calls=[Call("lookup_order", {"order_id": "A"}, "c1")]) if first else Reply("Delivered.")
+        return aws_stream(request, reply) if stream and platform == "bedrock" else reply
+
+    vendor.respond = respond
+    model = Model(spec, client=make_client(vendor), stream=stream, headers={"X-Team": "refunds"})
+    transcript = await converse(model)
+    answer = await ask(model, transcript)  # a second provider: the first must not have closed the client
+
+    assert (model.platform, model.missing_key(), KEY in repr(model)) == (platform, None, False)
+    assert json.loads(transcript[1].calls[0].arguments) == {"order_id": "A"}
+    assert (answer.text, answer.usage) == ("Delivered.", Usage(input_tokens=100, output_tokens=10))
+    request = vendor.requests[1]
+    assert (request.path, request.headers["x-team"]) == (paths[not stream], "refunds")
+    assert KEY in str(request.headers)
+    assert b"delivered" in request.raw
+    if model.vendor == "anthropic":
+        assert request.body.keys() & {"anthropic_version", "model", "cache_control"} == {"anthropic_version"}
+        assert request.body["messages"][-1]["content"][-1]["cache_control"] == {"type": "ephemeral"}
+        assert request.body["messages"][1]["content"][0]["type"] == "thinking"
+
+
+@pytest.mark.parametrize(("status", "kind"), [(429, "transient"), (500, "transient"), (403, "final")])
+async def test_the_clients_retries_are_off_and_its_token_is_not_quoted(vendor, cloud, status, kind):
+    spec, make_client, *_ = cloud
+    vendor.respond = in_order(Failure(status, f"No luck with {KEY}."))
+    with pytest.raises(ModelError, match=r"No luck with \[key\]") as caught:
+        await ask(Model(spec, client=make_client(vendor)))
+    assert (caught.value.kind, len(vendor.requests)) == (kind, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "kind"),
+    [
+        ("throttlingException", "Too many tokens.", "transient"),
+        ("validationException", "Input is too long.", "overflow"),
+    ],
+)
+async def test_an_error_inside_bedrocks_stream(vendor, name, message, kind):
+    ending = aws_frame(dump({"message": message}), message_type="exception", exception_type=name)
+    vendor.respond = lambda request: aws_stream(request, Reply("Hel"), ending)
+    with pytest.raises(ModelError, match=message) as caught:
+        await ask(Model("anthropic:m", client=bedrock(vendor)))
+    assert caught.value.kind == kind
+
+
+async def test_credentials_that_cannot_be_had_are_no_outage(vendor):
+    def sign_in():
+        raise RuntimeError("Run az login.")
+
+    with pytest.raises(ModelError, match="Run az login") as caught:
+        await ask(Model("chat:m", client=azure(vendor, azure_ad_token_provider=sign_in)))
+    assert (caught.value.persistent, caught.value.billed) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "tokens"),
+    [
+        ("compat_azure_chat", "azure-chat", [(14, 0, 0, 9)]),
+        ("cloud_bedrock_claude_cache", "bedrock", [(3, 9511, 1956, 44)]),
+        ("cloud_bedrock_claude_system", "bedrock", [(68, 0, 0, 508)]),
+        ("cloud_vertex_gemini_stream", "gemini-on-vertex", [(5, 0, 0, 101)]),
+        (
+            "cloud_vertex_gemini_tool_pdf",
+            "gemini-on-vertex",
+            [(22, 0, 0, 250), (102, 0, 0, 374), (640, 0, 0, 112)],
+        ),
+    ],
+)
+async def test_recorded_replies(vendor, corpus, case, name, tokens):
+    spec, make_client, *_ = CLOUDS[name]
+    exchanges = json.loads((corpus / "servers" / f"{case}.json").read_bytes())["exchanges"]
+    for exchange, expected in zip(exchanges, tokens, strict=True):
+        vendor.respond = in_order(recorded(exchange))
+        turn = await ask(Model(spec, client=make_client(vendor), stream="sse" in exchange))
+        assert (turn.stop, tuple(turn.usage.model_dump().values())) == ("done", expected)
+        assert bool(turn.text) == (exchange is exchanges[-1]) != bool(turn.calls)
+
+
+async def test_a_signature_survives_geminis_typed_stream(vendor):
+    signature = b"\xfb\xff\xfe signed"
+    part = {"functionCall": {"name": "lookup_order", "args": {"order_id": None}}}
+    part["thoughtSignature"] = base64.b64encode(signature).decode()
+    chunk = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    vendor.respond = in_order(Raw(f"data: {json.dumps(chunk)}\n\n", content_type="text/event-stream"))
+    model = Model("google:m", client=gemini_on_vertex(vendor).aio)
+    await ask(model, answered([QUESTION], await ask(model)))
+    (sent,) = vendor.requests[1].body["contents"][1]["parts"]
+    assert sent["functionCall"] == part["functionCall"]
+    assert base64.urlsafe_b64decode(sent["thoughtSignature"]) == signature
+
+
+def test_a_cloud_is_priced_only_by_a_row_that_names_it(tmp_path):
+    rows = {"gpt-4o": {"input": 1, "output": 1}, "bedrock:claude-haiku-4-5": {"input": 3, "output": 3}}
+    (tmp_path / "prices.json").write_text(json.dumps(rows))
+    prices = Prices.load(tmp_path / "prices.json")
+    usage, now = Usage(input_tokens=1_000_000), datetime.now(UTC)
+    sold = [("azure", "gpt-4o"), ("vertex", "claude-haiku-4-5"), ("bedrock", "claude-haiku-4-5")]
+    assert [prices.cost(*model, usage, now) for model in sold] == [None, None, Decimal(3)]
+
+
+def test_a_client_must_be_the_vendors_async_one(vendor):
+    blocking = openai.OpenAI(base_url=vendor.url("openai"), api_key=KEY)
+    for spec, client in (("openai", blocking), ("anthropic", azure(vendor)), ("google", "vertex")):
+        with pytest.raises(ValueError, match="must be an async client"):
+            Model(spec, client=client)
+    with pytest.raises(ValueError, match="its own address and key"):
+        Model("chat", client=azure(vendor), api_key=KEY)
