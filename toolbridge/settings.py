@@ -83,7 +83,7 @@ class Settings(BaseSettings):
     queue_prefix: str = ""
     prices: Path | None = None
     ui_url: str | None = None
-    concurrency: PositiveInt = 100
+    concurrency: PositiveInt | None = None
     live_text: bool = True
     rate_limits: dict[str, PositiveFloat] = Field(default_factory=dict)
     cached_runs: Annotated[int, Field(ge=0)] = 500

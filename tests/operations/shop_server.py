@@ -5,10 +5,12 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import Field
 
 folder = Path(sys.argv[1])
 shop = MCPServer("shop", log_level="CRITICAL")
@@ -46,6 +48,20 @@ async def refund(order: str, cents: int, ctx: Context):
 def surroundings(ctx: Context):
     request = ctx.request_context.request
     return json.dumps({"env": dict(os.environ), "headers": dict(request.headers) if request else {}})
+
+
+if os.environ.get("SHOP_ODDITIES"):
+
+    @shop.tool()
+    def count(name: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> CallToolResult:
+        return CallToolResult(content=[TextContent(text="Counted.")], structured_content={name: 3})
+
+    @shop.tool()
+    def names() -> list[str]:
+        return ["bolt", "nut"]
+
+    @shop.tool()
+    def broken(name: Annotated[str, Field(json_schema_extra={"type": "text"})]): ...
 
 
 note("starts", os.getpid())

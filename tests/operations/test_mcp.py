@@ -192,3 +192,13 @@ def test_a_server_that_does_not_start_is_named_without_its_secrets(shop):
 def test_mistakes_are_named_before_anything_starts(address, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mcp_tools(address, **options)
+
+
+async def test_structured_content_and_unusual_schemas(shop, launch, caplog):
+    tools = mcp_tools(shop.command, env={"SHOP_ODDITIES": "1"}, **READ)
+    assert {"count", "names", "broken"} & {tool.name for tool in tools} == {"count", "names"}
+    assert "'broken' of the MCP server" in caplog.text
+    script = [[call("count", name="\xe9crou"), call("names"), call("count", name="4")], "Done."]
+    counted, listed, invalid = (await (await launch(scripted(script, *tools))).result()).calls
+    assert (counted.result, listed.result) == ('Counted.\n{"\xe9crou":3}', "bolt\nnut")
+    assert invalid.outcome == "invalid"

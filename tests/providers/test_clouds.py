@@ -13,7 +13,7 @@ import pytest
 from google import genai
 from google.oauth2.credentials import Credentials
 
-from tests.support.vendor import KEY, Call, Failure, Raw, Reply, in_order, messages
+from tests.support.vendor import Call, Failure, Raw, Reply, in_order, messages
 from tests.support.vendor.conversation import QUESTION, answered, ask, converse
 from tests.support.vendor.rules import ENDING, dump
 from tests.support.vendor.written import recorded
@@ -22,6 +22,7 @@ from toolbridge.ledger import Prices
 from toolbridge.providers.base import ModelError
 from toolbridge.records.usage import Usage
 
+KEY = "eyJhbGciOi.dummy.token"
 VERSION = "2024-12-01-preview"
 VERTEX = "/projects/p/locations/global/publishers"
 

@@ -4,9 +4,7 @@ import asyncio
 import logging
 import re
 from datetime import timedelta
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +14,7 @@ from toolbridge.providers.repair import repaired
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.calls import Plan
+from toolbridge.records.keys import key_digest
 from toolbridge.records.messages import AssistantMessage, ToolCall
 from toolbridge.records.tasks import Scope
 from toolbridge.records.text import clip, well_formed
@@ -131,11 +130,4 @@ async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str |
     if tool.declaration.key is None:
         return None
     key = await call_hook(tool.declaration.key, value, context_for(scope, call_id, None), _KEY_SECONDS)
-    parts = key if isinstance(key, tuple) else (key,)
-    # Anything else may print differently in another process, and so pay twice; None would pay once for all.
-    if not parts or not all(isinstance(p, str | int | UUID | Decimal) and p != "" for p in parts):
-        raise TypeError(
-            f"`key` must return a non-empty string, a number, a UUID or a tuple of them, not {key!r}"
-        )
-    spelt = [f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts]
-    return digest(tool.name, *spelt)[:40]
+    return key_digest(tool.name, key)

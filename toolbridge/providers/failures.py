@@ -50,7 +50,8 @@ _FINAL_NAMES = _any_of(
     "validationException|accessDenied",
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
-_MASKED_KEY = re.compile(r"(?<![\w-])[\w-]*\*{3,}[\w-]*")
+# A key that the vendor has partly masked, or a JSON Web Token such as Entra's.
+_KEY_LIKE = re.compile(r"(?<![\w-])([\w-]*\*{3,}[\w-]*|eyJ[\w-]+\.[\w.-]+)")
 _LONGEST_WAIT = timedelta(days=1)
 
 
@@ -150,4 +151,4 @@ def fit_for_history(message: str, secrets: Iterable[str]) -> str:
     for token in sorted(tokens, key=len, reverse=True):
         if len(token) > 3:  # anything shorter is a placeholder, and part of ordinary words
             message = message.replace(token, "[key]").replace(json.dumps(token)[1:-1], "[key]")
-    return clip(_MASKED_KEY.sub("[key]", well_formed(message[: 2 * NOTE_CHARS])), NOTE_CHARS)
+    return clip(_KEY_LIKE.sub("[key]", well_formed(message[: 2 * NOTE_CHARS])), NOTE_CHARS)

@@ -103,7 +103,7 @@ def _shown(value: object) -> str:
     if not isinstance(value, _Bytes):
         return str(value)
     text = _decoded(value)
-    return f"[{len(value):,} bytes of binary data, which cannot be shown]" if text is None else text
+    return f"[binary data of size {len(value):,}, which cannot be shown]" if text is None else text
 
 
 def _decoded(data: _Bytes) -> str | None:

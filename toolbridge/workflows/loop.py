@@ -7,7 +7,7 @@ from temporalio import workflow
 from toolbridge.records.messages import ToolResult, UserMessage
 from toolbridge.records.runs import Result, Say, Stopped
 from toolbridge.records.state import Exchange
-from toolbridge.records.tasks import AgentSettings, Scope
+from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
 
@@ -33,13 +33,12 @@ class Loop:
 
     def __init__(self, journal: Journal) -> None:
         self.journal, self.state = journal, journal.state
-        scope = Scope(agent=self.state.agent, context=self.state.context, first_run_id=journal.first_run_id)
         self.calls = Calls(journal)
         self.transcript = Transcript(journal)
         self.visibility = Visibility(journal)
         self.waiter = Waiter(journal)
-        self._driver = CallDriver(journal, self.calls, self.waiter, scope)
-        self._turns = Turns(journal, self.transcript, self.waiter, scope)
+        self._driver = CallDriver(journal, self.calls, self.waiter)
+        self._turns = Turns(journal, self.transcript, self.waiter)
         self._continuation = Continuation(journal, self.transcript)
 
     async def serve(self) -> Result | None:

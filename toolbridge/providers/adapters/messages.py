@@ -66,7 +66,9 @@ class Messages(Adapter):
         has_key = endpoint.key or endpoint.client or "X-Api-Key" in endpoint.headers
         binary = endpoint.stream and isinstance(client, anthropic.AsyncAnthropicBedrock)
         transport = BedrockStreamTransport if binary else StainlessTransport
-        return transport(anthropic, client, endpoint, "/v1/messages", {} if has_key else {"X-Api-Key": anthropic.omit})
+        return transport(
+            anthropic, client, endpoint, "/v1/messages", {} if has_key else {"X-Api-Key": anthropic.omit}
+        )
 
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         messages, reply.binding = self._messages(history)

@@ -35,7 +35,8 @@ class StainlessTransport:
                 async for event in events:
                     yield event
         except self._sdk.APIStatusError as error:
-            reply.note_credentials(error.request.headers)
+            reply.note_credentials(error.request.headers)  # OpenAI's SDK leaves the key out of these
+            reply.credentials.append(getattr(self._client, "api_key", None) or "")
             raise VendorError(error.body, error.status_code, error.response.headers) from None
         except self._sdk.APIConnectionError as error:
             raise network_failure(error.__cause__ or error, self._endpoint) from None

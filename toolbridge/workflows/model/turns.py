@@ -9,7 +9,6 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import limits, names
-from toolbridge.records.tasks import Scope
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge
@@ -31,8 +30,8 @@ _MOST_JITTER = timedelta(seconds=30)
 class Turns:
     """Asks the agent's models, in their fallback order, until one gives a turn."""
 
-    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, scope: Scope) -> None:
-        self._journal, self._transcript, self._waiter, self._scope = journal, transcript, waiter, scope
+    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter) -> None:
+        self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
         """`None` if the run was halted, or went over its budget, first. Fails the run if no model answers."""
@@ -85,7 +84,7 @@ class Turns:
         activity = workflow.start_activity(
             names.MODEL,
             TurnTask(
-                scope=self._scope,
+                scope=journal.scope,
                 step=step,
                 model=exchange.model,
                 phase=phase,
