@@ -55,3 +55,24 @@ def test_every_command_and_setting_is_documented():
     assert [c.name for c in app.registered_commands if not re.search(rf"`{c.name}[` ]", reference)] == []
     assert [name for name in Settings.model_fields if f"`TOOLBRIDGE_{name.upper()}`" not in operating] == []
     assert [name for name in ConsoleSettings.model_fields if f"`{name.upper()}`" not in console] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--cache-dir=cache"], ["pyright", "--pythonpath", sys.executable]],
+    ids=lambda c: c[0],
+)
+def test_type_checkers_narrow_an_event_by_its_kind(checker, tmp_path):
+    code = (
+        "from toolbridge import Run\n\n\n"
+        "async def first_request(run: Run) -> str:\n"
+        "    return await anext(event.request.id async for event in run.events() if event.kind == {!r})\n"
+    )
+
+    def passes(kind):
+        (tmp_path / f"{kind}.py").write_text(code.format(kind))
+        command = [sys.executable, "-m", *checker, f"{kind}.py"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=200).returncode == 0
+
+    assert (passes("request"), passes("turn")) == (True, False)

@@ -56,7 +56,7 @@ class AgentsPlugin(SimplePlugin):
             self._served[queue] = served, own
             config["workflows"] = [*config["workflows"], *served.workflows]
             config["activities"] = [*config["activities"], *served.activities]
-            config["interceptors"] = [served.delivery, *config["interceptors"], *served.instruments]
+            config["interceptors"] = served.interceptors(config["interceptors"])
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
                 config["max_heartbeat_throttle_interval"], timedelta(seconds=TEXT_INTERVAL)

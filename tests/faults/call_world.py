@@ -1,6 +1,6 @@
 """The world around the call machine, for Hypothesis: runs, a payment system, people and a bad network.
 
-The payment system, `reconcile` and people are truthful. Each `Run` is the real workflow state, without Temporal.
+The payment system, `reconcile` and people are truthful. A `Run` is real workflow code, with no Temporal.
 """
 
 from collections import Counter

@@ -170,8 +170,7 @@ async def test_tasks_lost_in_a_frozen_workers_polls_need_no_person(fleet, refund
     assert len(fleet.payments()) == 1
 
 
-async def test_an_attempt_that_a_frozen_worker_holds_does_not_start_after_its_timeout(fleet, refund, client):
-    fleet.env["REFUNDS_TIMEOUT"] = "2"
+async def test_an_attempt_that_its_run_has_given_up_does_not_begin(fleet, refund, client):
     queue = f"{client.settings.queue_prefix}payments"
     _, frozen = await asyncio.gather(
         fleet.worker("--queue", client.settings.task_queue), fleet.worker("--queue", queue)
@@ -182,10 +181,10 @@ async def test_an_attempt_that_a_frozen_worker_holds_does_not_start_after_its_ti
     frozen.send_signal(signal.SIGSTOP)
     await run.approve(request.id, by="reviewer-1")  # the attempt goes to its open poll, and waits there
 
-    doubt = await request_of(run, "in_doubt")
-    frozen.send_signal(signal.SIGCONT)
-    await run.resolve(doubt.id, by="reviewer-1", happened=False)
-    await run.result()
+    await request_of(run, "in_doubt")
+    frozen.send_signal(signal.SIGCONT)  # well within the tool's timeout
+    (call,) = (await run.result()).calls
+    assert (statuses(call), call.findings[0].status) == (["unknown", "ok"], "not_happened")
     frozen.terminate()
     await eventually(lambda: frozen.poll() is not None)
     assert [request["order"] for request in fleet.requests()] == ["first", "second"]
@@ -200,7 +199,7 @@ async def test_a_payment_that_lands_after_the_timeout_is_found_and_not_repeated(
     fleet.release("landing")
     (call,) = (await run.result()).calls
     assert (call.result, call.attempts[0].detail[:12], len(fleet.requests())) == (
-        "found 5400",
+        "paid 5400",
         "It timed out",
         1,
     )

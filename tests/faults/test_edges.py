@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import temporalio.client
 import zstandard
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker
 
@@ -69,15 +70,18 @@ async def test_an_interceptors_exception_after_an_effect_is_no_proof_that_it_nev
 
 async def test_a_failure_that_only_looks_like_the_sdks_refusal_is_in_doubt(client, serve):
     """As from a released worker, or an interceptor on the client, where ours cannot wrap it."""
-    queue = f"{client.settings.queue_prefix}payments"
+    run, attempt = await attempt_taken_by_hand(client, serve)
+    await attempt.fail(ApplicationError("no such row", type="NotFoundError"))
+    await request_of(run, "in_doubt")
+
+
+async def attempt_taken_by_hand(client, serve):
     await serve(scripted(SCRIPT, Till(queue="payments").tool), queues=[client.settings.task_queue])
     run = await client.start("agent", "Pay.")
-    service = client.temporal.workflow_service
-    poll = temporalio.api.workflowservice.v1.PollActivityTaskQueueRequest
-    taken = await service.poll_activity_task_queue(poll(namespace="default", task_queue={"name": queue}))
-    handle = client.temporal.get_async_activity_handle(task_token=taken.task_token)
-    await handle.fail(ApplicationError("no such row", type="NotFoundError"))
-    await request_of(run, "in_doubt")
+    queue = {"name": f"{client.settings.queue_prefix}payments"}
+    poll = PollActivityTaskQueueRequest(namespace="default", task_queue=queue)
+    taken = await client.temporal.workflow_service.poll_activity_task_queue(poll)
+    return run, client.temporal.get_async_activity_handle(task_token=taken.task_token)
 
 
 async def operate(run, verb, *options):
@@ -108,23 +112,16 @@ async def test_an_effect_that_raises_while_it_is_paused_is_not_retried(launch):
     assert len(till.runs) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--reset-attempts",)], ids=["unpause", "reset_attempts"])
-async def test_an_effect_that_temporal_hands_out_again_is_refused(fleet, refund, options):
-    fleet.hold("after")
-    doomed = await fleet.worker()
-    run = await refund("once")
-    await fleet.reached("after")
+async def test_an_effect_that_temporal_hands_out_again_is_refused(client, serve, options):
+    run, attempt = await attempt_taken_by_hand(client, serve)
     await operate(run, "pause")
-    doomed.kill()
-
-    async def queued_again():
-        return (await run.handle.describe()).raw_description.pending_activities[0].attempt > 1
-
-    await asyncio.gather(eventually(queued_again), fleet.worker())
+    await attempt.fail(OSError())  # as a released worker does, in a way that allows a retry
+    till = Till(queue="payments")
+    await serve(scripted(SCRIPT, till.tool), queues=[f"{client.settings.queue_prefix}payments"])
     await operate(run, "unpause", *options)
     assert "paused or reset" in (await request_of(run, "in_doubt")).doubt
-    assert len(fleet.requests()) == 1
+    assert till.runs == []
 
 
 @pytest.mark.hasty

@@ -13,6 +13,7 @@ from toolbridge.workflows.calls import reset as reset_rules
 
 PAY = call("pay", order="A", cents=500)
 SECOND = timedelta(seconds=1)
+TASK_DONE = "workflow_task_completed_event_attributes"
 READS = [call("echo", text="x")] * 6
 
 
@@ -129,13 +130,17 @@ async def test_a_reset_after_the_deadline_does_not_say_that_a_payment_was_not_ru
 
 
 @pytest.mark.history
-@pytest.mark.parametrize("point", [names.REVIEW, "pay"], ids=["review", "open_request"])
+@pytest.mark.parametrize("point", [1, -1], ids=["review", "open_request"])
 async def test_after_a_reset_a_request_warns_and_a_denial_does_not_say_not_run(launch, point):
     till = Till(approval=True)
     run = await launch(scripted([PAY, "Done."], till.tool))
-    await run.approve((await request_of(run)).id, by="reviewer-1")
+    first = await request_of(run)
+    await run.handle.signal("noise")
+    await next_event(run, "notice")
+    tasks = [e.event_id for e in (await run.handle.fetch_history()).events if e.HasField(TASK_DONE)]
+    await run.approve(first.id, by="reviewer-1")
     await run.result()
-    await reset_to(run, point, replay_signals=False)
+    await reset(run, tasks[point], replay_signals=False)
     request = (await next_event(run, "request", lambda event: event.request.doubt)).request
     assert (request.kind, request.doubt) == ("approval", reset_rules.WARNING)
     await run.deny(request.id, by="reviewer-2")

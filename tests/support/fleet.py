@@ -30,15 +30,19 @@ class Fleet:
             process.kill()
             process.wait()
 
-    def _spawn(self, arguments, **streams):
-        process = subprocess.Popen([sys.executable, "-m", *arguments], env=os.environ | self.env, **streams)
+    def _spawn(self, arguments, env=(), python=sys.executable, **streams):
+        process = subprocess.Popen(
+            [python, "-m", *arguments], env=os.environ | self.env | dict(env), **streams
+        )
         self._processes.append(process)
         return process
 
-    async def worker(self, *options, app="tests.support.refunds_app"):
+    async def worker(self, *options, app="tests.support.refunds_app", **how):
         log = self.folder / f"worker-{next(self._numbers)}.log"
         with log.open("w") as output:
-            process = self._spawn(["toolbridge", "worker", app, *options], stdout=output, stderr=output)
+            process = self._spawn(
+                ["toolbridge", "worker", app, *options], stdout=output, stderr=output, **how
+            )
         await eventually(lambda: "Serving" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         process.log = log

@@ -5,6 +5,7 @@ A run's prompt is JSON that names the tool and its arguments.
 
 import json
 import os
+import time
 import urllib.request
 from datetime import timedelta
 
@@ -51,6 +52,12 @@ def find(args, ctx):
     return f"found {args.cents}" if found else NOT_HAPPENED
 
 
+@tool(effect="read", attempts=1)
+async def block(seconds: float):
+    """Hold up the worker's event loop, as a careless async tool does."""
+    time.sleep(seconds)  # noqa: ASYNC251
+
+
 @tool(effect="read")
 def lookup(order: str):
     """Look an order up."""
@@ -60,6 +67,8 @@ def lookup(order: str):
 def script(messages):
     """Looks the order up `before` times, refunds it, looks `after` times, and repeats the refund's result."""
     plan = json.loads(messages[0].text)
+    if "block" in plan:
+        return call("block", seconds=plan["block"]) if len(messages) == 1 else "Done."
     before, turns = plan.get("before", 0), sum(isinstance(m, AssistantMessage) for m in messages)
     if turns == before:
         return call(plan["tool"], order=plan["order"], cents=plan["cents"])
@@ -73,10 +82,12 @@ refunds = Agent(
     model="chat:loopback" if os.environ.get("CHAT_BASE_URL") else ScriptedModel(script),
     tools=[
         lookup,
+        block,
         refund_tool("once"),
         refund_tool("reconciled", reconcile=find, settle=SETTLE),
         refund_tool("idempotent", effect="idempotent", sends_key=True),
         refund_tool("keyed", effect="idempotent", sends_key=True, key=lambda args, ctx: args.order),
+        refund_tool("remembered", key=lambda args, ctx: args.order, remember=timedelta(days=90)),
         refund_tool("grumbling", effect="idempotent", sends_key=True, refuses_replays=True),
     ],
     max_steps=50,

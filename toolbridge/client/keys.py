@@ -39,7 +39,7 @@ async def forget(
             )
         if held.owner and await holder.is_open(held.owner):
             raise ToolbridgeError(
-                f"The run {held.owner.workflow_id!r} is using this key. Decide its request or cancel it first."
+                f"The run {held.owner.workflow_id!r} is using this key. Decide or cancel it first."
             )
         try:
             await holder.update(KeyHolder.forget, forgetting, held.owner and held.owner.id)

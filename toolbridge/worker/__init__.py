@@ -93,7 +93,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         task_queue=served.queue,
         workflows=served.workflows,
         activities=served.activities,
-        interceptors=[served.delivery, *served.instruments],
+        interceptors=served.interceptors(),
         tuner=WorkerTuner.create_composite(
             workflow_supplier=fixed,
             activity_supplier=activities,

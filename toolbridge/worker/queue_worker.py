@@ -1,10 +1,11 @@
 """What a Temporal worker needs in order to serve one queue."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from temporalio.client import Client
+from temporalio.worker import Interceptor
 
 from toolbridge.activities.claims import ClaimActivities
 from toolbridge.activities.delivery import Delivery
@@ -22,6 +23,8 @@ from toolbridge.workflows.key_holder import KeyHolder
 from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run import AgentRun
 
+from .eagerness import OnlyOwnAgentsEagerly
+
 WORKFLOWS: list[type] = [AgentRun, EditPreview, KeyHolder]
 
 
@@ -36,14 +39,18 @@ class QueueWorker:
         self._temporal, self._registry = temporal, registry
         self._models = ModelActivities(registry) if queue == main else None
         self.workflows = WORKFLOWS if queue == main else []
-        self.instruments = instruments(temporal, registry, queue)
-        self.delivery = Delivery(contradiction_counter(temporal, registry))
+        self._instruments = instruments(temporal, registry, queue)
+        self._delivery = Delivery(contradiction_counter(temporal, registry))
+
+    def interceptors(self, hosts: Sequence[Interceptor] = ()) -> list[Interceptor]:
+        """Ours, around those of the application whose worker it is."""
+        return [self._delivery, *hosts, OnlyOwnAgentsEagerly(self._registry.agents), *self._instruments]
 
     @property
     def activities(self) -> list[Callable[..., Any]]:
         """The main queue has all that its calls queue has, since a released worker sends it everything."""
         registry = self._registry
-        tools = map(ToolActivities(registry, self.delivery).named, registry.tool_names(self.declared_queue))
+        tools = map(ToolActivities(registry, self._delivery).named, registry.tool_names(self.declared_queue))
         served: list[Callable[..., Any]] = [*tools, ReconcileActivities(registry).reconcile]
         if self.declared_queue == registry.settings.task_queue:
             claims = ClaimActivities(registry.settings)
@@ -62,6 +69,7 @@ class QueueWorker:
         offers: dict[str, Any] = {
             "agent": registry.agents,
             "tool": [t.name for t in tools],
+            "queue": registry.queues,
         }
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(
@@ -69,7 +77,7 @@ class QueueWorker:
             )
             if self._models:
                 stack.push_async_callback(self._models.close)
-            for instrument in self.instruments:
+            for instrument in self._instruments:
                 await stack.enter_async_context(instrument.running())
             for resource in {tool.declaration.resource for tool in tools}:
                 if resource:
