@@ -2,13 +2,17 @@ import argparse
 import asyncio
 import os
 
-from . import endurance, race
+from . import endurance, load, race
 from .rig import rig
 
 PARTS = {
     "speed": race.speed,
     "history": race.history,
     "workers": race.workers,
+    "overload": load.overload,
+    "faults": load.faults,
+    "chunks": load.chunks,
+    "heartbeats": load.heartbeats,
     "long": endurance.long_run,
     "parked": endurance.parked,
     "actions": endurance.actions,

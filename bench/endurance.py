@@ -72,15 +72,10 @@ async def parked(rig: Rig, rounds: int) -> None:
 async def actions(rig: Rig, rounds: int) -> None:
     contender, rows = await rig.warmed(OURS), []
     for turns in (0, 3, 10):
-        before = await _settled(rig)
+        before = await rig.settled_actions()
         await contender.batch(runs=10, turns=turns)
-        rows.append([turns, (await _settled(rig) - before) / 10])
+        rows.append([turns, (await rig.settled_actions() - before) / 10])
     table(["Tool turns", "Temporal actions a run"], rows)
-
-
-async def _settled(rig: Rig) -> int:
-    await asyncio.sleep(3)  # the server publishes its metrics once a second
-    return rig.server.actions()
 
 
 async def start_up(rig: Rig, rounds: int) -> None:

@@ -11,12 +11,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from toolbridge.temporal.devserver import DevServer, free_port
 
 OURS, BARE, PEERS = "toolbridge", "Bare workflow", ("Pydantic AI", "OpenAI Agents")
+RELEASED = "toolbridge 0.1.0"
 _CONTENDERS = {
     OURS: ("bench", "on_toolbridge"),
     PEERS[0]: ("pydantic_ai", "on_pydantic_ai"),
@@ -71,14 +73,29 @@ class Rig:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self.server = stack.enter_context(MeteredServer())
-        model = self._spawn(sys.executable, "bench.model")
+        model = self.spawn(sys.executable, "bench.model")
         assert model.stdout is not None
         os.environ["BENCH_MODEL_URL"] = f"http://127.0.0.1:{int(model.stdout.readline())}/v1"
         os.environ["TEMPORAL_ADDRESS"] = self.server.address
 
+    def slow_model(self) -> str:
+        model = self.spawn(sys.executable, "bench.slow_model")
+        assert model.stdout is not None
+        return f"http://127.0.0.1:{int(model.stdout.readline())}"
+
+    async def settled_actions(self) -> int:
+        await asyncio.sleep(3)  # the server publishes its metrics once a second
+        return self.server.actions()
+
+    def contender(self, name: str, **env: str) -> Contender:
+        venv, module = ("released", "on_toolbridge") if name == RELEASED else _CONTENDERS[name]
+        if name == RELEASED:  # its own package must come before this checkout's
+            installed = next(Path(".venvs/released/lib").glob("*/site-packages"))
+            env |= {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{installed}:."}
+        return Contender(self.spawn(f".venvs/{venv}/bin/python", "bench.contenders", module, env=env))
+
     async def warmed(self, name: str) -> Contender:
-        venv, module = _CONTENDERS[name]
-        contender = Contender(self._spawn(f".venvs/{venv}/bin/python", "bench.contenders", module))
+        contender = self.contender(name)
         await contender.batch(turns=1)
         await contender.batch(runs=20, at_once=10, turns=3)
         return contender
@@ -86,9 +103,13 @@ class Rig:
     async def everyone(self) -> dict[str, Contender]:
         return {name: await self.warmed(name) for name in _CONTENDERS}
 
-    def _spawn(self, python: str, *module: str) -> "subprocess.Popen[str]":
+    def spawn(self, python: str, *module: str, env: dict[str, str] | None = None) -> "subprocess.Popen[str]":
         process = subprocess.Popen(
-            [python, "-m", *module], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [python, "-m", *module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | (env or {}),
         )
         self._stack.enter_context(process)
         self._stack.callback(process.kill)

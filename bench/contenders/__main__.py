@@ -14,7 +14,7 @@ async def batch(play: Play, name: str, runs: int, at_once: int, turns: int) -> f
 
     async def one_after_another() -> None:
         for number in numbers:
-            if (answer := await play(f"{name}-{number}", turns)) != f"Read {turns}.":
+            if not (answer := await play(f"{name}-{number}", turns)).startswith(f"Read {turns}."):
                 raise RuntimeError(f"{name}-{number} answered {answer!r}")
 
     began = time.perf_counter()

@@ -1,7 +1,8 @@
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 
-from pydantic_ai import Agent, UsageLimits
+from pydantic_ai import Agent, RunContext, UsageLimits
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -12,9 +13,16 @@ from temporalio.worker import Worker
 from . import ADDRESS, INSTRUCTIONS, MODEL_URL, SANDBOX, Play, read
 
 model = OpenAIChatModel("instant", provider=OpenAIProvider(base_url=MODEL_URL, api_key="none"))
-agent = Agent(
-    model, name="reader", instructions=INSTRUCTIONS, tools=[read], capabilities=[TemporalDurability()]
-)
+
+
+async def _read_along(ctx: RunContext[None], events: AsyncIterable[object]) -> None:
+    async for _ in events:
+        pass
+
+
+# It streams only for a handler.
+durability = TemporalDurability(event_stream_handler=_read_along if os.environ.get("BENCH_STREAMS") else None)
+agent = Agent(model, name="reader", instructions=INSTRUCTIONS, tools=[read], capabilities=[durability])
 
 
 @workflow.defn

@@ -11,6 +11,7 @@ import random
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
@@ -19,17 +20,20 @@ from tests.chaos.audit import audit
 from tests.chaos.faults import FlakyModel, Saboteur
 from tests.chaos.people import Case, People
 from tests.support.fleet import Fleet
+from tests.support.network import Relay
 from tests.support.vendor import Vendor
 from toolbridge import connect
 from toolbridge.temporal.devserver import DevServer
 
-AT_ONCE = 20
+AT_ONCE = 30
 CONTROL_TRIALS = 3  # a short trial has few kills, and on a busy machine each can come too late
 
 
 async def trial(runs, seed, *, protected):
     rng = random.Random(seed)
-    cases = [Case.drawn(rng, number) for number in range(runs)]
+    cases = []
+    while sum(len(case.tickets) for case in cases) < runs:
+        cases.append(Case.drawn(rng, len(cases)))
     model, began = FlakyModel(seed), time.monotonic()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -41,19 +45,20 @@ async def trial(runs, seed, *, protected):
         fleet.env |= vendor.env() | {"REFUNDS_TIMEOUT": "5", "REFUNDS_SETTLE": "5"}
         fleet.env["REFUNDS_UNPROTECTED"] = "" if protected else "1"
         client = await connect()
-        people, saboteur = People(client, fleet, cases), Saboteur(rng, fleet, server)
+        relay = Relay(server.address)
+        people, saboteur = People(client, fleet, cases), Saboteur(rng, fleet, server, client, relay)
         waiting = iter(cases)
-        outages = cases[min(runs // 2, 125) :: 250] if protected else []
+        outages = cases[min(len(cases) // 2, 90) :: 180] if protected else []
 
         async def customer():
             for case in waiting:
                 saboteur.outages_due += case in outages
                 await people.see_through(case)
-                if (done := sum(c.result is not None for c in cases)) % 100 == 0:
-                    print(f"  {done} of {runs}", file=sys.stderr)
+                if (done := sum(c.finished for c in cases)) % 100 == 0:
+                    print(f"  {done} of {len(cases)} orders", file=sys.stderr)
 
-        await saboteur.hire()
-        async with asyncio.TaskGroup() as tasks:
+        async with relay.listening(), asyncio.TaskGroup() as tasks:
+            await saboteur.hire()
             background = [tasks.create_task(saboteur.run()), tasks.create_task(people.watch_inbox())]
             await asyncio.gather(*(customer() for _ in range(AT_ONCE)))
             await saboteur.rest()
@@ -61,8 +66,9 @@ async def trial(runs, seed, *, protected):
                 task.cancel()
         report = await audit(client, fleet, cases, saboteur)
     title = "Protected" if protected else "Unprotected"
-    print(f"\n{title}: {runs} runs in {time.monotonic() - began:.0f} s, seed {seed}")
-    report.show(saboteur.done + model.done)
+    size = f"{sum(len(case.tickets) for case in cases)} runs for {len(cases)} orders"
+    print(f"\n{title}: {size} in {time.monotonic() - began:.0f} s, seed {seed}")
+    report.show(saboteur.done + model.done + Counter(reset=people.resets))
     return report
 
 

@@ -11,12 +11,14 @@ class Report:
     """For each kind of fault, the orders that had it."""
     payments: int
     doubts: int
+    late_results: int
     recoveries: list
     """(seconds from a SIGKILL to the end of a run that it hit, whether the run waited for nothing else)"""
 
     def show(self, injected):
         print("  injected:", ", ".join(f"{count} {name}" for name, count in sorted(injected.items())))
         print(f"  {self.payments} payments; {self.doubts} calls went to a person as in doubt")
+        print(f"  {self.late_results} results were reported late")
         for name, orders in self.faults.items():
             print(f"  {len(orders):4} {name}", *orders[:5])
         alone = [seconds for seconds, only in self.recoveries if only]
@@ -36,19 +38,22 @@ async def audit(client, fleet, cases, saboteur):
     checks = {
         "duplicate effects": lambda case: len(paid[case.order]) > 1,
         "unapproved effects": lambda case: not all(_approved(case, payment) for payment in paid[case.order]),
-        "lost decisions": lambda case: case.result and not set(case.acknowledged) <= _accepted(case),
-        "stuck or failed runs": lambda case: case.result is None,
+        "lost decisions": lambda case: (
+            case.finished and not case.reset and not set(case.acknowledged) <= _judged(case)
+        ),
+        "stuck or failed runs": lambda case: not case.finished,
         "results that disagree with the log": lambda case: (
-            case.result and any(call.is_error == bool(paid[case.order]) for call in case.result.calls)
+            case.finished and _disagrees(case, bool(paid[case.order]))
         ),
     }
-    finished = [case for case in cases if case.result]
-    kinds = Counter(r.kind for case in finished for call in case.result.calls for r in call.requests)
-    recoveries = [await _recovery(client, case, saboteur) for case in finished]
+    kinds = Counter(request.kind for case in cases for call in _calls(case) for request in call.requests)
+    undisturbed = [id for case in cases if not case.reset for id in case.results]
+    recoveries = [await _recovery(client, id, saboteur) for id in undisturbed]
     return Report(
         faults={name: [case.order for case in cases if check(case)] for name, check in checks.items()},
         payments=len(fleet.payments()),
         doubts=kinds["in_doubt"],
+        late_results=sum(bool(f.attempt) for case in cases for call in _calls(case) for f in call.findings),
         recoveries=list(filter(None, recoveries)),
     )
 
@@ -58,14 +63,26 @@ def _approved(case, payment):
     return len(voters) >= (2 if payment["cents"] > 25_000 else 1)
 
 
-def _accepted(case):
-    verdicts = [verdict for call in case.result.calls for verdict in call.decisions]
-    return {(v.decision.request_id, v.decision.by) for v in verdicts if v.status != "refused"}
+def _calls(case):
+    return [call for result in case.results.values() for call in result.calls]
 
 
-async def _recovery(client, case, saboteur):
+def _disagrees(case, paid):
+    """Of several tickets for an order, the others may rightly be told that theirs was not run."""
+    succeeded = [not call.is_error for call in _calls(case)]
+    return any(succeeded) != paid or (len(case.tickets) == 1 and all(succeeded) != paid)
+
+
+def _judged(case):
+    """A decision that came after a late result had withdrawn its request is refused, and not lost."""
+    verdicts = [verdict for call in _calls(case) for verdict in call.decisions]
+    heard = [v for v in verdicts if v.status != "refused" or "withdrawn" in v.message]
+    return {(verdict.decision.request_id, verdict.decision.by) for verdict in heard}
+
+
+async def _recovery(client, id, saboteur):
     """A kill hit the run if a task that the worker had taken timed out."""
-    events = (await client.temporal.get_workflow_handle(case.order).fetch_history()).events
+    events = (await client.temporal.get_workflow_handle(id).fetch_history()).events
     fields = [getattr(event, event.WhichOneof("attributes")) for event in events]
     kinds = [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in events]
     holders = {

@@ -8,6 +8,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from temporalio.api.workflowservice.v1 import PauseActivityRequest, UnpauseActivityRequest
+from temporalio.service import RPCError
+
+from tests.chaos.people import despite_outages
 from tests.support.vendor import Call, Failure, Reply
 from tests.support.waiting import eventually
 
@@ -16,13 +20,19 @@ LONGEST_FREEZE = 8  # seconds: past a heartbeat timeout, and within the tools' `
 
 
 class FlakyModel:
-    """Asks for the refund, for some orders twice, and repeats its result. One request in seven fails."""
+    """Asks for the refund, for some orders twice, in turns of 1 to 3 s. One request in seven fails."""
 
     def __init__(self, seed):
         self._seed, self._asked, self.done = seed, Counter(), Counter()
 
     def __call__(self, request):
         plan = json.loads(request.messages[0].text)
+        if "block" in plan:
+            return (
+                Reply("Done.")
+                if request.results
+                else Reply(calls=[Call("block", {"seconds": plan["block"]})])
+            )
         self._asked[plan["order"]] += 1
         rng = random.Random(f"{self._seed} {plan['order']} {self._asked[plan['order']]}")
         fault = rng.choice(["model 429", "model 500", "cut stream"]) if rng.random() < 1 / 7 else None
@@ -31,21 +41,32 @@ class FlakyModel:
             return Failure(int(fault[-3:]), retry_after=1)
         cut = rng.choice(["cut", "reset"]) if fault else None
         if request.results:
-            return Reply(request.results[0].text, fault=cut)
+            return Reply(_slowly(rng), fault=cut)
         arguments = {"order": plan["order"], "cents": plan["cents"]}
-        return Reply(calls=[Call(plan["tool"], arguments)] * plan["times"], fault=cut)
+        return Reply(_slowly(rng), calls=[Call(plan["tool"], arguments)] * plan["times"], fault=cut)
+
+
+def _slowly(rng):
+    for _ in range(rng.randint(10, 30)):
+        time.sleep(0.1)
+        yield "word "
 
 
 class Saboteur:
-    def __init__(self, rng, fleet, server):
+    def __init__(self, rng, fleet, server, client, relay):
+        self._client, self._relay, self._relayed = client, relay, None
         self._rng, self._fleet, self._server = rng, fleet, server
         self._workers, self._busy = [], asyncio.Lock()
         self.outages_due = 0
         self.done = Counter()
         self.killed_at = {}
-        self.disturbances = []  # (from, to) for each freeze and outage
+        self.disturbances = []  # (from, to) for each fault but a kill
 
     async def hire(self):
+        """One of the workers reaches Temporal through the relay."""
+        if self._relayed not in self._workers:
+            self._relayed = await self._fleet.worker(env={"TEMPORAL_ADDRESS": self._relay.address})
+            self._workers.append(self._relayed)
         self._workers += await asyncio.gather(
             *(self._fleet.worker() for _ in range(WORKERS - len(self._workers)))
         )
@@ -56,22 +77,59 @@ class Saboteur:
 
     async def run(self):
         menu = [self._kill_a_payer] * 5 + [self._kill] * 2 + [self._freeze, self._deploy]
-        fault = self._kill_a_payer
+        menu += [self._partition, self._block, self._pause, self._pause]
+        first = iter([self._kill_a_payer, self._pause, self._partition, self._block])  # even in a short trial
         while True:
+            fault = next(first, None) or self._rng.choice(menu)
             async with self._busy:
                 await (self._kill_the_server() if self.outages_due else fault())
                 await self.hire()
-            fault = self._rng.choice(menu)
             await asyncio.sleep(self._rng.uniform(0.5, 4))
 
-    async def _kill_a_payer(self):
-        """Aim at the worst moment: the money has moved, and the worker has not heard."""
-        seen, by_pid = len(self._fleet.payments()), {worker.pid: worker for worker in self._workers}
+    async def _next_payment(self):
+        """The worst moment: the money has moved, and the worker has not heard."""
+        seen, pids = len(self._fleet.payments()), {worker.pid for worker in self._workers}
         with suppress(TimeoutError):
-            payers = await eventually(
-                lambda: [by_pid[p["pid"]] for p in self._fleet.payments()[seen:] if p["pid"] in by_pid], 10
+            return (
+                await eventually(lambda: [p for p in self._fleet.payments()[seen:] if p["pid"] in pids], 15)
+            )[-1]
+
+    async def _kill_a_payer(self):
+        if payment := await self._next_payment():
+            await self._kill(next(worker for worker in self._workers if worker.pid == payment["pid"]))
+
+    async def _pause(self):
+        if not (payment := await self._next_payment()):
+            return
+        service, began = self._client.temporal.workflow_service, time.time()
+        target = {
+            "namespace": "default",
+            "execution": {"workflow_id": payment["run"]},
+            "type": payment["tool"],
+        }
+        with suppress(RPCError):  # it has ended already
+            await service.pause_activity(PauseActivityRequest(**target))
+            self.done["activity pause"] += 1
+            await asyncio.sleep(self._rng.uniform(1, 3))
+            self.disturbances.append((began, time.time()))
+            await service.unpause_activity(
+                UnpauseActivityRequest(**target, reset_attempts=self._rng.random() < 0.5)
             )
-            await self._kill(payers[-1])
+
+    async def _partition(self):
+        began = time.time()
+        self._relay.cut()
+        await asyncio.sleep(self._rng.uniform(6, 12))
+        self._relay.mend()
+        self.disturbances.append((began, time.time()))
+        self.done["partition"] += 1
+
+    async def _block(self):
+        began, plan = time.time(), json.dumps({"block": self._rng.uniform(4, LONGEST_FREEZE)})
+        run = await despite_outages(lambda: self._client.start("refunds", plan))
+        await despite_outages(run.result)
+        self.disturbances.append((began, time.time()))
+        self.done["blocked loop"] += 1
 
     async def _kill(self, worker=None):
         worker = worker or self._rng.choice(self._workers)

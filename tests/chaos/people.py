@@ -1,39 +1,59 @@
-"""Customers who start refunds, and reviewers who work from the inbox."""
+"""Customers who start refunds, operators who reset them, and reviewers who work from the inbox."""
 
 import asyncio
 import json
+import random
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from toolbridge import DecisionRefused, Result, RunFailed, ToolbridgeError
+from temporalio.service import RPCError
 
-TOOLS = ("once", "reconciled", "idempotent", "keyed")
-STUCK_AFTER = 240  # seconds
-SURE_AFTER = timedelta(seconds=10)  # a careful person waits out `timeout + settle` before saying "it did not"
+from tests.support.resetting import reset
+from toolbridge import DecisionRefused, RunFailed, ToolbridgeError
+
+# Only `idempotent` and `keyed` send the payment service an idempotency key.
+TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered")
+STUCK_AFTER = 300  # seconds
 
 
 @dataclass(eq=False)
 class Case:
+    """One order, which must be paid once at most."""
+
     order: str
     tool: str
     cents: int
     times: int
-    lag: float
     verdict: str
+    context: dict
+    tickets: dict
+    """For each run's ID, the seconds before it starts."""
+    reset: str | None
     votes: list = field(default_factory=list)
     """(when it was first sent, who, cents) for each approval."""
     acknowledged: list = field(default_factory=list)
-    result: Result | None = None
+    results: dict = field(default_factory=dict)
 
     @classmethod
     def drawn(cls, rng, number):
-        tool = TOOLS[number % len(TOOLS)]
+        order, tool = f"order-{number}", TOOLS[number % len(TOOLS)]
         verdict = rng.choices(["approve", "edit", "deny"], [7, 1.5, 1.5])[0]
-        times = 2 if tool == "keyed" and verdict == "approve" else 1
+        delays = [0, rng.uniform(0, 3), rng.uniform(5, 20)] if tool == "remembered" else [0]
         return cls(
-            f"order-{number}", tool, rng.choice([5400, 5400, 31050]), times, rng.uniform(0.2, 1), verdict
+            order,
+            tool,
+            cents=rng.choice([5400, 5400, 31050]),
+            times=2 if tool == "keyed" and verdict == "approve" else 1,
+            verdict=verdict,
+            context={"lag": rng.uniform(0.2, 1), "drops": rng.random() < 0.05},
+            tickets={f"{order}.{n}": delay for n, delay in enumerate(delays)},
+            reset=rng.choices([None, "once it has paid", "at its end"], [18, 1, 1])[0],
         )
+
+    @property
+    def finished(self):
+        return len(self.results) == len(self.tickets)
 
 
 async def despite_outages(action):
@@ -42,23 +62,43 @@ async def despite_outages(action):
             return await action()
         except (DecisionRefused, RunFailed):
             raise
-        except ToolbridgeError:
+        except (ToolbridgeError, RPCError):
             await asyncio.sleep(0.5)
 
 
 class People:
     def __init__(self, client, fleet, cases):
         self._client, self._fleet = client, fleet
-        self._cases = {case.order: case for case in cases}
+        self._cases = {id: case for case in cases for id in case.tickets}
+        self.resets = 0
 
     async def see_through(self, case):
+        await asyncio.gather(*(self._ticket(case, id) for id in case.tickets))
+
+    async def _ticket(self, case, id):
         prompt = json.dumps({name: getattr(case, name) for name in ("tool", "order", "cents", "times")})
+        await asyncio.sleep(case.tickets[id])
         with suppress(TimeoutError, RunFailed):
             async with asyncio.timeout(STUCK_AFTER):
                 run = await despite_outages(
-                    lambda: self._client.start("refunds", prompt, id=case.order, context={"lag": case.lag})
+                    lambda: self._client.start("refunds", prompt, id=id, context=case.context)
                 )
-                case.result = await despite_outages(run.result)
+                if case.reset and id.endswith(".0"):
+                    await self._reset(case, run)
+                case.results[id] = await despite_outages(run.result)
+
+    async def _reset(self, case, run):
+        """To any workflow task of the run."""
+        ending = asyncio.create_task(despite_outages(run.result))
+        while not (ending.done() or (case.reset == "once it has paid" and self._paid(case))):
+            await asyncio.wait([ending], timeout=0.2)
+        ending.cancel()
+        events = (await despite_outages(run.handle.fetch_history)).events
+        tasks = [
+            event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")
+        ]
+        await despite_outages(lambda: reset(run, random.Random(case.order).choice(tasks)))
+        self.resets += 1
 
     async def watch_inbox(self):
         """Each request is answered once, so a decision that was lost would also leave its run stuck."""
@@ -66,16 +106,19 @@ class People:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 for request in await despite_outages(self._client.pending):
-                    if request.id not in answered:
-                        answered.add(request.id)
+                    if (request.id, request.opened_at) not in answered:
+                        answered.add((request.id, request.opened_at))
                         tasks.create_task(self._answer(self._cases[request.workflow_id], request))
                 await asyncio.sleep(0.3)
 
     async def _answer(self, case, request):
-        run, reviewers = self._client.run(case.order), [f"reviewer-{n + 1}" for n in range(request.quorum)]
+        run, reviewers = (
+            self._client.run(request.workflow_id),
+            [f"reviewer-{n + 1}" for n in range(request.quorum)],
+        )
         if request.kind == "in_doubt":
-            if not self._paid(case):
-                await asyncio.sleep((request.opened_at + SURE_AFTER - datetime.now(UTC)).total_seconds())
+            if request.may_land_until and not self._paid(case):  # as the request tells them
+                await asyncio.sleep((request.may_land_until - datetime.now(UTC)).total_seconds())
             happened = self._paid(case)
             for by in reviewers[:1] if happened else reviewers:
                 await self._send(case, run.resolve, request, by, happened=happened)
@@ -86,7 +129,7 @@ class People:
                 case, run.approve, request, "reviewer-1", args=request.args | {"cents": case.cents - 1}
             )
         else:
-            for by in reviewers[len(request.votes) :]:
+            for by in [by for by in reviewers if by not in request.votes]:
                 await self._send(case, run.approve, request, by)
 
     def _paid(self, case):
@@ -95,6 +138,6 @@ class People:
     async def _send(self, case, decide, request, by, **fields):
         if decide.__name__ == "approve":
             case.votes.append((datetime.now(UTC).timestamp(), by, fields.get("args", request.args)["cents"]))
-        with suppress(DecisionRefused):  # a repeat of one that got through just before an outage
+        with suppress(DecisionRefused):  # a repeat after an outage, or a late result got there first
             await despite_outages(lambda: decide(request.id, by=by, **fields))
             case.acknowledged.append((request.id, by))

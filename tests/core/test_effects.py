@@ -148,7 +148,7 @@ async def test_a_key_is_the_same_in_every_run(client, serve):
 async def test_a_key_that_could_not_protect_stops_the_call(launch, value):
     till = Till(key=lambda args, ctx: value)
     result = await (await launch(scripted(SCRIPT, till.tool))).result()
-    assert (result.calls[0].outcome, till.runs) == ("invalid", [])
+    assert (result.calls[0].outcome, till.runs) == ("error", [])
 
 
 @pytest.mark.history

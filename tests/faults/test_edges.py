@@ -257,3 +257,14 @@ async def test_a_wrapper_that_hands_back_a_generator_is_not_a_good_result(launch
         return lines()
 
     assert "generator" in (await request_of(await launch(scripted(SCRIPT, pay)), "in_doubt")).doubt
+
+
+@pytest.mark.parametrize(("effect", "outcome"), [("read", "error"), ("once", "ok")])
+async def test_binary_data_is_no_result_and_does_not_undo_an_effect(launch, effect, outcome):
+    @tool(effect=effect)
+    def scan():
+        """Scan."""
+        return b"\xff"
+
+    (made,) = (await (await launch(scripted([call("scan"), "Done."], scan))).result()).calls
+    assert (made.outcome, "xff" in made.result) == (outcome, False)

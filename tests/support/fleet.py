@@ -16,7 +16,7 @@ class Fleet:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.env = {"REFUNDS_FOLDER": str(folder), "PYTHONPATH": str(ROOT)}
-        self._processes = []
+        self._processes, self._logged = [], []
         self._numbers = itertools.count(1)
 
     def __enter__(self):
@@ -60,7 +60,8 @@ class Fleet:
     def requests(self, path="/pay"):
         log = self.folder / "payments.log"
         lines = log.read_text().split("\n")[:-1] if log.exists() else []
-        return [entry for entry in map(json.loads, lines) if entry["path"] == path]
+        self._logged += map(json.loads, lines[len(self._logged) :])
+        return [entry for entry in self._logged if entry["path"] == path]
 
     def payments(self):
         return [entry for entry in self.requests() if entry["paid"]]

@@ -35,7 +35,18 @@ def refund_tool(name, *, sends_key=False, refuses_replays=False, **options):
         checkpoint(FOLDER, "before")
         key = ctx.idempotency_key if sends_key and not UNPROTECTED else None
         lag = ctx.context.get("lag", 0)
-        answer = post("/pay", order=order, cents=cents, key=key, reference=ctx.idempotency_key, lag=lag)
+        answer = post(
+            "/pay",
+            order=order,
+            cents=cents,
+            key=key,
+            reference=ctx.idempotency_key,
+            lag=lag,
+            run=ctx.workflow_id,
+            tool=name,
+        )
+        if ctx.context.get("drops") and ctx.attempt == 1:
+            raise ConnectionResetError
         if refuses_replays and answer["replayed"]:
             raise ToolError("This order is already refunded.")
         checkpoint(FOLDER, "after")

@@ -6,7 +6,6 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from toolbridge.records import names
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.temporal import presence
-from toolbridge.workflows.agent_settings import FIND_AGENT
 
 from .registry import Registry
 
@@ -15,7 +14,7 @@ class LookupActivities:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
-    @activity.defn(name=FIND_AGENT)
+    @activity.defn(name=names.FIND_AGENT)
     async def find_agent(self, name: str) -> AgentSettings:
         """A failure is retried, so that other workers are asked."""
         if agent := self._registry.agents.get(name):

@@ -116,6 +116,8 @@ def _not_in_time() -> Report:
 def _returned(task: ToolTask, result: object) -> Report:
     if inspect.isgenerator(result) or inspect.isasyncgen(result):  # a wrapper around it may still have acted
         raise TypeError("The tool returned a generator, whose body has not run. Return its result")
+    if task.effect == "read" and values.is_binary(result):
+        return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
     return Report(status="ok", text=values.render(result, task.max_result_chars))
 
 

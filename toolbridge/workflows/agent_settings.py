@@ -13,7 +13,6 @@ from .failures import why
 from .journal import Journal
 from .waiting import Waiter, abandon
 
-FIND_AGENT = "toolbridge.find_agent"
 _ASKED_AT_ONCE = 4
 
 
@@ -41,7 +40,7 @@ async def _from_another_worker(journal: Journal, waiter: Waiter) -> AgentSetting
     """During a deploy only some workers have a new agent, so many tasks go out over about eight seconds."""
     asked = [
         workflow.start_activity(
-            FIND_AGENT,
+            names.FIND_AGENT,
             journal.state.agent,
             result_type=AgentSettings,
             summary="Look for a worker that has the agent",

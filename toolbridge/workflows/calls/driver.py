@@ -43,7 +43,7 @@ class _Work:
 class CallDriver:
     """Keeps one executor at work for each call whose stage has one."""
 
-    def __init__(self, journal: Journal, calls: Calls, waiter: Waiter, _scope: object = None) -> None:
+    def __init__(self, journal: Journal, calls: Calls, waiter: Waiter) -> None:
         self._journal, self._calls, self._waiter = journal, calls, waiter
         self._working: dict[str, _Work] = {}
         self._announced = {request.id for request in calls.requests}
