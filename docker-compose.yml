@@ -48,6 +48,7 @@ x-worker-environment: &worker-environment
   <<: *app-environment
   TOOLBRIDGE_METRICS_ADDRESS: 0.0.0.0:9464
   TOOLBRIDGE_CONCURRENCY:
+  TOOLBRIDGE_LIVE_TEXT:
   TOOLBRIDGE_RATE_LIMITS:
   TOOLBRIDGE_TRACES:
   OTEL_EXPORTER_OTLP_ENDPOINT:
@@ -102,6 +103,7 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: temporal
       POSTGRES_PWD: *password
+      NUM_HISTORY_SHARDS: "512" # fixed when the database is first used; the default of 4 limits it for good
       BIND_ON_IP: 0.0.0.0
       TEMPORAL_BROADCAST_ADDRESS: 127.0.0.1 # its services are one process, and it is on two networks
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/dynamic.yaml
@@ -182,10 +184,11 @@ services:
 
 configs:
   temporal:
-    # Without these two, the server paces an agent's turns.
+    # Without the first two, the server paces an agent's turns. The third is 10 by default.
     content: |
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       system.enableActivityEagerExecution: [{value: true}]
+      frontend.namespaceRPS.visibility: [{value: 50}]
 
 networks:
   database:
