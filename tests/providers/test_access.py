@@ -49,6 +49,13 @@ async def test_neither_is_in_an_error_a_log_or_a_repr(vendor, spec, answer, capl
     assert (KEY in said, TOKEN in said) == (False, False)
 
 
+async def test_headers_do_not_follow_a_redirect(vendor, spec):
+    vendor.respond = in_order(Raw("", 307, headers={"location": f"{vendor.url(spec)}/elsewhere"}))
+    with pytest.raises(ModelError, match="HTTP 307"):
+        await ask(vendor.model(spec, headers={"X-Gateway": TOKEN}))
+    assert (len(vendor.requests), vendor.rejections) == (1, [])
+
+
 @pytest.fixture
 def authority(tmp_path, monkeypatch):
     """A server's TLS settings, with a certificate that only `SSL_CERT_FILE` vouches for."""

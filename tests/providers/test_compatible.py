@@ -1,5 +1,6 @@
 """Each kind of thing that Chat Completions servers do differently."""
 
+import asyncio
 import json
 import re
 
@@ -52,6 +53,8 @@ CALL = piece('{"order_id": "A"}', "lookup_order")
         ([CALL, 'data: {"choices": [{"finish_reason": "st'], "outage"),
         ([piece('{"order_id": "A', "lookup_order"), DONE], "outage"),
         ([piece("", "lookup_order"), DONE], "outage"),
+        ([piece("{}", "lookup_order"), DONE], "outage"),
+        ([piece("{}", "clock"), DONE], "done"),
         ([CALL, chunk("error"), DONE], "outage"),
         ([CALL, chunk("unheard_of"), DONE], "unreadable"),
         ([{"output": "Hello"}, DONE], "unreadable"),
@@ -68,6 +71,22 @@ async def test_finish_reasons(vendor, events, ending):
 async def test_a_turn_that_gives_no_reason_and_used_all_its_tokens_is_truncated(vendor):
     vendor.respond = in_order(stream(chunk(content="Hal"), USAGE, DONE))
     assert (await ask(vendor.model("chat", max_output_tokens=10))).stop == "truncated"
+
+
+@pytest.mark.parametrize("fault", ["stall", "reset"])
+async def test_nothing_after_done_spoils_a_turn(fault):
+    async def pieces():
+        yield f'data: {{"a": 1}}\n\n{DONE}'.encode()
+        if fault == "stall":
+            await asyncio.Event().wait()
+        raise httpx2.ReadError("reset")
+
+    assert await events_in(pieces()) == [{"a": 1}]
+
+
+async def events_in(content):
+    response = httpx2.Response(200, content=content, request=httpx2.Request("POST", "http://127.0.0.1"))
+    return [event async for event in events_of(response, Read(print, ""), streamed=True)]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -92,9 +111,7 @@ async def test_any_legal_event_stream_is_read_however_it_is_split(newline, size)
         for start in range(0, len(body), size):
             yield body[start : start + size]
 
-    response = httpx2.Response(200, content=pieces(), request=httpx2.Request("POST", "http://127.0.0.1"))
-    events = [event async for event in events_of(response, Read(print, ""), streamed=True)]
-    assert events == [{"a": "\xe9\u2028"}, {"b": 2}]
+    assert await events_in(pieces()) == [{"a": "\xe9\u2028"}, {"b": 2}]
 
 
 @pytest.mark.parametrize(

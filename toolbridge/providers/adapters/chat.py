@@ -12,7 +12,7 @@ from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, History, Turn, flagged_text
 from ..repair import repaired
-from ..wire_json import Json, argument_text, history_argument_text, parse_arguments
+from ..wire_json import Json, history_argument_text, parse_arguments
 from .adapter import Adapter, Transport
 from .chat_deltas import assemble
 from .chat_dialects import FOREIGN_SIGNATURE, STOPS, Dialect, mistral_id, state_of
@@ -114,7 +114,7 @@ class Chat(Adapter):
             reply.native["tool_calls"] = states
         if not reason and reply.closed and pieces:
             reply.usage = usage
-            reason = self._unspoken_reason(calls, usage)
+            reason = self._unspoken_reason(reply)
         reply.stop_for(reason, STOPS)
         if message.get("refusal"):
             reply.stop = "refused"
@@ -144,14 +144,16 @@ class Chat(Adapter):
                     reply.show(thinking.shown(piece["content"]))
         return pieces, reason, usage
 
-    def _unspoken_reason(self, calls: list[Json], usage: Usage | None) -> str:
+    def _unspoken_reason(self, reply: Reply) -> str:
         """Why a turn ended that gave no reason. A gateway can send `[DONE]` after a stream that was cut."""
         most = self._fixed.get("max_tokens") or self._fixed.get("max_completion_tokens")
-        if usage and most and usage.output_tokens >= most:
+        if reply.usage and most and reply.usage.output_tokens >= most:
             return "length"
-        for written in (call["function"].get("arguments") for call in calls):
-            whole = parse_arguments(repaired(argument_text(written))) is not None if written else bool(usage)
-            if self.endpoint.stream and not whole:
+        with_parameters = {self.names.wire(tool.name) for tool, form in self.exports if form.schema["properties"]}
+        for call in reply.calls if self.endpoint.stream else ():
+            arguments = parse_arguments(repaired(call.arguments))
+            awaited = not arguments and call.name in with_parameters and not reply.usage
+            if arguments is None or awaited:
                 raise cut_short()
         return "stop"
 

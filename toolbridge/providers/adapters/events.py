@@ -3,10 +3,11 @@
 The SDKs' own readers fail on empty frames, drop `error:` lines and hide whether `[DONE]` came.
 """
 
+import asyncio
 import codecs
 import json
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,7 @@ import httpx2
 from ..failures import VendorError, json_or_text
 from .reply import Reply
 
+_DRAIN_SECONDS = 0.5
 _KEEP_ALIVES = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 
 
@@ -28,15 +30,26 @@ async def events_of(response: httpx2.Response, reply: Reply, *, streamed: bool) 
             reply.last_read, reply.closed = await response.aread(), True
             yield json.loads(reply.last_read)
             return
-        stream = _EventStream(reply)
-        async for chunk in response.aiter_bytes():
+        stream, chunks = _EventStream(reply), response.aiter_bytes()
+        async for chunk in chunks:
             reply.heard_at = time.monotonic()
             for event in stream.feed(chunk):
                 yield event
+            if reply.closed:
+                await _drain(chunks)
+                return
         for event in stream.finish():
             yield event
     finally:
         await response.aclose()
+
+
+async def _drain(chunks: AsyncIterator[bytes]) -> None:
+    """Only so that the connection can be used again. The turn is whole, whatever the server does now."""
+    with suppress(Exception):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in chunks:
+                pass
 
 
 class _EventStream:

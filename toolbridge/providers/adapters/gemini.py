@@ -75,7 +75,7 @@ class Gemini(Adapter):
         parts = turn.native(self.binding)
         ids, kept = call_ids.choose(turn, native=parts is not None)
         calls = self.wire_calls(turn, ids)
-        if not kept and self.endpoint.platform == "vertex":  # it rejects an ID that is not its own
+        if not kept and self.endpoint.platform == "vertex":  # its own calls have no IDs
             calls = [("", name, arguments) for _, name, arguments in calls]
         labels = [{"id": call_id, "name": name} if call_id else {"name": name} for call_id, name, _ in calls]
         if not kept:

@@ -28,6 +28,8 @@ class StainlessTransport:
     def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, path: str, headers: Json) -> None:
         self._sdk, self._client, self._endpoint, self._path = sdk, client, endpoint, path
         self._options = {"max_retries": 0, "timeout": timeouts(endpoint), "headers": headers}
+        if endpoint.headers:  # a redirect would carry them to another host
+            self._options["follow_redirects"] = False
 
     async def send(self, body: Json, reply: Reply) -> AsyncGenerator[Any, None]:
         try:
