@@ -14,6 +14,14 @@ class Unreachable(ToolbridgeError):
     """Temporal, or every worker, does not answer."""
 
 
+class Busy(Unreachable):
+    """Workers serve the queue, and none has answered in time."""
+
+
+class SearchUnavailable(ToolbridgeError):
+    """The namespace lacks the search attribute that a filter needs."""
+
+
 class NoSuchRun(ToolbridgeError):
     pass
 

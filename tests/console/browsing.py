@@ -11,3 +11,12 @@ async def press(within, name):
 
 async def confirm(page):
     await page.locator("dialog[open] [type=submit]").click()
+
+
+def dialog_of(page):
+    return page.locator("dialog[open]")
+
+
+async def confirm_edit(page):
+    await press(page, "Preview changes")
+    await press(page, "Approve with changes")

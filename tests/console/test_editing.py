@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from playwright.async_api import expect
 from pydantic import BaseModel
 
-from tests.console.browsing import confirm, press
+from tests.console.browsing import confirm, confirm_edit, press
 from tests.support.waiting import request_of
 from toolbridge import Agent, Tool, ToolbridgeError
 from toolbridge.console.editing import Change, edited, exact_json, form_fields
@@ -84,7 +84,7 @@ async def test_only_touched_values_change(client, serve, visit):
     await expect(page.get_by_role("alert")).to_contain_text("limit: this is not a number")
     await field("limit").locator("input").fill(str(2**70 + 1))
     await expect(page.locator(".field.changed")).to_have_count(6)
-    await confirm(page)
+    await confirm_edit(page)
 
     await run.result()
     expected = AWKWARD | {"memo": "007", "blank": "", "cleared": None, "limit": 2**70 + 1}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from playwright.async_api import expect
 
-from tests.console.browsing import card_of, confirm, press
+from tests.console.browsing import card_of, confirm, confirm_edit, press
 from tests.support.waiting import eventually, request_of
 from toolbridge import Agent, Approval, connect, tool
 from toolbridge.console.pages import REQUESTS_PER_PAGE
@@ -46,7 +46,7 @@ async def test_requests_arrive_by_themselves_and_are_denied_or_approved(desk, vi
     for key in ("Enter", "Enter"):  # the second does nothing: a dialog does not open on its button
         await page.keyboard.press(key)
     await expect(page.locator("dialog[open] h2")).to_be_focused()
-    for key in ("Tab", "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
     assert (await wanted.result()).calls[2].approved_by == ["reviewer-1"]
     assert paid() == [("A-2088", "54.00")]
@@ -70,7 +70,7 @@ async def test_an_edit_starts_the_quorum_of_two_again(desk, visit):
     await expect(lead.get_by_role("alert")).to_contain_text("This customer has no order A-2088")
     await lead.get_by_label("order_id").fill("B-3001")
     await lead.get_by_role("combobox", name="reason").select_option(label="wrong_item")
-    await confirm(lead)
+    await confirm_edit(lead)
 
     edited = card_of(page, run).filter(has_text="(wrong item)")
     await expect(edited).to_contain_text("1 of 2 approvals: lead-2")
@@ -133,7 +133,7 @@ async def test_a_viewer_sees_all_and_can_do_nothing_and_revocation_reaches_an_op
     request = await request_of(run)
     page = await visit("viewer-3")
     await expect(card_of(page, run)).to_contain_text("Only a reviewer can decide")
-    await expect(page.locator("main button")).to_have_count(0)
+    await expect(page.locator("#requests button")).to_have_count(0)
     decision = {"workflow_id": run.id, "request_id": request.id, "action": "approve"}
     assert (await page.request.post("/api/decisions", data=decision)).status == 403
     assert (await page.request.get("/start")).status == 403
@@ -141,6 +141,7 @@ async def test_a_viewer_sees_all_and_can_do_nothing_and_revocation_reaches_an_op
 
     reviewers.revoke("viewer-3")
     await expect(page.get_by_role("alert")).to_contain_text("You are signed out")
+    await expect(page.get_by_role("alert").get_by_role("link")).to_have_attribute("href", "/sign-in")
     await page.reload()
     await expect(page.get_by_role("heading")).to_have_text("Sign in")
 

@@ -24,8 +24,8 @@ async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(clien
     await page.get_by_label("Message").fill("Refund A-2088\nplease")
     await page.get_by_label("Context").fill("{customer: c-1}")
     await press(page, "Start run")
-    await expect(page.get_by_role("alert")).to_contain_text("Context: Not complete JSON")
-    await page.get_by_label("Context").fill('{"customer": "c-1"}')
+    await expect(page.get_by_role("alert")).to_contain_text("Context: this cannot be read. Write a name")
+    await page.get_by_label("Context").fill("customer = c-1")
     run = client.run(await page.locator("[name=id]").input_value())
     await press(page, "Start run")
 
@@ -44,7 +44,7 @@ async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(clien
         await page.get_by_label("Agent").select_option("support")
         await page.get_by_label("State").select_option(state)
         await press(page, "Filter")
-        await page.wait_for_url(f"**/runs?agent=support&state={state}")
+        await page.wait_for_url(f"**/runs?*agent=support*state={state}*")
         await expect(page.get_by_role("row").filter(has_text=run.id)).to_have_count(count)
 
 

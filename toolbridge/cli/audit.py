@@ -1,5 +1,6 @@
 """What `toolbridge show` prints."""
 
+import shlex
 import sys
 
 from toolbridge.records.events import Event
@@ -7,7 +8,17 @@ from toolbridge.records.runs import Status
 from toolbridge.records.text import compact_json
 
 from .common import say
-from .lines import Line, counted, how_to_decide, lines, print_line, request_lines, spend_text
+from .lines import (
+    Line,
+    backlog_lines,
+    context_text,
+    counted,
+    how_to_decide,
+    lines,
+    print_line,
+    request_lines,
+    spend_text,
+)
 
 _WHOLE = sys.maxsize  # an audit record is never cut
 
@@ -16,11 +27,17 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
     say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
     say((f"Started {status.started_at:%Y-%m-%d}; times are UTC.", "dim"))
+    if status.context:
+        say(("Context: ", "dim"), context_text(status.context))
+    if events and events[0].seq:
+        earlier = f"toolbridge show {shlex.quote(status.id)} --before {events[0].seq}"
+        say((f"For what came earlier: {earlier}  (or --all)", "dim"))
+    made = {call.id for event in events for call in event.calls or ()}
     about: dict[str | None, list[Event]] = {}
-    for event in events:
-        about.setdefault(event.call_id, []).append(event)
+    for event in events:  # a call whose turn is on an earlier page is told where its events fall
+        about.setdefault(event.call_id if event.call_id in made else None, []).append(event)
     for event in about.get(None, []):
-        _print(event, lines(event.model_copy(update={"calls": []}), width=_WHOLE))
+        _print(event, (_audit_lines if event.call_id else _plain_lines)(event))
         for call in event.calls or ():
             asked = f"asked by {event.charge.model if event.charge else 'the model'} for {status.agent}"
             _print(
@@ -28,6 +45,8 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
             )
             for step in about.get(call.id, []):
                 _print(step, _audit_lines(step))
+    for line in backlog_lines(status.backlog, ended=status.closed_at is not None):
+        print_line(line)
     for request in status.requests:
         say(how_to_decide(request))
     say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
@@ -39,6 +58,10 @@ def _print(event: Event, shown: list[Line]) -> None:
         print_line(line, prefix=" " * len(stamp) if number else stamp)
 
 
+def _plain_lines(event: Event) -> list[Line]:
+    return lines(event.model_copy(update={"calls": []}), width=_WHOLE)
+
+
 def _audit_lines(event: Event) -> list[Line]:
     if event.kind == "request" and event.request:
         return [*request_lines(event.request), ("", "", f"request {event.request.id}")]
@@ -48,7 +71,12 @@ def _audit_lines(event: Event) -> list[Line]:
         when = f", sent {decision.sent_at:%Y-%m-%d %H:%M:%S%z}" if decision.sent_at else ""
         refusal = f". {event.verdict.message}" if event.verdict.status != "settled" else ""
         label = "decision" if event.verdict.status == "settled" else event.verdict.status
-        return [(label, "magenta", sent + when + refusal)]
+        shown = [(label, "magenta", sent + when + refusal)]
+        if decision.seen or decision.args is not None:
+            shown.append(
+                ("", "", f"They {'saw' if decision.seen else 'did not see'} the edit's preview first.")
+            )
+        return shown
     if attempt := event.attempt:
         seconds = (attempt.ended_at - attempt.started_at).total_seconds()
         return [("attempt", "yellow", f"{attempt.status} after {seconds:.2f} s. {attempt.detail}".rstrip())]

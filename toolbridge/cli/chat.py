@@ -74,6 +74,7 @@ async def _rejoin(talk: "Chat", narrator: "Narrator") -> None:
     if status.closed_at or not status.chat:
         what = "is closed" if status.chat else "is not a chat"
         raise ToolbridgeError(f"{talk.id!r} {what}. Start a chat with another --id, or none.")
+    await narrator.skip_to_latest_page()
     await narrator.until_answered()
 
 

@@ -4,6 +4,7 @@ import getpass
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -29,6 +30,20 @@ NewId = Annotated[
 Context = Annotated[
     list[str] | None,
     typer.Option("--context", "-c", metavar="NAME=TEXT", help="For tools, not the model. Or a JSON object."),
+]
+Search = Annotated[str | None, typer.Option(metavar="TEXT", help="A run's ID, or any value in its context.")]
+WithContext = Annotated[
+    list[str] | None,
+    typer.Option("--context", "-c", metavar="NAME=TEXT", help="Only with this in the context."),
+]
+OfAgent = Annotated[str | None, typer.Option(help="Only this agent's.")]
+OfTool = Annotated[str | None, typer.Option(help="Only with a call of this tool.")]
+Since = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="From this UTC day.")
+]
+Until = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="To the end of this UTC day."),
 ]
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module that defines agents.")]
 
@@ -108,6 +123,13 @@ def parse_context(given: list[str] | None) -> dict[str, Any] | None:
         else:
             raise typer.BadParameter("write NAME=TEXT, such as customer=c-1", param_hint="--context")
     return context if given else None
+
+
+def filters(
+    context: list[str] | None, since: datetime | None, until: datetime | None, **others: str | None
+) -> dict[str, Any]:
+    days = {"since": since and since.date(), "until": until and until.date()}
+    return {"context": parse_context(context), **days, **others}
 
 
 def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:

@@ -1,18 +1,37 @@
 """The inbox, and deciding what is in it."""
 
+import shlex
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from toolbridge.errors import DecisionRefused
 
-from .common import AsJson, By, Exit, json_object, print_json, reviewer, say, with_client
+from .common import (
+    AsJson,
+    By,
+    Exit,
+    OfAgent,
+    OfTool,
+    Search,
+    Since,
+    Until,
+    WithContext,
+    filters,
+    interactive,
+    json_object,
+    print_json,
+    reviewer,
+    say,
+    with_client,
+)
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
     from toolbridge.client.run import Run
-    from toolbridge.records.decisions import Verdict
+    from toolbridge.records.decisions import Request, Verdict
+    from toolbridge.records.runs import Backlog, FollowUp
 
 RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="From `toolbridge approvals`.")]
 OfRun = Annotated[
@@ -20,31 +39,60 @@ OfRun = Annotated[
 ]
 
 
+Wait = Annotated[bool, typer.Option("--wait", help="Stay until the call has its outcome, and print that.")]
+
+
 def approvals(
+    search: Search = None,
+    context: WithContext = None,
+    agent: OfAgent = None,
+    tool: OfTool = None,
+    kind: Annotated[Literal["approval", "in_doubt"] | None, typer.Option(help="Only of this kind.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List what waits for a person: calls in doubt, then approvals by expiry."""
     from toolbridge.client.listing import readable_part
 
-    from .lines import print_line, request_lines
+    wanted = filters(context, since, until, search=search, agent=agent, tool=tool, kind=kind)
 
-    requests, lack = with_client(lambda client: readable_part(client.pending(limit=limit + 1)))
-    if as_json:
-        print_json(requests[:limit])
-    else:
-        for request in requests[:limit]:
-            expiry = f"  expires {request.expires_at:%Y-%m-%d %H:%M} UTC" if request.expires_at else ""
-            votes = f"  votes: {', '.join(request.votes)}" if request.votes else ""
-            say((request.id, "bold"), (f"  run {request.workflow_id}{expiry}{votes}", "dim"))
-            for line in request_lines(request):
-                print_line(line)
-        if not (requests or lack):
+    async def work(client: "Client") -> None:
+        requests, lack = await readable_part(client.pending(**wanted, limit=limit + 1))
+        if as_json:
+            print_json(requests[:limit])
+        elif requests or lack:
+            await _print_requests(client, requests[:limit])
+        else:
             say("Nothing is waiting.")
-    if len(requests) > limit:
-        say(f"These are the first {limit}; raise --limit for more.", stderr=True)
-    if lack:
-        raise lack
+        if len(requests) > limit:
+            say(f"These are the first {limit}; raise --limit for more.", stderr=True)
+        if lack:
+            raise lack
+
+    with_client(work)
+
+
+async def _print_requests(client: "Client", requests: "list[Request]") -> None:
+    import asyncio
+
+    from toolbridge.client.status import backlog_of
+    from toolbridge.client.watch import snapshot
+
+    from .lines import backlog_lines, print_line, request_lines
+
+    async def backlog(request: "Request") -> "Backlog":
+        async with at_once:
+            return await backlog_of(await snapshot(client.temporal, request.workflow_id))
+
+    at_once = asyncio.Semaphore(16)
+    for request, unread in zip(requests, await asyncio.gather(*map(backlog, requests)), strict=True):
+        expiry = f"  expires {request.expires_at:%Y-%m-%d %H:%M} UTC" if request.expires_at else ""
+        votes = f"  votes: {', '.join(request.votes)}" if request.votes else ""
+        say((request.id, "bold"), (f"  run {request.workflow_id}{expiry}{votes}", "dim"))
+        for line in [*request_lines(request), *backlog_lines(unread, request.id)]:
+            print_line(line)
 
 
 def approve(
@@ -52,11 +100,43 @@ def approve(
     run: OfRun = None,
     by: By = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="All of the arguments, edited.")] = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Only show what --args would make of it.")
+    ] = False,
+    seen: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="From --preview: approve exactly that, or nothing.")
+    ] = None,
+    wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
-    """Approve a request."""
+    """Approve a request. In a terminal, an edit first shows its preview and asks."""
+    from .asking import confirmed, print_preview
+
     edited = None if args is None else json_object("--args", args)
-    _decide(request, run, as_json, lambda found: found.approve(request, by=reviewer(by), args=edited))
+
+    async def only_preview(client: "Client") -> None:
+        if edited is None:
+            raise typer.BadParameter("it goes with --args", param_hint="--preview")
+        shown = await client.run(run or await _run_of(client, request)).preview(request, args=edited)
+        if as_json:
+            return print_json(shown)
+        print_preview(shown)
+        return say(
+            f"Nothing has changed. To approve exactly this, put --seen {shown.seen} in place of --preview."
+        )
+
+    async def send(found: "Run") -> "Verdict":
+        read = seen
+        if edited is not None and not seen and interactive() and not as_json:
+            read = await confirmed(await found.preview(request, args=edited))
+            if read is None:
+                raise DecisionRefused("Nothing was changed.")
+        return await found.approve(request, by=reviewer(by), args=edited, seen=read)
+
+    if preview:
+        with_client(only_preview)
+    else:
+        _decide(request, run, wait, as_json, send)
 
 
 def deny(
@@ -64,24 +144,30 @@ def deny(
     run: OfRun = None,
     by: By = None,
     reason: Annotated[str | None, typer.Option(help="The model reads this.")] = None,
+    wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Deny a request."""
-    _decide(request, run, as_json, lambda found: found.deny(request, by=reviewer(by), reason=reason))
+    _decide(request, run, wait, as_json, lambda found: found.deny(request, by=reviewer(by), reason=reason))
 
 
 def resolve(
     request: RequestId,
-    happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, it runs again.")],
+    happened: Annotated[
+        bool,
+        typer.Option("--happened/--not-happened", help="If not, it runs again, unless its run is stopping."),
+    ],
     run: OfRun = None,
     by: By = None,
     result: Annotated[str | None, typer.Option(help="What it gave, for the model to read.")] = None,
+    wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Say whether a call in doubt happened."""
     _decide(
         request,
         run,
+        wait,
         as_json,
         lambda found: found.resolve(request, by=reviewer(by), happened=happened, result=result),
     )
@@ -98,20 +184,37 @@ async def _run_of(client: "Client", request: str) -> str:
 
 
 def _decide(
-    request: str, run: str | None, as_json: bool, send: "Callable[[Run], Awaitable[Verdict]]"
+    request: str, run: str | None, wait: bool, as_json: bool, send: "Callable[[Run], Awaitable[Verdict]]"
 ) -> None:
-    async def work(client: "Client") -> "Verdict":
-        return await send(client.run(run or await _run_of(client, request)))
+    async def work(client: "Client") -> None:
+        found = client.run(run or await _run_of(client, request))
+        verdict = await send(found)
+        if not as_json:
+            say(verdict.message)
+        outcome = await _outcome(found, verdict) if wait else None
+        if as_json:
+            print_json({**dict(verdict), "outcome": outcome} if outcome else verdict)
+        elif outcome and outcome.message != verdict.message:
+            say(outcome.message)
+        if outcome and outcome.status != "done":
+            raise typer.Exit(Exit.FAILED)
+        if verdict.status == "unconfirmed" and not outcome:
+            say(f"To learn what comes of it: toolbridge show --follow {shlex.quote(found.id)}", stderr=True)
+            raise typer.Exit(Exit.UNCONFIRMED)
 
     try:
-        verdict = with_client(work)
+        with_client(work)
     except DecisionRefused as refusal:
         if as_json:
             print_json({"status": "refused", "message": str(refusal)})
         raise
-    if as_json:
-        print_json(verdict)
-    else:
-        say(verdict.message)
-    if verdict.status == "unconfirmed":
-        raise typer.Exit(Exit.UNCONFIRMED)
+
+
+async def _outcome(run: "Run", verdict: "Verdict") -> "FollowUp":
+    import asyncio
+
+    assert verdict.decision and verdict.decision.id
+    pause = 0.2
+    while (outcome := await run.follow_up(verdict.decision.id)).status in ("unconfirmed", "under_way"):
+        await asyncio.sleep(pause := min(pause * 1.5, 15))
+    return outcome

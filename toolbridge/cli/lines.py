@@ -1,13 +1,16 @@
 """A run's events as labelled lines of text."""
 
 import shlex
+from collections.abc import Mapping
 
 from rich.console import Console
 from rich.text import Text
 
+from toolbridge.client.deciding import described
+from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
-from toolbridge.records.runs import Result
+from toolbridge.records.runs import Backlog, Result
 from toolbridge.records.text import clip, compact_json
 from toolbridge.records.usage import Spend, dollars
 
@@ -38,6 +41,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
             return [(verdict.status, "magenta", who + verdict.message)]
         case "attempt" if event.attempt.status not in ("ok", "refused"):
             return [("attempt", "yellow", event.attempt.detail)]
+        case "finding" if event.finding.attempt:
+            return _late_report(event.finding, width)
         case "finding":
             finding = event.finding
             return [("checked", "yellow", f"{finding.status.replace('_', ' ')} {clip(finding.text, width)}")]
@@ -46,6 +51,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
             return [(call.outcome or "", style, clip(f"{call.tool}: {call.result}", width))]
         case "retry":
             return [("model", "yellow", event.text)]
+        case "ended" if event.by:
+            return [("ended", "yellow", f"{event.text} (By {event.by}.)")]
         case "notice" | "compacted" | "stalled" | "ended":
             return [(event.kind, "yellow", event.text)]
     return []
@@ -54,11 +61,52 @@ def lines(event: Event, *, width: int) -> list[Line]:
 def request_lines(request: Request) -> list[Line]:
     quorum = f" It takes {request.quorum} people." if request.quorum > 1 else ""
     heading = "approve?" if request.kind == "approval" else "in doubt"
-    return [
+    shown = [
         (heading, "bold magenta", request.preview + quorum),
         ("", "", f"{request.tool} {compact_json(request.args)}"),
-        *([("", "", request.doubt)] if request.doubt else []),
     ]
+    if request.context:
+        shown.append(("context", "dim", context_text(request.context)))
+    if request.edit:
+        shown.append(("edited", "yellow", f"by {request.edit.by}, from {compact_json(request.edit.before)}"))
+    if request.doubt:
+        shown.append(("" if request.kind == "in_doubt" else "warning", "yellow", request.doubt))
+    if request.may_land_until:
+        until = f"{request.may_land_until:%H:%M:%S} UTC"
+        shown.append(
+            ("", "", f'The lost attempt may land until {until}; "did not happen" runs nothing before.')
+        )
+    return shown
+
+
+def backlog_lines(backlog: Backlog, request_id: str | None = None, *, ended: bool = False) -> list[Line]:
+    """With `request_id`, decisions on other requests are left out."""
+    unjudged = "was never judged" if ended else "waits for a worker"
+    return [
+        *(
+            ("sent", "yellow", f"{described(decision)} {unjudged}")
+            for decision in backlog.decisions
+            if request_id in (None, decision.request_id)
+        ),
+        *(("unread" if ended else "queued", "yellow", _prose(say.text)) for say in backlog.messages),
+        *(
+            [("cancelled", "yellow", f"by {backlog.cancelled_by}; it has not ended yet")]
+            if backlog.cancelled_by
+            else []
+        ),
+    ]
+
+
+def context_text(context: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={v if isinstance(v, str) else compact_json(v)}" for name, v in context.items())
+
+
+def _late_report(finding: Finding, width: int) -> list[Line]:
+    told = (
+        f"Attempt {finding.attempt} reported: {finding.status.replace('_', ' ')} {clip(finding.text, width)}"
+    )
+    alarm = ("ALARM", "bold red", f"This contradicts what was said: {finding.contradicts}")
+    return [("late", "yellow", told), *([alarm] if finding.contradicts else [])]
 
 
 def agent_line(said: str) -> Line:

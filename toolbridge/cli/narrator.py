@@ -13,7 +13,7 @@ from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
 from toolbridge.testing.racing import first_of
 
-from .common import console
+from .common import console, say
 from .lines import agent_line, lines, print_line, rows
 
 OnRequest = Callable[[Run, Request], Awaitable[None]]
@@ -33,6 +33,13 @@ class Narrator:
     async def follow(self) -> None:
         """Until the run ends."""
         await self._tell(follow=True)
+
+    async def skip_to_latest_page(self) -> None:
+        """For a run that is joined late, so that a long one is not told from its start."""
+        start = await self._run.latest_page_start()
+        if start:
+            say((f"Earlier: toolbridge show {shlex.quote(self._run.id)} --all", "dim"), stderr=True)
+            self._position, self.busy = start, True
 
     async def until_answered(self) -> None:
         await self.catch_up()
@@ -61,7 +68,7 @@ class Narrator:
                     live.update(Group(*latest), refresh=True)
 
     async def _print(self, event: Event) -> None:
-        if event.kind == "stalled" and self._position == 0:
+        if event.kind == "stalled" and not event.busy and self._position == 0:
             again = f"toolbridge show --follow {shlex.quote(self._run.id)}"
             raise Unreachable(f"{event.text} The run is kept and will start then: {again}")
         if event.seq is not None:

@@ -1,13 +1,27 @@
 """Looking at runs."""
 
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from toolbridge.errors import Incomplete
 
-from .common import AsJson, By, RunId, print_json, say, table, with_client
+from .common import (
+    AsJson,
+    By,
+    OfAgent,
+    OfTool,
+    RunId,
+    Search,
+    Since,
+    Until,
+    WithContext,
+    filters,
+    print_json,
+    say,
+    table,
+    with_client,
+)
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
@@ -19,15 +33,24 @@ State = Literal["running", "waiting", "completed", "failed", "cancelled", "termi
 
 
 def list_runs(
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    search: Search = None,
+    context: WithContext = None,
+    agent: OfAgent = None,
+    tool: OfTool = None,
     state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    ending: Annotated[str | None, typer.Option(help="Only those that ended so, such as max_cost.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs: open ones, then the most recently ended."""
     from toolbridge.records.text import clip
 
-    runs = with_client(lambda client: client.runs(agent=agent, state=state, limit=limit))
+    from .lines import context_text
+
+    wanted = filters(context, since, until, search=search, agent=agent, tool=tool, state=state, ending=ending)
+    runs = with_client(lambda client: client.runs(**wanted, limit=limit))
     if as_json:
         print_json(runs)
     elif runs:
@@ -37,12 +60,13 @@ def list_runs(
                 r.agent,
                 r.stopped or r.state,
                 f"{r.started_at:%m-%d %H:%M}",
-                "unknown" if r.unreadable else _cost(r.spend),
+                clip(context_text(r.context or {}), 30),
+                "unknown" if r.unreadable else _cost(r.spend) + " (partial)" * r.partial,
                 "(cannot be read here)" if r.unreadable else clip(r.title, 60),
             ]
             for r in runs
         ]
-        table(["ID", "Agent", "State", "Started (UTC)", "Cost", "Request"], rows)
+        table(["ID", "Agent", "State", "Started (UTC)", "Context", "Cost", "Request"], rows)
         if unreadable := {r.id: r.unreadable for r in runs if r.unreadable}:
             say(str(Incomplete(unreadable, runs)), stderr=True)
     else:
@@ -54,9 +78,30 @@ async def story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
     return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
 
 
+async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status, list[Event]]":
+    from toolbridge.client.rpc import explained
+    from toolbridge.client.status import status_of
+    from toolbridge.client.story import page
+    from toolbridge.client.watch import snapshot
+
+    with explained(client.temporal, id):
+        seen = await snapshot(client.temporal, client.run(id).id)
+        status, events = await status_of(seen), await page(seen, before)
+        if stall := await seen.stall():
+            say(stall.text, stderr=True)
+        return status, events
+
+
 def show(
     id: RunId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay until the run ends.")] = False,
+    whole: Annotated[
+        bool | None,
+        typer.Option("--all/--latest", help="All events, or the latest page. Default: all with --json."),
+    ] = None,
+    before: Annotated[
+        int | None, typer.Option(min=1, metavar="SEQ", help="The page before this event.")
+    ] = None,
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
@@ -66,8 +111,9 @@ def show(
 
     async def work(client: "Client") -> None:
         if follow:
-            return await runs.follow(client.run(id), by=by, as_json=as_json)
-        status, events = await story(client, id)
+            return await runs.follow(client.run(id), by=by, as_json=as_json, whole=bool(whole))
+        everything = not before and (as_json if whole is None else whole)
+        status, events = await (story(client, id) if everything else _page(client, id, before))
         if as_json:
             calls = [event.call for event in events if event.call]
             shown = [event.model_dump(mode="json", exclude_none=True) for event in events]
@@ -77,12 +123,7 @@ def show(
     with_client(work)
 
 
-def costs(
-    since: Annotated[
-        datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="From this UTC day.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def costs(since: Since = None, as_json: AsJson = False) -> None:
     """Total tokens and cost across runs, by day, agent and model."""
     from toolbridge.client.listing import readable_part
     from toolbridge.records.usage import Spend
@@ -92,7 +133,7 @@ def costs(
     total = sum((row.spend for row in rows), Spend())
     if as_json:
         shown = [{"day": r.day, "agent": r.agent, "model": r.model, **r.spend.model_dump()} for r in rows]
-        print_json({"rows": shown, "total": total})
+        print_json({"rows": shown, "total": total, "partial_runs": rows.partial_runs})
     else:
         table(
             ["Day", "Agent", "Model", "Turns", "In", "Cached", "Written", "Out", "Lost", "Cost"],
@@ -101,6 +142,9 @@ def costs(
                 ["Total", "", "", *_spend_cells(total)],
             ],
         )
+        if rows.partial_runs:
+            partial = f"Partial: {rows.partial_runs:,} running or terminated may have spent more."
+            say(f"{partial} `toolbridge show ID` has a run's full figure.", stderr=True)
     if lack:
         raise lack
 

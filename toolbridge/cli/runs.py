@@ -1,6 +1,7 @@
 """Starting, following and cancelling runs."""
 
 import shlex
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,6 +18,7 @@ from .common import (
     RunId,
     parse_context,
     print_json,
+    reviewer,
     say,
     with_client,
 )
@@ -48,7 +50,7 @@ def run(
     with_client(work)
 
 
-async def follow(run: "Run", *, by: str | None, as_json: bool) -> None:
+async def follow(run: "Run", *, by: str | None, as_json: bool, whole: bool = True) -> None:
     from asyncio import CancelledError
 
     from .asking import offer
@@ -56,7 +58,10 @@ async def follow(run: "Run", *, by: str | None, as_json: bool) -> None:
     from .narrator import Narrator
 
     try:
-        await Narrator(run, offer(by, stderr=as_json), stderr=as_json).follow()
+        narrator = Narrator(run, offer(by, stderr=as_json), stderr=as_json)
+        if not whole:
+            await narrator.skip_to_latest_page()
+        await narrator.follow()
         result = await run.result()
     except (KeyboardInterrupt, CancelledError):
         say(f"\nThe run goes on: toolbridge show --follow {shlex.quote(run.id)}", stderr=True)
@@ -73,15 +78,25 @@ async def follow(run: "Run", *, by: str | None, as_json: bool) -> None:
         raise typer.Exit(Exit.UNFINISHED)
 
 
-def cancel(id: RunId) -> None:
+def cancel(id: RunId, by: By = None) -> None:
     """Cancel a run. An effect in flight is waited for."""
+    from toolbridge.client.watch import snapshot
+    from toolbridge.client.workers import are_serving
+
+    canceller = by
+    with suppress(ToolbridgeError):  # without a name, Temporal records the process
+        canceller = reviewer(by)
 
     async def work(client: "Client") -> None:
         status = await client.run(id).status()
         if status.closed_at:
             raise ToolbridgeError(f"The run has already ended: it is {status.state}.")
-        await client.run(id).cancel()
+        await client.run(id).cancel(by=canceller)
         doubtful = any(request.kind == "in_doubt" for request in status.requests)
         say("Cancelling. It stays open until its call in doubt is resolved." if doubtful else "Cancelling.")
+        if not await are_serving(
+            client.temporal, (await snapshot(client.temporal, id)).description.task_queue
+        ):
+            say(f"No worker is up, so it waits for one: toolbridge show --follow {shlex.quote(id)}")
 
     with_client(work)

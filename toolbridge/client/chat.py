@@ -1,5 +1,6 @@
 """A run that answers one message after another."""
 
+import math
 import uuid
 
 from temporalio.client import Client
@@ -15,8 +16,8 @@ from toolbridge.workflows.run import AgentRun
 from . import starting
 from .execution import Execution
 from .rpc import explained
-from .run import Run, logger, with_calls
-from .watch import watch
+from .run import Run, with_calls
+from .watch import warning_of_stalls, watch
 
 
 class Chat(Run):
@@ -30,15 +31,12 @@ class Chat(Run):
     async def send(self, text: str, *, id: str | None = None) -> Result:
         """Wait for the reply. A message `id` that is sent again is answered once, with the same reply."""
         say = await self.submit(text, id)
-        told = None
-        with explained(self._temporal, self.id):
+        with explained(self._temporal, self.id), warning_of_stalls(self._temporal, self.id, "Chat"):
             async for seen in watch(self._temporal, self.id):
+                seen.execution.patience = math.inf
                 receipt = await seen.execution.ask(AgentRun.receipt, say.id) if seen.changed else None
                 if receipt and (reply := await self._reply(seen.execution, say, receipt)):
                     return reply
-                if seen.stall and seen.stall != told:
-                    logger.warning("Chat %r is waiting. %s", self.id, seen.stall)
-                told = seen.stall
         await self.result()  # raises if that is why the message has no reply
         raise ToolbridgeError(f"The chat {self.id!r} is closed. Start another, with a new ID.")
 
@@ -58,10 +56,14 @@ class Chat(Run):
         if receipt.first_event is None:
             return None
         events: list[Event] = []
-        async for event in execution.events(receipt.first_event):
-            if event.result and event.seq == receipt.last_event:
-                return with_calls(event.result, events)
-            events.append(event)
+        try:
+            async for event in (execution.sibling(receipt.run_id) or execution).events(receipt.first_event):
+                if event.result and event.seq == receipt.last_event:
+                    return with_calls(event.result, events)
+                events.append(event)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
         raise ToolbridgeError(
             f"The message {say.id!r} was answered, but Temporal no longer retains the reply."
         )

@@ -1,5 +1,6 @@
 """Connecting to Temporal, and what can be done across runs."""
 
+import asyncio
 from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import Any
@@ -12,14 +13,15 @@ from temporalio.service import PayloadLimitsConfig
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records import names
-from toolbridge.records.decisions import Request
-from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, SpendRow, Start, Summary
+from toolbridge.records.decisions import Request, RequestKind
+from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Start, Summary
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
 from . import inbox, listing, starting
 from .chat import Chat
+from .filters import RequestFilter, RunFilter
 from .rpc import explained, unreachable
 from .run import Run
 from .watch import snapshot
@@ -44,15 +46,15 @@ async def connect(
     options = temporal_options(profile)
     address = options["target_host"] = address or options.get("target_host") or DEFAULT_ADDRESS
     try:
-        temporal = await temporalio.client.Client.connect(
-            **options,
-            data_converter=with_encryption(with_records(DataConverter.default), settings.encryption_keys),
-            connect_timeout=timedelta(seconds=5),
-            # Our own limits keep these well under what the server takes.
-            payload_limits=PayloadLimitsConfig(payloads_warn_size=2_000_000, memo_warn_size=200_000),
-        )
-    except (RuntimeError, ValueError) as error:
-        detail = "" if "refused" in str(error).lower() else f" ({error})"
+        async with asyncio.timeout(5):
+            temporal = await temporalio.client.Client.connect(
+                **options,
+                data_converter=with_encryption(with_records(DataConverter.default), settings.encryption_keys),
+                # Our own limits keep these well under what the server takes.
+                payload_limits=PayloadLimitsConfig(payloads_warn_size=2_000_000, memo_warn_size=200_000),
+            )
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        detail = "" if "refused" in str(error).lower() or not str(error) else f" ({error})"
         raise Unreachable(f"{unreachable(address)}{detail}") from None
     return Client(temporal, settings)
 
@@ -94,19 +96,59 @@ class Client:
         id = starting.checked_id(id, "chat")
         return Chat(self.temporal, id, self.settings.task_queue, given, check_context=context is not None)
 
-    async def pending(self, *, limit: int | None = None, offset: int = 0) -> list[Request]:
-        """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second."""
+    async def pending(
+        self,
+        *,
+        search: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+        kind: RequestKind | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        after: Request | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Request]:
+        """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second.
+
+        For the next page, give the last request of this one as `after`.
+        """
+        chosen = {"agent": agent, "tool": tool, "kind": kind, "since": since, "until": until}
+        wanted = starting.checked(RequestFilter, search=search, context=context, **chosen)
         with explained(self.temporal):
-            return await inbox.pending(self.temporal, limit, offset)
+            return await inbox.pending(
+                self.temporal, wanted, inbox.position(after) if after else "", limit, offset
+            )
 
     async def runs(
-        self, *, agent: str | None = None, state: RunState | None = None, limit: int = 50, offset: int = 0
+        self,
+        *,
+        search: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+        state: RunState | None = None,
+        ending: Ending | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        limit: int = 50,
+        offset: int = 0,
     ) -> list[Summary]:
-        """Open runs, then the most recently ended."""
+        """Open runs, then the most recently ended. `search` is a run's ID or any value in its context."""
+        chosen = {
+            "agent": agent,
+            "tool": tool,
+            "state": state,
+            "ending": ending,
+            "since": since,
+            "until": until,
+        }
+        wanted = starting.checked(RunFilter, search=search, context=context, **chosen)
         with explained(self.temporal):
-            return await listing.runs(self.temporal, agent, state, limit, offset)
+            return await listing.runs(self.temporal, wanted, limit, offset)
 
-    async def costs(self, *, since: date | None = None) -> list[SpendRow]:
+    async def costs(self, *, since: date | None = None) -> listing.Costs:
         """Totals by UTC day, agent and model, over the runs that Temporal retains."""
         with explained(self.temporal):
             return await listing.costs(self.temporal, since)
@@ -115,4 +157,6 @@ class Client:
         """The run's page in the Temporal UI, if it is known where that is."""
         is_default = self.temporal.service_client.config.target_host in (DEFAULT_ADDRESS, "localhost:7233")
         ui = self.settings.ui_url or ("http://127.0.0.1:8233" if is_default else None)
-        return ui and f"{ui.rstrip('/')}/namespaces/{self.temporal.namespace}/workflows/{quote(id, safe='')}"
+        # A browser reads these two as steps along a path, however they are escaped.
+        page = "?query=" + quote(f'WorkflowId="{id}"') if id in (".", "..") else "/" + quote(id, safe="")
+        return ui and f"{ui.rstrip('/')}/namespaces/{self.temporal.namespace}/workflows{page}"

@@ -1,6 +1,9 @@
 """Asking one execution of a run about itself, whether or not a worker is up."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -17,17 +20,25 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from toolbridge.errors import ToolbridgeError
+from toolbridge.errors import Busy, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.events import Event, EventPage
 from toolbridge.records.runs import About
+from toolbridge.records.state import State
 from toolbridge.temporal.encryption import require_key
 from toolbridge.workflows.run import AgentRun
 
+from . import workers
 from .listing import memo
 
 T = TypeVar("T")
-_WORKER_PATIENCE = timedelta(seconds=3)
+_CHECK_SECONDS = 3
+_QUERY_TIMEOUT = timedelta(seconds=60)
+_OVERLOADED = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.RESOURCE_EXHAUSTED)
+
+
+class Unanswered(Exception):
+    """No worker serves the queue, or the workers cannot run this execution."""
 
 
 class Execution:
@@ -35,36 +46,59 @@ class Execution:
     the workflow holds no user code, so a client can run it as well as a worker can.
     """
 
-    def __init__(self, temporal: Client, workflow_id: str, run_id: str, *, closed: bool) -> None:
+    def __init__(self, temporal: Client, workflow_id: str, run_id: str, queue: str | None = None) -> None:
+        """`queue` is that of an open execution."""
         self._temporal = temporal
         self._handle = temporal.get_workflow_handle(workflow_id, run_id=run_id)
+        self._queue = queue
         self._replica: AgentRun | None = None
-        self.replayed = False
-        self._closed = closed
+        self._replayed = False
+        self.patience = 120.0
+        """Seconds to wait for workers that are busy, before raising `Busy`."""
 
     async def ask(self, query: Callable[..., T], *args: object) -> T | None:
         """`None` if no worker has ever run it."""
-        if not (self._closed or self.replayed):
-            try:
-                return await self._query(query, args, _WORKER_PATIENCE)
-            except (RPCError, WorkflowQueryFailedError):
-                pass
-        if not self.replayed:
+        if self._queue and not self._replayed:
+            with suppress(Unanswered):
+                return await self.ask_worker(query, *args)
+        if not self._replayed:
             try:
                 self._replica = await self.replay()
             except workflow.NondeterminismError:  # a newer worker wrote it
-                return await self._query_newer(query, args)
-            self.replayed = True
+                return await self._ask_newer_worker(query, args)
+            self._replayed = True
         return query(self._replica, *args) if self._replica else None
 
-    async def _query(self, query: Callable[..., T], args: tuple[object, ...], patience: timedelta) -> T:
-        answer: T = await self._handle.query(query, args=args, rpc_timeout=patience)
-        return answer
-
-    async def _query_newer(self, query: Callable[..., T], args: tuple[object, ...]) -> T:
+    async def ask_worker(self, query: Callable[..., T], *args: object) -> T:
+        """One query waits while the queue is served. Asking again, or replaying, would add to the load."""
+        gives_up = time.monotonic() + self.patience
+        asking = asyncio.create_task(self._query_until_taken(query, args))
         try:
-            return await self._query(query, args, 5 * _WORKER_PATIENCE)
+            while not (await asyncio.wait([asking], timeout=_CHECK_SECONDS))[0]:
+                if not (self._queue and await workers.are_serving(self._temporal, self._queue)):
+                    raise Unanswered
+                if time.monotonic() > gives_up:
+                    raise Busy(workers.Stall.of_busy(self._queue).text)
+            return asking.result()
         except (RPCError, WorkflowQueryFailedError) as error:
+            raise Unanswered from error
+        finally:
+            asking.cancel()
+
+    async def _query_until_taken(self, query: Callable[..., T], args: tuple[object, ...]) -> T:
+        while True:
+            try:
+                answer: T = await self._handle.query(query, args=args, rpc_timeout=_QUERY_TIMEOUT)
+                return answer
+            except RPCError as error:
+                if error.status not in _OVERLOADED:
+                    raise
+            await asyncio.sleep(0.5)
+
+    async def _ask_newer_worker(self, query: Callable[..., T], args: tuple[object, ...]) -> T:
+        try:
+            return await asyncio.wait_for(self._query_until_taken(query, args), 15)
+        except (RPCError, WorkflowQueryFailedError, TimeoutError) as error:
             raise ToolbridgeError(
                 "This version of toolbridge cannot read the run, and no worker answers. Upgrade it."
             ) from error
@@ -102,29 +136,44 @@ class Execution:
                 require_key(payload, self._temporal.data_converter.payload_codec)
 
     async def events(self, start: int) -> AsyncIterator[Event]:
-        """From `start`, beginning in earlier executions if it lies there."""
-        chain: list[tuple[Execution, EventPage]] = []
-        execution: Execution | None = self
-        while execution:
-            try:
-                page = await execution.ask(AgentRun.events, start)
-            except RPCError as error:
-                if not chain or error.status is not RPCStatusCode.NOT_FOUND:
-                    raise
-                break  # past the namespace's retention
-            if page is None:
-                break
-            chain.append((execution, page))
-            execution = execution.sibling(page.previous_run_id) if page.first > start else None
-        while chain:
-            execution, page = chain.pop()
+        """From `start`. If that lies in earlier executions, each is replayed only once it is reached."""
+        own = await self.ask(AgentRun.events, start)
+        if own is None:
+            return
+        for execution in [*await self._earlier(own, start), self]:
+            page = own if execution is self else await execution.ask(AgentRun.events, start)
             while page:
                 for event in page.events:
                     yield event
                 page = await execution.ask(AgentRun.events, (event.seq or 0) + 1) if page.more else None
 
+    async def _earlier(self, own: EventPage, start: int) -> "list[Execution]":
+        """The executions back to the one that holds `start`, oldest first, found by their inputs alone."""
+        chain: list[Execution] = []
+        first, previous = own.first, own.previous_run_id
+        while first > start and (execution := self.sibling(previous)):
+            try:
+                first, previous = await execution.beginning()
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+                break  # past the namespace's retention
+            chain.insert(0, execution)
+        return chain
+
+    async def beginning(self) -> tuple[int, str]:
+        """The `seq` of its first event, and the run ID of the execution before it."""
+        event = await anext(self._handle.fetch_history_events(page_size=1))
+        started = event.workflow_execution_started_event_attributes
+        given = await self._temporal.data_converter.decode(started.input.payloads[:1])
+        carried = State.unpack(given[0]).events if given and isinstance(given[0], bytes) else 0
+        return carried, started.continued_execution_run_id
+
     def sibling(self, run_id: str | None) -> "Execution | None":
-        return Execution(self._temporal, self._handle.id, run_id, closed=True) if run_id else None
+        """Another execution of the same run, which has closed. If the ID is its own, itself."""
+        if run_id == self._handle.run_id:
+            return self
+        return Execution(self._temporal, self._handle.id, run_id) if run_id else None
 
 
 def _attribute(event: Any, name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import MutableMapping
 from datetime import datetime, timedelta
 
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
@@ -9,49 +10,80 @@ from temporalio.client import Client
 
 from toolbridge.errors import Incomplete, UnreadableRun
 from toolbridge.records import names
+from toolbridge.records.base import digest
 from toolbridge.records.decisions import OpenRequests, Request
+from toolbridge.records.runs import About
 from toolbridge.workflows.run import AgentRun
 
 from .execution import Execution
-from .listing import FILTERS, memo, query_for, rows
+from .filters import STATES, RequestFilter
+from .listing import memo, query_for, rows
 
-_WAITING = FILTERS["waiting"]
+Known = MutableMapping[tuple[str, bytes], list[Request]]
+"""A run's requests by its run ID and its memo, for a caller that reads the inbox again and again."""
+
+_WAITING = STATES["waiting"]
 _SPARE_ROWS = 75  # reading this many more costs about as much as narrowing further
 _MOST_COUNTS = 20
 
 
-async def pending(temporal: Client, limit: int | None, offset: int) -> list[Request]:
+def position(request: Request) -> str:
+    """Sorts as the inbox does. A page that begins after one does not move when others are decided."""
+    due, place = request.expires_at or request.opened_at, int(request.call_id.split("-")[1])
+    return f"{due:%Y%m%d%H%M%S%f}-{digest(request.workflow_id)[:8]}-{place:03}"
+
+
+async def pending(
+    temporal: Client, wanted: RequestFilter, after: str, limit: int | None, offset: int
+) -> list[Request]:
     end = None if limit is None else offset + limit
-    found, unreadable = await _requests_of_soonest(temporal, end)
-    if not unreadable:
-        return found[offset:end]
-    if end is not None:  # they took the places of runs that can be read
-        found, unreadable_among_all = await _requests_of_soonest(temporal, None)
+    runs = end if wanted == RequestFilter() and not after else None  # the first n lie in the first n runs
+    found, unreadable = await requests_of_soonest(temporal, runs, {})
+    if unreadable and runs is not None:  # they took the places of runs that can be read
+        found, unreadable_among_all = await requests_of_soonest(temporal, None, {})
         unreadable |= unreadable_among_all
-    raise Incomplete(unreadable, found[offset:end])
+    page = [request for request in found if wanted.fits(request) and position(request) > after][offset:end]
+    if unreadable:
+        raise Incomplete(unreadable, page)
+    return page
 
 
-async def _requests_of_soonest(temporal: Client, runs: int | None) -> tuple[list[Request], dict[str, str]]:
-    """The first n requests lie within the first n runs. With them comes why any run could not be read."""
+async def requests_of_soonest(
+    temporal: Client, runs: int | None, known: Known
+) -> tuple[list[Request], dict[str, str]]:
+    """The requests of that many runs, or of all, in order. With them comes why any run could not be read."""
     waiting = sorted(await _soonest(temporal, runs), key=_due)[:runs]
     queries = asyncio.Semaphore(16)
     unreadable: dict[str, str] = {}
 
     async def requests_of(info: WorkflowExecutionInfo) -> list[Request]:
-        id = info.execution.workflow_id
-        try:
-            shown = await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
-            if shown and not shown.complete:
-                async with queries:
-                    execution = Execution(temporal, id, info.execution.run_id, closed=False)
-                    shown = await execution.ask(AgentRun.requests)
-        except UnreadableRun as cause:
-            unreadable[id] = str(cause)
-            return []
-        return shown.requests if shown else []
+        stored = info.memo.fields.get(names.REQUESTS_MEMO)
+        key = info.execution.run_id, stored.data if stored else b""
+        if (requests := known.get(key)) is None:
+            try:
+                requests = known[key] = await _read(temporal, info, queries)
+            except UnreadableRun as cause:
+                unreadable[info.execution.workflow_id] = str(cause)
+        return requests or []
 
     found = {r.id: r for requests in await asyncio.gather(*map(requests_of, waiting)) for r in requests}
-    return sorted(found.values(), key=lambda request: request.expires_at or request.opened_at), unreadable
+    return sorted(found.values(), key=position), unreadable
+
+
+async def _read(temporal: Client, info: WorkflowExecutionInfo, queries: asyncio.Semaphore) -> list[Request]:
+    shown = await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
+    if shown and not shown.complete:
+        async with queries:
+            run = info.execution
+            shown = await Execution(temporal, run.workflow_id, run.run_id, info.task_queue).ask(
+                AgentRun.requests
+            )
+    requests = shown.requests if shown else []
+    if requests and requests[0].context is None:  # a released worker may have opened them
+        about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
+        for request in requests:
+            request.context = (about and about.context) or None
+    return requests
 
 
 async def _soonest(temporal: Client, wanted: int | None) -> list[WorkflowExecutionInfo]:

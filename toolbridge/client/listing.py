@@ -1,9 +1,9 @@
 """Reading many runs at once from Temporal's visibility store. None of it needs a worker."""
 
-import re
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from datetime import UTC, date
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pydantic import ValidationError
 from temporalio.api.common.v1 import Memo
@@ -14,24 +14,19 @@ from temporalio.client import Client
 from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 
-from toolbridge.errors import Incomplete, ToolbridgeError, UnreadableRun
+from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, RunState, SpendRow, SpendSheet, Summary
-from toolbridge.temporal.attributes import is_unregistered
+from toolbridge.temporal.attributes import is_unregistered, what_search_needs
+from toolbridge.temporal.search import Index
 from toolbridge.workflows import visibility
+
+from .filters import LATEST, RunFilter
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
-FILTERS: dict[RunState, str] = {
-    "running": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NULL",
-    "waiting": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NOT NULL",
-    "completed": "ExecutionStatus = 'Completed'",
-    "failed": "ExecutionStatus IN ('Failed', 'TimedOut')",
-    "cancelled": "ExecutionStatus = 'Canceled'",
-    "terminated": "ExecutionStatus = 'Terminated'",
-}
 _STATES: dict[int, RunState] = {
     Status.WORKFLOW_EXECUTION_STATUS_COMPLETED: "completed",
     Status.WORKFLOW_EXECUTION_STATUS_FAILED: "failed",
@@ -39,7 +34,8 @@ _STATES: dict[int, RunState] = {
     Status.WORKFLOW_EXECUTION_STATUS_CANCELED: "cancelled",
     Status.WORKFLOW_EXECUTION_STATUS_TERMINATED: "terminated",
 }
-_LATEST = "ExecutionStatus != 'ContinuedAsNew'"
+pace: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("pace", default=None)
+"""Awaited before each page of rows, by a caller that rations its visibility calls."""
 
 
 def query_for(where: str) -> str:
@@ -51,12 +47,16 @@ async def rows(temporal: Client, where: str, page_size: int = 1000) -> AsyncIter
     query = query_for(where)
     request = ListWorkflowExecutionsRequest(namespace=temporal.namespace, query=query, page_size=page_size)
     while True:
+        if wait_for_turn := pace.get():
+            await wait_for_turn()
         try:
             page = await temporal.workflow_service.list_workflow_executions(request, retry=True)
         except RPCError as error:
-            if is_unregistered(error):  # nothing has ever run here
-                return
-            raise
+            if not is_unregistered(error):
+                raise
+            if names.INDEX_ATTRIBUTE in error.message:
+                raise SearchUnavailable(what_search_needs(temporal.namespace)) from None
+            return  # nothing has ever run here
         for info in page.executions:
             yield info
         if not page.next_page_token:
@@ -78,12 +78,12 @@ async def memo(temporal: Client, stored: Memo, name: str, kind: type[R]) -> R | 
     return value
 
 
-async def readable_part(asked: Awaitable[list[T]]) -> tuple[list[T], Incomplete | None]:
+async def readable_part(asked: Awaitable[T]) -> tuple[T, Incomplete | None]:
     """For people, who can be shown the rest beside what it lacks."""
     try:
         return await asked, None
     except Incomplete as lack:
-        return lack.readable, lack
+        return cast(T, lack.readable), lack
 
 
 async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
@@ -112,32 +112,56 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
             "started_at": info.start_time.ToDatetime(UTC),
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,
+            "partial": _is_partial(info),
+            "context": about.context if about else None,
         }
     )
 
 
-async def runs(
-    temporal: Client, agent: str | None, state: RunState | None, limit: int, offset: int
-) -> list[Summary]:
-    if state is not None and state not in FILTERS:
-        raise ToolbridgeError(f"A run's state is one of {', '.join(FILTERS)}, not {state!r}.")
-    where = FILTERS[state] if state else _LATEST
-    if agent is not None:
-        if not re.fullmatch(names.AGENT_NAME, agent):
-            return []
-        where += f" AND {names.AGENT_ATTRIBUTE} = '{agent}'"
-    latest: dict[str, WorkflowExecutionInfo] = {}
-    async for info in rows(temporal, where, page_size=min(offset + limit + 1, 1000)):
-        latest.setdefault(info.execution.workflow_id, info)  # a reset leaves an older twin
-        if len(latest) >= offset + limit:
+def _is_partial(info: WorkflowExecutionInfo) -> bool:
+    """A run writes what it has spent when it waits for a person and when it ends by itself."""
+    written = info.search_attributes.indexed_fields
+    waits = names.WAITING_ATTRIBUTE in written and written[names.WAITING_ATTRIBUTE].data.startswith(b'"')
+    return not (waits or names.ENDING_ATTRIBUTE in written)
+
+
+async def runs(temporal: Client, wanted: RunFilter, limit: int, offset: int = 0) -> list[Summary]:
+    index = Index(temporal.data_converter.payload_codec)
+    try:
+        return await _runs(temporal, wanted.query(index), wanted, limit, offset)
+    except SearchUnavailable:
+        by_id = wanted.search and not (wanted.tool or wanted.context)  # which needs no index
+        if by_id and (found := await _runs(temporal, wanted.query(None), wanted, limit, offset)):
+            return found
+        raise
+
+
+async def _runs(temporal: Client, where: str, wanted: RunFilter, limit: int, offset: int) -> list[Summary]:
+    found: list[Summary] = []
+    met: set[str] = set()
+    # A search can pass over many rows, and each page of them is one of the few visibility calls allowed.
+    page_size = 1000 if wanted.search or wanted.context else min(offset + limit + 1, 1000)
+    async for info in rows(temporal, where, page_size):
+        if info.execution.workflow_id not in met:  # a reset leaves an older twin
+            met.add(info.execution.workflow_id)
+            run = await _listed(temporal, info)
+            if wanted.fits_context(run.id, run.context):
+                found.append(run)
+        if len(found) >= offset + limit:
             break
-    return [await _listed(temporal, info) for info in list(latest.values())[offset:]]
+    return found[offset:]
 
 
-async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
-    where = _LATEST
+class Costs(list[SpendRow]):
+    partial_runs = 0
+    """How many runs may have spent more than the rows say: see `Summary.partial`."""
+
+
+async def costs(temporal: Client, since: date | None) -> Costs:
+    where = LATEST
     if since:
         where += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
+    found = Costs()
     totals: dict[tuple[str, str, str], SpendRow] = {}
     counted: set[str] = set()
     unreadable: dict[str, str] = {}
@@ -145,6 +169,7 @@ async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
         if info.execution.workflow_id in counted:  # the twin that a reset left has the same turns
             continue
         counted.add(info.execution.workflow_id)
+        found.partial_runs += _is_partial(info)
         try:
             sheet = await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet) or SpendSheet()
         except UnreadableRun as cause:
@@ -155,7 +180,7 @@ async def costs(temporal: Client, since: date | None) -> list[SpendRow]:
                 total = totals.setdefault((row.day, row.agent, row.model), row)
                 if total is not row:
                     total.spend += row.spend
-    found = [totals[key] for key in sorted(totals)]
+    found += [totals[key] for key in sorted(totals)]
     if unreadable:
         raise Incomplete(unreadable, found)
     return found

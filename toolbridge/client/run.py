@@ -1,29 +1,25 @@
 """A handle on one run."""
 
-import asyncio
-import logging
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 from typing import Any
 
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError
 
-from toolbridge.errors import RunFailed, ToolbridgeError
+from toolbridge.errors import RunFailed
 from toolbridge.records.base import Arguments
-from toolbridge.records.decisions import OpenRequests, Verdict
-from toolbridge.records.events import Event, LiveEvent
-from toolbridge.records.runs import Progress, Result, Status
+from toolbridge.records.decisions import Verdict
+from toolbridge.records.events import Event
+from toolbridge.records.runs import FollowUp, Preview, Progress, Result, Status
 from toolbridge.records.text import compact_json
 from toolbridge.workflows.run import AgentRun
 
-from . import listing
-from .deciding import decide
+from . import deciding, story
 from .execution import Execution
+from .following_up import follow_up
 from .rpc import explained
-from .watch import STALL, snapshot, watch
-
-logger = logging.getLogger("toolbridge")
+from .status import status_of
+from .watch import snapshot, warning_of_stalls
 
 
 class Run:
@@ -35,98 +31,73 @@ class Run:
     async def result(self) -> Result:
         """Wait for the end. Raises `RunFailed` if the run failed, was cancelled or was terminated."""
         with explained(self._temporal, self.id):
-            warning = asyncio.create_task(self._warn_if_stalled())
             try:
-                result: Result = await self.handle.result()
+                with warning_of_stalls(self._temporal, self.id, "Run"):
+                    result: Result = await self.handle.result()
             except WorkflowFailureError as error:
                 raise await self._failure(error) from None
-            finally:
-                warning.cancel()
             if result.calls_omitted:
                 return await self._record((await snapshot(self._temporal, self.id)).execution, result)
             return result
 
     async def status(self) -> Status:
         with explained(self._temporal, self.id):
-            seen = await snapshot(self._temporal, self.id)
-            summary = await listing.summary(self._temporal, seen.description.raw_info)
-            progress = await seen.execution.ask(AgentRun.progress) or Progress()
-            waiting = None if seen.ended else await seen.execution.ask(AgentRun.requests)
-        requests = (waiting or OpenRequests()).requests
-        state = summary.state if seen.ended else "waiting" if requests else "running"
-        now = {"state": state, "spend": progress.spend, "steps": progress.steps, "requests": requests}
-        return Status.model_validate(dict(summary) | now)
+            return await status_of(await snapshot(self._temporal, self.id))
 
     async def events(self, start: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The run's story from the event numbered `start`; with `follow`, live until the run ends."""
-        told: dict[str, object] = {}
         with explained(self._temporal, self.id):
-            async for seen in watch(self._temporal, self.id):
-                if seen.changed:
-                    async for event in seen.execution.events(start):
-                        start = (event.seq or 0) + 1
-                        if event.kind == "turn":
-                            told["step"] = event.step
-                        yield event
-                stall, text = seen.stall, await seen.live_text()
-                if stall and stall != told.get("stall"):
-                    yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall)
-                if text and text != told.get("text") and text.step != told.get("step"):
-                    yield LiveEvent(kind="text", at=datetime.now(UTC), step=text.step, text=text.text)
-                told |= {"stall": stall, "text": text}
-                if not follow:
-                    return
+            async for event in story.live(self._temporal, self.id, start, follow=follow):
+                yield event
 
-    async def cancel(self) -> None:
+    async def latest_page_start(self) -> int:
+        """A `start` for `events` that gives the latest ones, and costs the same however long the run is."""
+        with explained(self._temporal, self.id):
+            return await story.latest_start(await snapshot(self._temporal, self.id))
+
+    async def cancel(self, *, by: str | None = None) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
         with explained(self._temporal, self.id):
             if not (await snapshot(self._temporal, self.id)).ended:
-                await self.handle.cancel()
+                await deciding.cancel(self._temporal, self.id, by)
 
-    async def approve(self, request_id: str, *, by: str, args: Arguments | None = None) -> Verdict:
-        """With `args`, approve those values in place of the model's."""
-        return await decide(
-            self._temporal, self.id, request_id=request_id, action="approve", by=by, args=args
-        )
+    async def preview(self, request_id: str, *, args: Arguments) -> Preview:
+        """What the request would say with these arguments, and its quorum. It changes nothing."""
+        with explained(self._temporal, self.id):
+            return await deciding.preview(await snapshot(self._temporal, self.id), request_id, args)
+
+    async def approve(
+        self, request_id: str, *, by: str, args: Arguments | None = None, seen: str | None = None
+    ) -> Verdict:
+        """With `args`, approve those values in place of the model's; with `seen`, only as previewed."""
+        return await self._decide(request_id=request_id, action="approve", by=by, args=args, seen=seen)
 
     async def deny(self, request_id: str, *, by: str, reason: str | None = None) -> Verdict:
         """The model reads the reason."""
-        return await decide(
-            self._temporal, self.id, request_id=request_id, action="deny", by=by, reason=reason
-        )
+        return await self._decide(request_id=request_id, action="deny", by=by, reason=reason)
 
     async def resolve(self, request_id: str, *, by: str, happened: bool, result: Any = None) -> Verdict:
         """Say whether a call in doubt happened. If so, the model reads `result`; if not, it runs again."""
         text = result if result is None or isinstance(result, str) else compact_json(result)
-        fields = {
-            "request_id": request_id,
-            "action": "resolve",
-            "by": by,
-            "happened": happened,
-            "result": text,
-        }
-        return await decide(self._temporal, self.id, **fields)
+        return await self._decide(
+            request_id=request_id, action="resolve", by=by, happened=happened, result=text
+        )
 
-    async def _warn_if_stalled(self) -> None:
-        pause, told = STALL.total_seconds() + 0.5, None
-        while True:
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.5, 60)
-            try:
-                with explained(self._temporal, self.id):
-                    stall = (await snapshot(self._temporal, self.id)).stall
-            except ToolbridgeError as error:
-                stall = str(error)
-            if stall and stall != told:
-                logger.warning("Run %r is waiting. %s", self.id, stall)
-            told = stall
+    async def follow_up(self, decision_id: str) -> FollowUp:
+        """What has come so far of the decision with this `verdict.decision.id`, and of its call."""
+        with explained(self._temporal, self.id):
+            return await follow_up(await snapshot(self._temporal, self.id), decision_id)
+
+    async def _decide(self, **fields: object) -> Verdict:
+        with explained(self._temporal, self.id):
+            return await deciding.decide(self._temporal, self.id, deciding.decision_of(**fields))
 
     async def _failure(self, error: WorkflowFailureError) -> RunFailed:
         cause = error.cause
         if isinstance(cause, CancelledError):
             text = "The run was cancelled."
         elif isinstance(cause, TerminatedError):
-            text = "The run was terminated. A call that was in flight may have happened."
+            text = story.terminated(cause.message)
         else:
             text = cause.message if isinstance(cause, ApplicationError) else str(cause)
         record = await self._record((await snapshot(self._temporal, self.id)).execution)

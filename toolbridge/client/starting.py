@@ -3,7 +3,8 @@
 import uuid
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from cachetools import TTLCache
+from pydantic import BaseModel, ValidationError
 from temporalio.client import Client
 from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -11,16 +12,19 @@ from temporalio.service import RPCError
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import limits, names
-from toolbridge.records.base import Record, explain
+from toolbridge.records.base import explain
 from toolbridge.records.runs import About, Say, Start
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
 from toolbridge.temporal.labels import label, unformatted
-from toolbridge.workflows.visibility import AGENT
+from toolbridge.temporal.search import Index
+from toolbridge.workflows.visibility import AGENT, INDEX
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=BaseModel)
+# Finding out takes several visibility calls, which are too scarce to spend on every start.
+_without_index: TTLCache[tuple[str, str], bool] = TTLCache(maxsize=100, ttl=60)
 
 
-def checked(kind: type[R], **fields: object) -> R:
+def checked(kind: type[R], /, **fields: object) -> R:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
@@ -38,24 +42,35 @@ def checked_id(id: str | None, prefix: str) -> str:
 async def start(temporal: Client, queue: str, id: str, given: Start, say: Say | None = None) -> bool:
     """False if the ID is taken: by any run or, with `say`, by one that has ended."""
     about = About.of(given, say.text if say else given.prompt or "")
-    options: dict[str, Any] = {
-        "id": id,
-        "task_queue": queue,
-        "id_reuse_policy": WorkflowIDReusePolicy.REJECT_DUPLICATE,
-        "memo": {names.ABOUT_MEMO: about},
-        "search_attributes": TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
-        "static_summary": label(unformatted(f"{about.agent}: {about.title}")),
-        "start_signal": names.SAY if say else None,
-        "start_signal_args": [say] if say else [],
-    }
+
+    async def attempt(*, indexed: bool) -> None:
+        attributes: list[SearchAttributePair[Any]] = [SearchAttributePair(AGENT, given.agent)]
+        if indexed:
+            index = Index(temporal.data_converter.payload_codec)
+            attributes.append(SearchAttributePair(INDEX, index.of(given.context)))
+        await temporal.start_workflow(
+            names.WORKFLOW,
+            given,
+            id=id,
+            task_queue=queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={names.ABOUT_MEMO: about},
+            search_attributes=TypedSearchAttributes(attributes),
+            static_summary=label(unformatted(f"{about.agent}: {about.title}")),
+            start_signal=names.SAY if say else None,
+            start_signal_args=[say] if say else [],
+        )
+
+    namespace = temporal.service_client.config.target_host, temporal.namespace
     try:
         try:
-            await temporal.start_workflow(names.WORKFLOW, given, **options)
+            await attempt(indexed=namespace not in _without_index)
         except RPCError as error:
             if not is_unregistered(error):
                 raise
-            await ensure_attributes(temporal)
-            await temporal.start_workflow(names.WORKFLOW, given, **options)
+            if not await ensure_attributes(temporal):
+                _without_index[namespace] = True
+            await attempt(indexed=namespace not in _without_index)
     except WorkflowAlreadyStartedError:
         return False
     return True

@@ -1,18 +1,24 @@
 """Following a run by its description, which costs no Temporal action and needs no worker."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 
-from toolbridge.errors import NoSuchRun
+from toolbridge.errors import NoSuchRun, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.turns import LiveText
 
 from .execution import Execution
+from .rpc import explained
+from .workers import Stall, are_serving
+
+logger = logging.getLogger("toolbridge")
 
 STALL = timedelta(seconds=4)
 _FIRST_PAUSE, _LIVE_PAUSE, _LONGEST_PAUSE = 0.02, 0.15, 1.0
@@ -20,6 +26,9 @@ _FIRST_PAUSE, _LIVE_PAUSE, _LONGEST_PAUSE = 0.02, 0.15, 1.0
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A run's latest execution, as Temporal describes it at one moment."""
+
+    temporal: Client
     description: WorkflowExecutionDescription
     execution: Execution
     changed: bool = True
@@ -32,12 +41,20 @@ class Snapshot:
         )
 
     @property
-    def stall(self) -> str | None:
-        """What to tell someone whose run has been waiting for a worker."""
+    def id(self) -> str:
+        return self.description.id
+
+    @property
+    def position(self) -> tuple[str, int]:
+        """While this stays the same, so does all that the run can be asked."""
+        return self.description.run_id, self.description.history_length
+
+    async def stall(self) -> Stall | None:
+        """Why the run has been waiting for a worker, if it has."""
         raw, late = self.description.raw_description, datetime.now(UTC) - STALL
         task = raw.pending_workflow_task
         if task.attempt > 2:
-            return "The workers fail on this run. Their logs say why; a missing encryption key is one cause."
+            return Stall.of_failing()
         waiting = [
             (activity.activity_options.task_queue.name, activity.scheduled_time)
             for activity in raw.pending_activities
@@ -46,10 +63,13 @@ class Snapshot:
         ]
         if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             waiting.append((self.description.task_queue, task.scheduled_time))
-        for queue, since in waiting:
-            if since.ToDatetime(UTC) < late:
-                return no_worker(queue)
-        return None
+        queues = sorted({queue for queue, since in waiting if since.ToDatetime(UTC) < late})
+        main = self.description.task_queue  # its workers take reviews and effects from a queue beside it
+        queues = [main if queue == f"{main}.calls" else queue for queue in queues]
+        for queue in queues:
+            if not await are_serving(self.temporal, queue):
+                return Stall.of_absent(queue)
+        return Stall.of_busy(queues[0]) if queues else None
 
     async def live_text(self) -> LiveText | None:
         for activity in self.description.raw_description.pending_activities:
@@ -60,16 +80,12 @@ class Snapshot:
         return None
 
 
-def no_worker(queue: str) -> str:
-    return f"No worker is taking work from the queue {queue!r}. Start one with `toolbridge worker APP`."
-
-
 async def snapshot(temporal: Client, workflow_id: str) -> Snapshot:
     description = await temporal.get_workflow_handle(workflow_id).describe()
     if description.workflow_type != names.WORKFLOW:
         raise NoSuchRun(f"{workflow_id!r} is a workflow, but not a toolbridge run.")
-    closed = description.status is not WorkflowExecutionStatus.RUNNING
-    return Snapshot(description, Execution(temporal, workflow_id, description.run_id, closed=closed))
+    queue = description.task_queue if description.status is WorkflowExecutionStatus.RUNNING else None
+    return Snapshot(temporal, description, Execution(temporal, workflow_id, description.run_id, queue))
 
 
 async def watch(temporal: Client, workflow_id: str) -> AsyncIterator[Snapshot]:
@@ -78,10 +94,35 @@ async def watch(temporal: Client, workflow_id: str) -> AsyncIterator[Snapshot]:
     while True:
         seen = await snapshot(temporal, workflow_id)
         raw = seen.description.raw_description
-        changed = position != (position := (seen.description.run_id, seen.description.history_length))
-        yield Snapshot(seen.description, seen.execution, changed)
+        changed = position != (position := seen.position)
+        yield replace(seen, changed=changed)
         if seen.ended:
             return
         writing = any(activity.activity_type.name == names.MODEL for activity in raw.pending_activities)
         pause = _FIRST_PAUSE if changed else min(pause * 1.5, _LIVE_PAUSE if writing else _LONGEST_PAUSE)
         await asyncio.sleep(pause)
+
+
+@contextmanager
+def warning_of_stalls(temporal: Client, workflow_id: str, noun: str) -> Iterator[None]:
+    """While the block waits for the run, log why it does not move."""
+
+    async def keep_checking() -> None:
+        pause, told = STALL.total_seconds() + 0.5, None
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 60)
+            try:
+                with explained(temporal, workflow_id):
+                    stall = await (await snapshot(temporal, workflow_id)).stall()
+            except ToolbridgeError as error:
+                stall = Stall(str(error))
+            if stall and stall != told:
+                logger.warning("%s %r is waiting. %s", noun, workflow_id, stall.text)
+            told = stall
+
+    checking = asyncio.create_task(keep_checking())
+    try:
+        yield
+    finally:
+        checking.cancel()

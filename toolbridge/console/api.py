@@ -1,26 +1,36 @@
 """The JSON API. The pages act through it too, so a bot can do all that a person can."""
 
 import logging
+from bisect import bisect_right
 from datetime import date
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
+from toolbridge.client import deciding
 from toolbridge.client.chat import Chat
-from toolbridge.errors import NoSuchRun, ToolbridgeError
+from toolbridge.client.following_up import follow_up, follow_up_cancellation
+from toolbridge.client.inbox import position
+from toolbridge.client.rpc import explained
+from toolbridge.errors import Incomplete, NoSuchRun, ToolbridgeError
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Name, Request, Verdict
 from toolbridge.records.events import Event
-from toolbridge.records.runs import RunState, SpendRow, Status, Summary
+from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary, title_of
+from toolbridge.records.text import public
 
 from .access import Reviewer
-from .context import Here, Site
-from .editing import Change, edited
+from .choosing import WantedRequests, WantedRuns
+from .context import Here, RunId, Site
+from .reviewers import Person
 
 logger = logging.getLogger(__name__)
+
+_VERDICT_SECONDS = 45  # within what a browser or a proxy waits
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, le=1_000_000)]
@@ -47,6 +57,9 @@ class OnRequest(OnRun):
 class Approve(OnRequest):
     action: Literal["approve"]
     args: Arguments | None = Field(None, description="The whole arguments, to run in place of the model's.")
+    seen: Name | None = Field(
+        None, description="From the preview of `args`. If that has changed, it is refused."
+    )
 
 
 class Deny(OnRequest):
@@ -60,10 +73,8 @@ class Resolve(OnRequest):
     result: Note | None = Field(None, description="What the model is told, if it happened.")
 
 
-class Edit(OnRequest):
-    original: str
-    """The request's arguments as JSON text, which a browser cannot round."""
-    changes: list[Change]
+class Edited(OnRequest):
+    args: Arguments = Field(description="The whole arguments.")
 
 
 class NewRun(Body):
@@ -91,9 +102,32 @@ router = APIRouter(
 
 
 @router.get("/requests")
-async def list_requests(site: Here, limit: Limit = 50, offset: Offset = 0) -> list[Request]:
-    """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a second."""
-    return await site.client.pending(limit=limit, offset=offset)
+async def list_requests(
+    site: Here,
+    response: Response,
+    wanted: WantedRequests,
+    after: str = "",
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> list[Request]:
+    """Open requests across runs: calls in doubt, then the soonest to expire. It can lag by a few seconds.
+
+    The header `Toolbridge-Total` counts all that fit. `Toolbridge-Next` is the `after` of the next page.
+    """
+    found, unreadable = await site.reader.inbox(wanted)
+    if unreadable:
+        raise Incomplete(unreadable, found)
+    rest = found[bisect_right(found, after, key=position) + offset :]
+    response.headers["Toolbridge-Total"] = str(len(found))
+    if len(rest) > limit:
+        response.headers["Toolbridge-Next"] = position(rest[limit - 1])
+    return rest[:limit]
+
+
+@router.post("/previews")
+async def preview(site: Here, who: Reviewer, body: Edited) -> Preview:
+    """What a request would say with other arguments, and its quorum. It changes nothing."""
+    return await site.client.run(body.workflow_id).preview(body.request_id, args=body.args)
 
 
 @router.post(
@@ -110,63 +144,61 @@ async def decide(
     body: Annotated[Approve | Deny | Resolve, Field(discriminator="action")],
 ) -> Verdict:
     """Decide a request, in the name of the token's holder."""
-    run = site.client.run(body.workflow_id)
-    match body:
-        case Approve():
-            verdict = await run.approve(body.request_id, by=who.name, args=body.args)
-        case Deny():
-            verdict = await run.deny(body.request_id, by=who.name, reason=body.reason)
-        case Resolve():
-            verdict = await run.resolve(
-                body.request_id, by=who.name, happened=body.happened, result=body.result
-            )
+    temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
+    decision = deciding.decision_of(by=who.name, **body.model_dump(exclude={"workflow_id"}))
+    with explained(temporal, id):
+        verdict = await deciding.decide(temporal, id, decision, _VERDICT_SECONDS)
     if verdict.status == "unconfirmed":
         response.status_code = 202
     return verdict
 
 
-@router.post("/edits", include_in_schema=False)
-async def edit(site: Here, who: Reviewer, response: Response, body: Edit) -> Verdict:
-    args = edited(body.original, body.changes)
-    approval = Approve(action="approve", workflow_id=body.workflow_id, request_id=body.request_id, args=args)
-    return await decide(site, who, response, approval)
+@router.get("/outcomes/{id:path}")
+async def get_outcome(site: Here, id: RunId, decision: str | None = None) -> FollowUp:
+    """What has come of the decision with this `id`, and of its call; with none, of cancelling the run."""
+    read = partial(follow_up, decision_id=decision) if decision else follow_up_cancellation
+    return await site.reader.of_run(await site.reader.snapshot(id), ("outcome", decision), read)
 
 
 @router.get("/runs")
-async def list_runs(
-    site: Here, agent: str | None = None, state: RunState | None = None, limit: Limit = 50, offset: Offset = 0
-) -> list[Summary]:
+async def list_runs(site: Here, wanted: WantedRuns, limit: Limit = 50, offset: Offset = 0) -> list[Summary]:
     """Open runs, then the most recently ended."""
-    return await site.client.runs(agent=agent, state=state, limit=limit, offset=offset)
+    return await site.reader.runs(wanted, limit, offset)
 
 
 @router.post("/runs", status_code=201)
 async def start_run(site: Here, who: Reviewer, body: NewRun) -> Summary:
     """Start a run or a chat, without waiting for its answer."""
-    if body.chat:
-        chat = site.client.chat(body.agent, id=body.id, context=body.context)
+    return await begin(site, who, body, may_repeat=False)
+
+
+async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Summary:
+    """With `may_repeat`, a chat that began in just this way is no error: a form was sent twice."""
+    if new.chat:
+        chat = site.client.chat(new.agent, id=new.id, context=new.context)
         try:
-            await site.summary(chat.id)
+            known = await site.reader.summary(chat.id)
         except NoSuchRun:
-            await chat.submit(body.prompt, "opening")
+            await chat.submit(new.prompt, "opening")
         else:
-            raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
+            asked = True, new.agent, title_of(new.prompt), public(new.context)
+            if not (may_repeat and (known.chat, known.agent, known.title, known.context) == asked):
+                raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
         id = chat.id
     else:
-        id = (await site.client.start(body.agent, body.prompt, id=body.id, context=body.context)).id
+        id = (await site.client.start(new.agent, new.prompt, id=new.id, context=new.context)).id
     logger.info("%s started %r", who.name, id)
-    return await site.summary(id)
+    return await site.reader.summary(id)
 
 
-# An ID can hold slashes, so it always comes last in a path.
 @router.get("/runs/{id:path}")
-async def get_run(site: Here, id: str) -> Status:
-    """A run as it is now, with its open requests."""
-    return await site.client.run(id).status()
+async def get_run(site: Here, id: RunId) -> Status:
+    """A run as it is now, with its open requests and what it has been sent and not yet acted on."""
+    return await site.reader.status(await site.reader.snapshot(id))
 
 
 @router.get("/events/{id:path}", response_model_exclude_unset=True)
-async def list_events(site: Here, id: str, start: Offset = 0) -> list[Event]:
+async def list_events(site: Here, id: RunId, start: Offset = 0) -> list[Event]:
     """A run's story so far, from the event whose `seq` is `start`. An `answer` event holds a result."""
     return [event async for event in site.client.run(id).events(start, follow=False)]
 
@@ -174,7 +206,13 @@ async def list_events(site: Here, id: str, start: Offset = 0) -> list[Event]:
 @router.post("/messages", status_code=204)
 async def send_message(site: Here, who: Reviewer, body: NewMessage) -> None:
     """Send a chat its next message. The reply appears in its events."""
-    await (await _open_chat(site, body.workflow_id)).submit(body.text, body.id)
+    chat = await _open_chat(site, body.workflow_id)
+    backlog = (await get_run(site, chat.id)).backlog
+    if backlog.closing or backlog.cancelled_by:
+        raise HTTPException(409, "This chat is ending, and takes no more messages.")
+    if len(backlog.messages) >= limits.QUEUED_MESSAGES:
+        raise HTTPException(409, f"The limit of {limits.QUEUED_MESSAGES} queued messages is reached.")
+    await chat.submit(body.text, body.id)
 
 
 @router.post("/closures", status_code=204)
@@ -186,18 +224,23 @@ async def close_chat(site: Here, who: Reviewer, body: OnRun) -> None:
 @router.post("/cancellations", status_code=204)
 async def cancel_run(site: Here, who: Reviewer, body: OnRun) -> None:
     """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
-    await site.client.run(body.workflow_id).cancel()
+    await site.client.run(body.workflow_id).cancel(by=who.name)
     logger.info("%s cancelled %r", who.name, body.workflow_id)
 
 
 @router.get("/costs")
-async def list_costs(site: Here, since: date | None = None) -> list[SpendRow]:
-    """Totals by UTC day, agent and model. `priced` leaves out the turns counted in `unpriced_turns`."""
-    return await site.client.costs(since=since)
+async def list_costs(site: Here, response: Response, since: date | None = None) -> list[SpendRow]:
+    """Totals by UTC day, agent and model. `priced` leaves out the turns counted in `unpriced_turns`.
+
+    The header `Toolbridge-Partial-Runs` counts the runs that may have spent more than the totals say.
+    """
+    rows = await site.reader.costs(since)
+    response.headers["Toolbridge-Partial-Runs"] = str(rows.partial_runs)
+    return rows
 
 
 async def _open_chat(site: Site, id: str) -> Chat:
-    run = await site.summary(id)
+    run = await site.reader.summary(id)
     if not run.chat or run.closed_at:
         raise HTTPException(409, "This chat is closed." if run.chat else "This run is not a chat.")
     return site.client.chat(run.agent, id=id)

@@ -12,7 +12,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable, UnreadableRun
 
-from . import api, codec, pages, signing_in, timeline
+from . import api, codec, edits, pages, signing_in, starting, timeline
 from .context import Site
 from .guard import Guard
 from .rendering import problem
@@ -31,7 +31,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, codec, pages, signing_in, timeline):
+    for module in (api, codec, edits, pages, signing_in, starting, timeline):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
@@ -65,8 +65,13 @@ async def _refused(request: Request, error: HTTPException) -> Response:
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
-    faults = [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:5]]
+    faults = [f"{_named(fault['loc'])}: {fault['msg']}" for fault in error.errors()[:5]]
     return problem(request, 422, "; ".join(faults))
+
+
+def _named(place: tuple[str | int, ...]) -> str | int:
+    """After the name of a query's parameter come the members of its union."""
+    return place[1] if place[0] == "query" else place[-1]
 
 
 async def _unexpected(request: Request, error: Exception) -> Response:

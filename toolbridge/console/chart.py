@@ -33,6 +33,7 @@ class Chart:
         self.total = sum((row.spend for row in rows), Spend())
         self.by_model = _totals(rows, lambda row: row.model)
         self.by_agent = _totals(rows, lambda row: row.agent)
+        self.by_agent_and_model = _totals(rows, lambda row: f"{row.agent} · {row.model}")
         self.by_day = _totals(rows, lambda row: row.day)
         self.ceiling = _round_up(max((spend.priced for spend in self.by_day.values()), default=Decimal(0)))
         self.bars = [self._bar(rows, first + timedelta(days=n)) for n in range(days)]

@@ -7,32 +7,22 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from toolbridge.client import listing
 from toolbridge.client.client import Client
-from toolbridge.client.rpc import explained
-from toolbridge.client.watch import snapshot
-from toolbridge.records.runs import Summary
 
 from .access import Access
+from .reader import Reader
 
 
 @dataclass(frozen=True)
 class Site:
     client: Client
+    reader: Reader
     access: Access
     agents: Sequence[str]
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def known_agents(self) -> list[str]:
-        recent = await self.client.runs(limit=100)
-        return sorted({*self.agents, *(run.agent for run in recent if run.agent)})
-
-    async def summary(self, id: str) -> Summary:
-        """Unlike a run's status, this asks no worker."""
-        temporal = self.client.temporal
-        with explained(temporal, id):
-            seen = await snapshot(temporal, self.client.run(id).id)
-            return await listing.summary(temporal, seen.description.raw_info)
+        return sorted({*self.agents, *await self.reader.offered("agent")})
 
 
 async def _site(request: Request) -> Site:
@@ -40,4 +30,10 @@ async def _site(request: Request) -> Site:
     return site
 
 
+async def _run_id(id: str, request: Request) -> str:
+    """An ID can hold slashes, so it comes last in a path. No path can hold `..`, which goes in `?id=`."""
+    return id or request.query_params.get("id", "")
+
+
 Here = Annotated[Site, Depends(_site)]
+RunId = Annotated[str, Depends(_run_id)]

@@ -19,6 +19,8 @@ from toolbridge.tools.arguments import InvalidArguments, parse
 
 Schema = dict[str, Any]
 Mode = Literal["value", "null", "absent"]
+_NUMBER_FORM = "this is not a number. Write one as 1234 or 1234.5, with no commas, spaces or units."
+_LIST_FORM = "Keep the brackets and commas as they were, and put text in double quotes."
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class FormField:
     modes: list[Mode]
 
     @property
-    def written_as(self) -> str:
+    def written_as(self) -> Literal["text", "json"]:
         return "text" if self.control in ("line", "lines") else "json"
 
 
@@ -137,7 +139,7 @@ def _options(forms: list[Schema]) -> list[Any]:
 
 
 def edited(original: str, changes: list[Change]) -> Arguments:
-    args = parse_object("The original arguments", original)
+    args = parse_object("The original arguments", original, "Reload the page.")
     before = digest(args)
     for change in changes:
         *parents, name = change.path
@@ -160,17 +162,30 @@ def edited(original: str, changes: list[Change]) -> Arguments:
     return args
 
 
+def changes(before: Arguments, after: Arguments) -> list[tuple[str, str, str]]:
+    """Each name whose value differs, with the old value and the new."""
+
+    def shown(args: Arguments, name: str) -> str:
+        return exact_json(args[name]) if name in args else "left out"
+
+    compared = ((name, shown(before, name), shown(after, name)) for name in before | after)
+    return [(name, old, new) for name, old, new in compared if old != new]
+
+
 def _value(name: str, written: str) -> Any:
     try:
         json.loads(written)
     except (ValueError, RecursionError):
-        raise ToolbridgeError(
-            f"{name}: this is not a number or other JSON. Write numbers as 1234.5, and text in double quotes."
-        ) from None
-    return parse_object(name, f'{{"value":{written}}}')["value"]
+        hint = (
+            f"this cannot be read. {_LIST_FORM}"
+            if written.lstrip().startswith(("[", "{", '"'))
+            else _NUMBER_FORM
+        )
+        raise ToolbridgeError(f"{name}: {hint}") from None
+    return parse_object(name, f'{{"value":{written}}}', _LIST_FORM)["value"]
 
 
-def parse_object(name: str, written: str) -> Arguments:
+def parse_object(name: str, written: str, hint: str) -> Arguments:
     """As a model's arguments are read, and refusing a number that would be rounded."""
 
     def require_exact(number: str) -> None:
@@ -178,8 +193,11 @@ def parse_object(name: str, written: str) -> Arguments:
             raise InvalidArguments(f"{number} would be rounded to {float(number)}.")
 
     try:
+        json.loads(written)
         value = parse(written)
-        json.loads(written.strip() or "{}", parse_float=require_exact)
+        json.loads(written, parse_float=require_exact)
     except InvalidArguments as error:
         raise ToolbridgeError(f"{name}: {error}") from None
+    except (ValueError, RecursionError):
+        raise ToolbridgeError(f"{name}: this cannot be read. {hint}") from None
     return value

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from markupsafe import Markup, escape
 
 from toolbridge.records.text import visible
-from toolbridge.records.usage import Spend
+from toolbridge.records.usage import Spend, Usage
 
 _NOT_PLAIN = re.compile(r"[^ -~\n\t]")
 # Ordinary in what people write: line ends, hard spaces, and the joiners of emoji and of Persian.
@@ -67,9 +67,17 @@ def cost(spend: Spend) -> str:
     return f"{money(spend.priced)} + unpriced" if spend.priced else "Unpriced"
 
 
+def tokens(usage: Usage) -> str:
+    """Each kind apart, since each has its own price."""
+    cache = {"read from cache": usage.cached_tokens, "written to cache": usage.cache_write_tokens}
+    cached = "".join(f", {count:,} {how}" for how, count in cache.items() if count)
+    return f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def segment(id: str) -> str:
-    return quote(id, safe="")
+    """What follows `/runs/` in a link. A browser reads `..` as a step up, however it is escaped."""
+    return f"?id={id}" if id in (".", "..") else quote(id, safe="")

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -61,7 +61,11 @@ class Guard:
             logger.error("Nobody can sign in: %s", error)
             if not path.startswith("/static/"):
                 return problem(request, 503, "The reviewers file cannot be read. The console's log says why.")
-        if request.state.person or _OPEN.fullmatch(path):
+        # Tabs share one session, and a page must not act under a name other than the one that it shows.
+        person, shown = request.state.person, request.headers.get("x-shown-as")
+        if person and shown is not None and unquote(shown) != person.name:
+            return problem(request, 412, f"This browser is now signed in as {person.name}.")
+        if person or _OPEN.fullmatch(path):
             return None
         if request.method == "GET" and wants_page(request):
             asked = request.scope["raw_path"].decode("latin-1") + f"?{request.url.query}".rstrip("?")

@@ -1,23 +1,20 @@
-"""The pages that list things, and the one that starts a run."""
+"""The pages that list things."""
 
-import uuid
+import asyncio
+from bisect import bisect_right
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, get_args
 
-from fastapi import APIRouter, Form, Query, Request, Response
-from fastapi.responses import RedirectResponse
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, Query, Request, Response
 
+from toolbridge.client.inbox import position
 from toolbridge.client.listing import readable_part
-from toolbridge.errors import ToolbridgeError, Unreachable
-from toolbridge.records.runs import RunState
+from toolbridge.errors import Incomplete, SearchUnavailable
+from toolbridge.records.runs import Ending, RunState
 
-from .access import Reviewer
-from .api import NewRun, start_run
 from .chart import Chart
-from .context import Here
-from .editing import parse_object
-from .formats import segment
+from .choosing import WantedRequests, WantedRuns
+from .context import Here, Site
 from .rendering import page
 
 router = APIRouter(include_in_schema=False)
@@ -28,68 +25,72 @@ RUNS_PER_PAGE = 50
 
 
 @router.get("/")
-async def inbox(site: Here, request: Request, number: PageNumber = 1) -> Response:
+async def inbox(
+    site: Here, request: Request, wanted: WantedRequests, after: str = "", number: PageNumber = 1
+) -> Response:
     size = REQUESTS_PER_PAGE
-    found, lack = await readable_part(site.client.pending(limit=size + 1, offset=(number - 1) * size))
-    more = len(found) > size
-    return page(request, "inbox.html", requests=found[:size], number=number, more=more, lack=lack)
+    found, unreadable = await site.reader.inbox(wanted)
+    first = bisect_right(found, after, key=position) if after else (number - 1) * size
+    # A request whose dialog is open stays on the page, even if others have pushed it off.
+    held = request.headers.get("x-open-request")
+    shown = [r for place, r in enumerate(found) if first <= place < first + size or r.id == held]
+    back = min(first, len(found)) - size
+    return page(
+        request,
+        "inbox.html",
+        cards=list(zip(shown, await asyncio.gather(*map(site.reader.around, shown)), strict=True)),
+        total=len(found),
+        first=first,
+        last=min(first + size, len(found)),
+        previous=first and _link(request, after=position(found[back - 1]) if back > 0 else None),
+        next=first + size < len(found) and _link(request, after=position(found[first + size - 1])),
+        lack=unreadable and Incomplete(unreadable, found),
+        wanted=wanted,
+        **await _choices(site, {r.agent for r in found}, {r.tool for r in found}),
+    )
 
 
 @router.get("/runs")
-async def runs(
-    site: Here, request: Request, agent: str = "", state: RunState | Literal[""] = "", number: PageNumber = 1
-) -> Response:
-    size = RUNS_PER_PAGE
-    found = await site.client.runs(
-        agent=agent or None, state=state or None, limit=size + 1, offset=(number - 1) * size
-    )
+async def runs(site: Here, request: Request, wanted: WantedRuns, number: PageNumber = 1) -> Response:
+    size, refreshing = RUNS_PER_PAGE, "x-live" in request.headers
+    try:
+        found, fault = (
+            await site.reader.runs(wanted, size + 1, (number - 1) * size, optional=refreshing),
+            None,
+        )
+    except SearchUnavailable as lack:
+        found, fault = [], str(lack)
     return page(
         request,
         "runs.html",
         runs=found[:size],
+        fault=fault,
         number=number,
-        more=len(found) > size,
-        chosen={"agent": agent, "state": state},
-        agents=[]
-        if "x-live" in request.headers
-        else await site.known_agents(),  # the filters are not redrawn
+        previous=number > 1 and _link(request, page=number - 1),
+        next=len(found) > size and _link(request, page=number + 1),
+        wanted=wanted,
         states=get_args(RunState),
+        endings=get_args(Ending),
+        **await _choices(site, set(), set()),
     )
 
 
 @router.get("/costs")
 async def costs(site: Here, request: Request, days: Annotated[int, Query(ge=1, le=366)] = 30) -> Response:
     first = datetime.now(UTC).date() - timedelta(days=days - 1)
-    rows, lack = await readable_part(site.client.costs(since=first))
-    return page(request, "costs.html", chart=Chart(rows, first, days), lack=lack)
+    rows, lack = await readable_part(site.reader.costs(first))
+    return page(request, "costs.html", chart=Chart(rows, first, days), partial=rows.partial_runs, lack=lack)
 
 
-class StartForm(BaseModel):
-    agent: str = ""
-    prompt: str = ""
-    context: str = ""
-    chat: bool = False
-    id: str = Field(default_factory=lambda: f"console-{uuid.uuid4().hex[:10]}")
-    """Chosen when the form is drawn, so that sending it twice starts one run."""
+async def _choices(site: Site, agents: set[str], tools: set[str]) -> dict[str, Any]:
+    return {
+        "agents": sorted({*agents, *await site.known_agents()}),
+        "tools": sorted({*tools, *await site.reader.offered("tool")}),
+        "unserved": await site.reader.unserved_queues(),
+    }
 
 
-@router.get("/start")
-async def start_page(site: Here, who: Reviewer, request: Request) -> Response:
-    return page(request, "start.html", form=StartForm(), agents=await site.known_agents(), fault=None)
-
-
-@router.post("/start")
-async def start(site: Here, who: Reviewer, request: Request, form: Annotated[StartForm, Form()]) -> Response:
-    try:
-        new = NewRun(
-            agent=form.agent.strip(),
-            prompt=form.prompt.replace("\r\n", "\n"),  # a browser sends every line end as CRLF
-            context=parse_object("Context", form.context),
-            id=form.id.strip(),
-            chat=form.chat,
-        )
-        run = await start_run(site, who, new)
-    except ToolbridgeError as fault:
-        agents = [] if isinstance(fault, Unreachable) else await site.known_agents()
-        return page(request, "start.html", 400, form=form, agents=agents, fault=str(fault))
-    return RedirectResponse(f"/runs/{segment(run.id)}", 303)
+def _link(request: Request, **place: object) -> str:
+    """Another page of this list, with the same filters."""
+    url = request.url.remove_query_params(["after", "page"])
+    return "?" + url.include_query_params(**{name: value for name, value in place.items() if value}).query

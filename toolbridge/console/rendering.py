@@ -8,12 +8,14 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from toolbridge.client.deciding import described
+from toolbridge.client.following_up import if_voted_for
 from toolbridge.records import limits
-from toolbridge.records.text import clip, compact_json, well_formed
+from toolbridge.records.text import clip, compact_json, excerpt, well_formed
 from toolbridge.records.usage import Spend
 
 from . import formats
-from .editing import exact_json, form_fields
+from .editing import changes, exact_json, form_fields
 
 templates = Environment(
     loader=PackageLoader(__package__),
@@ -22,9 +24,14 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.globals.update(form_fields=form_fields, limits=limits, Spend=Spend)
+templates.globals.update(
+    changes=changes, form_fields=form_fields, if_voted_for=if_voted_for, limits=limits, Spend=Spend
+)
 templates.filters.update(
     clip=clip,
+    described=described,
+    excerpt=excerpt,
+    tokens=formats.tokens,
     compact_json=compact_json,
     ascii_json=json.dumps,
     exact_json=exact_json,

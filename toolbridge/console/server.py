@@ -15,6 +15,7 @@ from toolbridge.settings import read_settings
 from .access import Access
 from .app import build_app
 from .context import Site
+from .reader import Reader
 from .settings import ConsoleSettings
 
 
@@ -42,7 +43,7 @@ async def serve_console(
 ) -> AsyncIterator[Console]:
     """Serve while the block runs. Port 0 takes a free one; `agents` are offered on the start page."""
     settings = read_settings(ConsoleSettings)
-    site = Site(client, Access(settings, dev_reviewer), agents)
+    site = Site(client, Reader(client), Access(settings, dev_reviewer), agents)
     name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     config = uvicorn.Config(
         build_app(site, [name, *settings.hosts]),
@@ -65,6 +66,7 @@ async def serve_console(
             site.stopping.set()
             server.should_exit = True
             await serving
+            site.reader.close()
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
+from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from toolbridge.client import story
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.events import Event
 
-from .context import Here
+from .context import Here, RunId
 from .rendering import page, templates
 
 router = APIRouter(include_in_schema=False)
@@ -28,31 +31,35 @@ class Narrator:
 
 
 @router.get("/runs/{id:path}")
-async def run_page(site: Here, request: Request, id: str) -> Response:
-    run = site.client.run(id)
-
-    async def story() -> list[Event]:
-        if "x-live" in request.headers:  # the script wants the status; events reach it by the stream
-            return []
-        return [event async for event in run.events(follow=False) if event.seq is not None]
-
-    # Together, since with no worker up each waits a few seconds for one.
-    status, events = await asyncio.gather(run.status(), story())
+async def run_page(
+    site: Here, request: Request, id: RunId, before: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    seen = await site.reader.snapshot(id)
+    status, events = await site.reader.status(seen), []
+    if "x-live" not in request.headers:  # the script wants the status; events reach it by the stream
+        events = await site.reader.of_run(seen, ("story", before), partial(story.page, before=before))
+    last = events[-1].seq or 0 if events else -1
     return page(
         request,
         "run.html",
         run=status,
         story=list(map(Narrator().draw, events)),
-        last=events[-1].seq if events else -1,
+        first=events[0].seq if events else 0,
+        last=last,
+        latest_turn=next((event.seq for event in reversed(events) if event.kind == "turn"), last + 1),
+        before=before,
         link=site.client.link(id),
     )
 
 
 @router.get("/live/{id:path}", response_class=EventSourceResponse)
-async def live(site: Here, request: Request, id: str, after: int = -1) -> AsyncIterable[ServerSentEvent]:
+async def live(
+    site: Here, request: Request, id: RunId, start: int = 0, after: int = -1
+) -> AsyncIterable[ServerSentEvent]:
+    """The events from `start` to `after` are not sent. They tell the narrator the names of the open calls."""
     narrator = Narrator()
     try:
-        async for event in _until(site.stopping, site.client.run(id).events()):
+        async for event in _until(site.stopping, site.client.run(id).events(start)):
             html = narrator.draw(event)
             if event.seq is not None and event.seq <= after:
                 continue

@@ -43,6 +43,8 @@ class LiveEvent(BaseEvent):
     """All that the model has written of this step, or why the run waits for a worker. It has no `seq`."""
 
     kind: Literal["text", "stalled"]
+    busy: bool | None = None
+    """Workers serve the queue, and have not come to this run yet."""
 
 
 class TurnEvent(BaseEvent):
@@ -103,7 +105,9 @@ class EndedEvent(BaseEvent):
     """The run ended with no answer, for the reason in `text`."""
 
     kind: Literal["ended"]
-    ending: Literal["failed", "cancelled"] | None = None
+    ending: Literal["failed", "cancelled", "terminated"] | None = None
+    by: str | None = None
+    """Who cancelled or terminated it."""
 
 
 Event: TypeAlias = Annotated[

@@ -1,5 +1,6 @@
 """What goes into a run, and what comes out."""
 
+import re
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -9,15 +10,22 @@ from pydantic import AfterValidator, ConfigDict, Field, computed_field, model_va
 from . import limits
 from .base import Record, digest
 from .calls import Call
-from .decisions import Name, Request
+from .decisions import Decision, Name, Request
 from .names import AGENT_NAME
-from .text import clip
+from .text import clip, public
 from .usage import Spend, Usage
 
 Stopped = Literal[
     "done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output", "empty"
 ]
+Ending = Literal[Stopped, "failed", "cancelled"]
 IDLE_TIMEOUT = timedelta(hours=24)
+
+
+def _checked_agent(name: str) -> str:
+    if not re.fullmatch(AGENT_NAME, name):
+        raise ValueError("A name has up to 100 letters, digits, dots, dashes and underscores, and no spaces.")
+    return name
 
 
 def _checked_prompt(text: str) -> str:
@@ -39,7 +47,7 @@ class Start(Record):
 
     model_config = ConfigDict(extra="forbid")
 
-    agent: Annotated[str, Field(pattern=f"^{AGENT_NAME}$")]
+    agent: Annotated[str, AfterValidator(_checked_agent)]
     prompt: Prompt | None = None
     context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
@@ -65,6 +73,10 @@ class Say(Record):
         return digest(self.text)[:16]
 
 
+def title_of(first_message: str) -> str:
+    return clip(" ".join(first_message[:1000].split()), 160)
+
+
 class About(Record):
     """The memo that names a run in lists."""
 
@@ -72,14 +84,16 @@ class About(Record):
     title: str
     chat: bool
     fingerprint: str
+    context: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, start: Start, first_message: str) -> "About":
         return cls(
             agent=start.agent,
-            title=clip(" ".join(first_message[:1000].split()), 160),
+            title=title_of(first_message),
             chat=start.prompt is None,
             fingerprint=digest(start.agent, start.prompt, start.context),
+            context=public(start.context),
         )
 
 
@@ -112,6 +126,11 @@ class Result(Record):
         return self.spend.cost
 
 
+class Utterance(Record):
+    role: Literal["user", "assistant"]
+    text: str
+
+
 class Progress(Record):
     steps: int = 0
     spend: Spend = Spend()
@@ -119,6 +138,23 @@ class Progress(Record):
     """The event with which the latest user message began."""
     record: Result = Field(default_factory=Result)
     """The work so far on a message that has no answer."""
+    context: dict[str, Any] | None = None
+    events: tuple[int, int] | None = None
+    """Where this execution's events begin, and the `seq` of the next one."""
+    conversation: list[Utterance] = Field(default_factory=list)
+    queued: list[Say] = Field(default_factory=list)
+    closing: bool = False
+    deadline: datetime | None = None
+
+
+class Backlog(Record):
+    """What a run has been sent and has not acted on. If it has ended, it never will."""
+
+    decisions: list[Decision] = Field(default_factory=list)
+    """In the order in which a worker will judge them."""
+    messages: list[Say] = Field(default_factory=list)
+    closing: bool = False
+    cancelled_by: str | None = None
 
 
 class Receipt(Record):
@@ -128,6 +164,8 @@ class Receipt(Record):
     refusal: str | None = None
     first_event: int | None = None
     last_event: int | None = None
+    run_id: str | None = None
+    """The execution that answered it."""
 
 
 RunState = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]
@@ -146,6 +184,10 @@ class Summary(Record):
     closed_at: datetime | None = None
     spend: Spend = Spend()
     """As of the last time that the run waited, answered or ended."""
+    partial: bool = False
+    """The run may have spent more than `spend`: it is at work, or was stopped before it could say."""
+    context: dict[str, Any] | None = None
+    """Without the names that begin with `_`."""
     unreadable: str | None = None
     """Why this process cannot read the run, if it cannot. Then `title`, `chat` and `spend` are unknown."""
 
@@ -155,6 +197,28 @@ class Status(Summary):
 
     steps: int = 0
     requests: list[Request] = Field(default_factory=list)
+    conversation: list[Utterance] = Field(default_factory=list)
+    """Its latest few messages."""
+    backlog: Backlog = Field(default_factory=Backlog)
+    deadline: datetime | None = None
+
+
+class Preview(Record):
+    """What an edit would make of a request."""
+
+    args: dict[str, Any]
+    text: str
+    quorum: int
+    seen: str
+    """Give it to `approve`, which then commits this preview or nothing."""
+
+
+class FollowUp(Record):
+    """What has come of a decision, or of a cancellation, so far."""
+
+    status: Literal["unconfirmed", "under_way", "in_doubt", "done", "failed"]
+    """`failed`: the decision was refused, or the call that it approved had no effect."""
+    message: str
 
 
 class SpendRow(Record):

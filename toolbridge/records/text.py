@@ -15,6 +15,13 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def excerpt(text: str, limit: int) -> str:
+    """Leave out the middle, since people often say what they want at the end."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} […] {text[-(limit // 2) :]}"
+
+
 def cut(text: str, limit: int) -> str:
     """Shorten a tool's result and tell the model how much is missing."""
     if len(text) <= limit:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from temporalio import workflow
+
 from toolbridge.records import limits
 from toolbridge.records.base import digest
 from toolbridge.records.runs import Receipt, Say
@@ -58,3 +60,4 @@ def mark_answered(journal: Journal) -> None:
     state = journal.state
     if receipt := state.receipts.get(journal.exchange.message_id):
         receipt.first_event, receipt.last_event = state.asked_at, state.events
+        receipt.run_id = workflow.info().run_id

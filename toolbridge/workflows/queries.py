@@ -1,14 +1,22 @@
 """What a run answers when it is asked. A query changes nothing, so a change here needs no patch."""
 
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
 from temporalio import workflow
 
 from toolbridge.records.decisions import OpenRequests, Verdict
 from toolbridge.records.events import EventPage
-from toolbridge.records.messages import Cursor, TranscriptPage
-from toolbridge.records.runs import Progress, Receipt, Result
+from toolbridge.records.messages import Cursor, Message, TranscriptPage
+from toolbridge.records.runs import Progress, Receipt, Result, Say, Utterance
+from toolbridge.records.tasks import ReviewTask
+from toolbridge.records.text import excerpt, public
 
 from .journal import Journal
 from .loop import Loop
+
+_RECENT_MESSAGES, _RECENT_CHARS, _QUEUED_CHARS = 6, 10_000, 2_500  # so that the answer fits a payload
 
 
 class Queries:
@@ -18,9 +26,20 @@ class Queries:
 
     @workflow.query
     def progress(self) -> Progress:
-        state = self._journal.state
-        so_far = state.exchange.result if state.exchange else Result()
-        return Progress(steps=state.step, spend=state.spend.total, asked_at=state.asked_at, record=so_far)
+        state, exchange = self._journal.state, self._journal.state.exchange
+        queued = state.queue if state.idle_timeout else []
+        return Progress(
+            steps=state.step,
+            spend=state.spend.total,
+            asked_at=state.asked_at,
+            record=exchange.result if exchange else Result(),
+            context=public(state.context),
+            events=(self._journal.first_event, state.events),
+            conversation=list(islice(_latest_first(state.messages), _RECENT_MESSAGES))[::-1],
+            queued=[Say(id=say.id, text=excerpt(say.text.strip(), _QUEUED_CHARS)) for say in queued],
+            closing=state.closing,
+            deadline=exchange.deadline if exchange else None,
+        )
 
     @workflow.query
     def requests(self) -> OpenRequests:
@@ -44,3 +63,17 @@ class Queries:
     @workflow.query
     def receipt(self, message_id: str) -> Receipt | None:
         return self._journal.state.receipts.get(message_id)
+
+    @workflow.query
+    def edit_task(self, request_id: str, args: dict[str, Any]) -> ReviewTask | None:
+        return self._loop.calls.edit_task(request_id, args)
+
+    @workflow.query
+    def settled(self, request_id: str) -> str | None:
+        return self._journal.state.settled.get(request_id)
+
+
+def _latest_first(messages: list[Message]) -> Iterator[Utterance]:
+    for message in reversed(messages):
+        if message.role != "tool" and message.text and not (message.role == "user" and message.notice):
+            yield Utterance(role=message.role, text=excerpt(message.text, _RECENT_CHARS))

@@ -15,7 +15,7 @@ from temporalio.common import (
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import OpenRequests, Request
-from toolbridge.records.text import clip, visible
+from toolbridge.records.text import clip, compact_json, visible
 from toolbridge.records.usage import dollars
 from toolbridge.temporal.labels import fenced
 
@@ -45,10 +45,9 @@ class Visibility:
         if self._requests == (shown := [(request.id, len(request.votes)) for request in requests]):
             return
         self._requests = shown
-        memo = OpenRequests(requests=requests)
-        if len(memo.to_json()) > _MEMO_BYTES:
-            memo = OpenRequests(complete=False)
-        workflow.upsert_memo({names.REQUESTS_MEMO: memo, names.SPEND_MEMO: self._journal.state.spend})
+        workflow.upsert_memo(
+            {names.REQUESTS_MEMO: _memo_of(requests), names.SPEND_MEMO: self._journal.state.spend}
+        )
         if requests:
             kind = "in_doubt" if any(request.kind == "in_doubt" for request in requests) else "approval"
             due = min(request.expires_at or request.opened_at for request in requests)
@@ -82,6 +81,18 @@ class Visibility:
             if (index := _index_with_tools(self._journal)) != list(current.get(INDEX, ())):
                 changes.append(INDEX.value_set(index))
             workflow.upsert_search_attributes(changes)
+
+
+class _TooLarge(OpenRequests):
+    version: str
+    """Differs whenever the requests do, so that a reader knows when to ask for them again."""
+
+
+def _memo_of(requests: list[Request]) -> OpenRequests:
+    memo = OpenRequests(requests=requests)
+    if len(memo.to_json()) <= _MEMO_BYTES:
+        return memo
+    return _TooLarge(complete=False, version=digest([(r.id, r.votes) for r in requests])[:16])
 
 
 def carried_attributes(journal: Journal) -> TypedSearchAttributes:
@@ -126,8 +137,16 @@ def _instructions(request: Request) -> str:
     else:
         heading = "In doubt: did this happen?"
         signal |= {"action": "resolve", "happened": True}
-        other = 'If it did not, send `"happened": false`, and it runs again.'
+        other = 'If it did not, send `"happened": false`, and it runs again unless the run is stopping.'
     whole = f"{request.preview}\n{json.dumps(request.args, ensure_ascii=False, indent=2)}"
+    if request.doubt:
+        whole += f"\n{request.doubt}"
+    if request.may_land_until:
+        other += f" The lost attempt may still land until {request.may_land_until:%H:%M:%S} UTC."
+    if request.edit:
+        whole += f"\n{request.edit.by} edited it from {compact_json(request.edit.before)}"
+    if request.context:
+        whole += f"\nContext: {clip(compact_json(request.context), 200)}"
     seen = visible(whole[: _DETAIL_CHARS + 1])
     if len(seen) > _DETAIL_CHARS:
         other += " The call is cut short above: read all of it in the console before you decide."

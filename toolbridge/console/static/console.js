@@ -1,9 +1,12 @@
-import "./forms.js";
-import { keepFresh, localise } from "./live.js";
+import "./chat.js";
+import "./dialogs.js";
+import { keepFresh, localise, reloadOnceAvailable } from "./live.js";
+import { followSent } from "./sent.js";
 import { follow } from "./timeline.js";
 
 localise(document);
-const polled = document.querySelector("[data-every]");
-if (polled) keepFresh(Number(polled.dataset.every));
+keepFresh();
+if (document.body.dataset.person) followSent();
+if (document.querySelector("[data-retry]")) reloadOnceAvailable();
 const timeline = document.querySelector("[data-stream]");
 if (timeline) follow(timeline);

@@ -1,5 +1,7 @@
 // Keeps the page's [data-live] parts equal to the server's, without disturbing whoever is working in them.
 
+import { ANOTHER_PERSON, ask, pause, reloadSaying, warn } from "./server.js";
+
 const FORMATS = {
   day: new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" }),
   clock: new Intl.DateTimeFormat([], { timeStyle: "medium" }),
@@ -14,14 +16,6 @@ export function localise(root) {
     time.textContent = FORMATS[time.dataset.show].format(at);
     time.title = at.toLocaleString();
   }
-}
-
-export async function ask(address, options) {
-  const response = await fetch(address, { ...options, signal: AbortSignal.timeout(70_000) });
-  if (response.ok) return response;
-  const { message } = await response.json().catch(() => ({ message: `The server answered ${response.status}.` }));
-  const signedOut = "You are signed out. Sign in again in another tab, and this one will carry on.";
-  throw Object.assign(new Error(response.status === 401 ? signedOut : message), { status: response.status });
 }
 
 let running = null;
@@ -43,24 +37,33 @@ export function refresh() {
 async function redraw() {
   const offline = document.getElementById("offline");
   try {
-    const response = await ask(location.href, { headers: { "X-Live": "1" } });
+    const held = document.querySelector(".request:has(dialog[open])")?.dataset.key ?? "";
+    const response = await ask(location.href, { headers: { "X-Live": "1", "X-Open-Request": held } });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     localise(fresh);
     document.title = fresh.title;
     for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
     offline.hidden = true;
   } catch (error) {
-    offline.textContent = `This page is not up to date. ${error.status ? error.message : "The console does not answer."}`;
-    offline.hidden = false;
+    const idle = ![...document.querySelectorAll("dialog, .composer")].some(inUse);
+    if (error.status === ANOTHER_PERSON && idle) return reloadSaying(error.message);
+    warn(offline, `This page is not up to date. ${error.status ? error.message : "The console does not answer."}`, error.status);
   }
 }
 
-export async function keepFresh(pause) {
-  document.addEventListener("visibilitychange", () => document.hidden || refresh());
-  for (;;) {
-    await new Promise((wake) => setTimeout(wake, document.hidden ? 30_000 : pause));
+export async function keepFresh() {
+  const every = () => Number(document.querySelector("[data-every]")?.dataset.every);
+  document.addEventListener("visibilitychange", () => document.hidden || (every() && refresh()));
+  while (every()) {
+    await pause(document.hidden ? 30_000 : every());
     await refresh();
   }
+}
+
+export async function reloadOnceAvailable() {
+  do await pause(2000);
+  while (await fetch(location.href).then(({ status }) => status === 503, () => true));
+  location.reload();
 }
 
 const keyOf = (node) => node.dataset?.key ?? node.dataset?.name;
@@ -69,10 +72,14 @@ function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   } else if (!("keep" in old.dataset)) {
-    for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    if (!old.matches("details, dialog, form")) patchAttributes(old, fresh); // theirs say what the person is doing
     patchChildren(old, fresh);
   }
+}
+
+function patchAttributes(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 }
 
 // A node with a key is only ever patched from the same key, so a request's buttons never become another's.
@@ -95,12 +102,13 @@ function patchChildren(parent, fresh) {
   }
 }
 
-const inUse = (node) => node.querySelector?.("dialog[open]") || (node.matches?.(".composer") && node.text.value);
+const inUse = (node) =>
+  node.matches?.("dialog[open], :has(dialog[open])") || (node.matches?.(".composer") && (node.text.value || node.ariaBusy));
 
 function markGone(node) {
   const alert = node.querySelector("dialog[open] [role=alert]");
   if (alert?.hidden && node.matches(".request") && !node.querySelector("form[aria-busy]")) {
-    alert.textContent = "This has left the list: someone may have decided it. If so, sending will tell you who.";
+    alert.textContent = "This is no longer waiting: someone may have decided it. If so, sending will tell you who.";
     alert.hidden = false;
   }
 }

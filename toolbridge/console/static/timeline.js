@@ -11,7 +11,6 @@ export function follow(timeline) {
     const drawn = document.createElement("template");
     drawn.innerHTML = html; // escaped by the server, like the rest of the page
     localise(drawn.content);
-    const atEnd = scrollY > 0 && innerHeight + scrollY >= document.documentElement.scrollHeight - 40;
     if (seq === null) {
       passing.replaceChildren(drawn.content);
     } else {
@@ -19,16 +18,19 @@ export function follow(timeline) {
       if (["turn", "retry", "ended"].includes(kind)) passing.replaceChildren();
       timeline.append(drawn.content);
       timeline.dataset.last = seq;
+      if (kind === "turn") timeline.dataset.start = seq;
       refresh();
     }
-    if (atEnd) scrollTo(0, document.documentElement.scrollHeight);
   }
 
   // A hidden tab lets go of its stream: a browser has only six connections to a host.
   function connect() {
     source?.close();
     if (ended || document.hidden) return;
-    source = new EventSource(`${timeline.dataset.stream}?after=${timeline.dataset.last}`);
+    const address = new URL(timeline.dataset.stream, location.href);
+    address.searchParams.set("start", timeline.dataset.start);
+    address.searchParams.set("after", timeline.dataset.last);
+    source = new EventSource(address);
     source.onopen = refresh;
     source.onmessage = ({ data }) => show(JSON.parse(data));
     source.onerror = () => {
@@ -45,6 +47,17 @@ export function follow(timeline) {
   }
 
   document.addEventListener("visibilitychange", connect);
-  setInterval(() => ended || document.hidden || refresh(), 30_000); // for the time that a request has left
   connect();
+  keepEndInView();
+}
+
+// Until the reader scrolls up, and again once they are back at the end.
+function keepEndInView() {
+  const page = document.documentElement;
+  let [following, was] = [true, scrollY];
+  addEventListener("scroll", () => {
+    following = innerHeight + scrollY >= page.scrollHeight - 40 || (following && scrollY >= was);
+    was = scrollY;
+  });
+  new ResizeObserver(() => following && scrollTo(0, page.scrollHeight)).observe(document.body);
 }

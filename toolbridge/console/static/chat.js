@@ -1,0 +1,41 @@
+// Sends a chat's messages in order. The box is emptied at once, so that the next message can be typed.
+
+import { refresh } from "./live.js";
+import { post, warn } from "./server.js";
+
+const NO_ANSWER = "No answer came, so this may or may not have been sent. Sending it again is safe.";
+
+let sending = Promise.resolve();
+let unsent = null; // the same text keeps its ID, so that sending it again after a lost reply is answered once
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing || event.shiftKey || !event.target.matches(".composer textarea")) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.matches(".composer")) return;
+  event.preventDefault();
+  const text = form.text.value;
+  if (!text.trim()) return;
+  const id = unsent?.text === text ? unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
+  [form.text.value, form.ariaBusy, unsent] = ["", "true", null];
+  form.querySelector("[role=alert]").hidden = true;
+  const mine = (sending = sending.then(async () => {
+    await send(form, { workflow_id: form.dataset.run, id, text });
+    if (sending === mine) form.ariaBusy = null;
+    refresh();
+  }));
+});
+
+async function send(form, message) {
+  try {
+    await post("/api/messages", message);
+  } catch (error) {
+    unsent = message;
+    form.text.value = [message.text, form.text.value].filter(Boolean).join("\n");
+    warn(form.querySelector("[role=alert]"), error.status < 500 ? `Not sent. ${error.message}` : NO_ANSWER, error.status);
+  }
+}
