@@ -9,9 +9,9 @@ from toolbridge import ToolbridgeError
 from toolbridge.console import serve_console
 
 READS = ["/api/requests", "/api/runs", "/api/runs/r", "/api/events/r", "/api/costs", "/api/openapi.json"]
-READS += ["/api/outcomes/r"]
+READS += ["/api/outcomes/r", "/api/keys"]
 WRITES = ["/api/decisions", "/api/edits", "/api/runs", "/api/messages", "/api/closures", "/api/cancellations"]
-WRITES += ["/api/previews", "/api/edits/preview"]
+WRITES += ["/api/previews", "/api/edits/preview", "/api/forgettings"]
 
 
 async def test_a_stranger_gets_nothing_and_a_viewer_changes_nothing(http):

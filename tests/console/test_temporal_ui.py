@@ -24,7 +24,7 @@ async def test_a_refund_reads_as_a_story(desk, visit):
     summary, details = (page.locator("iframe").nth(n).content_frame.locator("main") for n in (0, -1))
     await expect(summary).to_have_text(f"support: Refund A-2088 {MARKDOWN} <U+202E>")
     await expect(summary.locator("p *")).to_have_count(0)
-    for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview):
+    for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview, '{"customer":"c-1"}'):
         await expect(details).to_contain_text(words)
     signal = json.loads(await details.locator("pre").last.inner_text()) | {"by": "reviewer-1"}
     await run.handle.signal("decide", signal)
@@ -36,7 +36,8 @@ async def test_a_refund_reads_as_a_story(desk, visit):
         "Step 1 · scripted:script",
         'Step 1 · lookup_order(order_id="A-2088")',
         f"Approval expires: {refund}",
-        f"issue_refund • {refund}",
+        f"issue_refund • Approved by reviewer-1: {refund}",
+        "after reviewer-1 approved issue_refund",
         '"stopped": "done"',
     ):
         await expect(page.get_by_text(label).first).to_be_attached()

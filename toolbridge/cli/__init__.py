@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 
-from . import chat, check, console, decisions, demo, export, init, reports, runs, serving, smoke
+from . import chat, check, console, decisions, demo, export, init, keys, reports, runs, serving, smoke
 from .common import Exit, say
 
 
@@ -54,6 +54,7 @@ for panel, commands in _PANELS.items():
     for name, command in commands.items():
         app.command(name, rich_help_panel=panel)(command)
 app.add_typer(console.reviewers, name="reviewers", rich_help_panel="Serve")
+app.add_typer(keys.keys, name="keys", rich_help_panel="Decisions")
 
 
 def _print_version(asked: bool) -> None:

@@ -71,7 +71,7 @@ def _audit_lines(event: Event) -> list[Line]:
         when = f", sent {decision.sent_at:%Y-%m-%d %H:%M:%S%z}" if decision.sent_at else ""
         refusal = f". {event.verdict.message}" if event.verdict.status != "settled" else ""
         label = "decision" if event.verdict.status == "settled" else event.verdict.status
-        shown = [(label, "magenta", sent + when + refusal)]
+        shown: list[Line] = [(label, "magenta", sent + when + refusal)]
         if decision.seen or decision.args is not None:
             shown.append(
                 ("", "", f"They {'saw' if decision.seen else 'did not see'} the edit's preview first.")

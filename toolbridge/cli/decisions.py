@@ -213,8 +213,9 @@ def _decide(
 async def _outcome(run: "Run", verdict: "Verdict") -> "FollowUp":
     import asyncio
 
-    assert verdict.decision and verdict.decision.id
-    pause = 0.2
-    while (outcome := await run.follow_up(verdict.decision.id)).status in ("unconfirmed", "under_way"):
+    decision_id, pause = (verdict.decision and verdict.decision.id) or "", 0.2
+    while True:
+        outcome = await run.follow_up(decision_id)
+        if outcome.status not in ("unconfirmed", "under_way"):
+            return outcome
         await asyncio.sleep(pause := min(pause * 1.5, 15))
-    return outcome

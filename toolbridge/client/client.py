@@ -14,12 +14,13 @@ from temporalio.service import PayloadLimitsConfig
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.decisions import Request, RequestKind
+from toolbridge.records.keys import HeldKey
 from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Start, Summary
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
-from . import inbox, listing, starting
+from . import inbox, keys, listing, starting
 from .chat import Chat
 from .filters import RequestFilter, RunFilter
 from .rpc import explained, unreachable
@@ -152,6 +153,14 @@ class Client:
         """Totals by UTC day, agent and model, over the runs that Temporal retains."""
         with explained(self.temporal):
             return await listing.costs(self.temporal, since)
+
+    async def key(self, tool: str, key: object) -> HeldKey:
+        """What holds a remembered key. `key` is what the tool's own `key` returns."""
+        return await keys.show(self.temporal, self.settings, tool, key)
+
+    async def forget(self, tool: str, key: object, *, by: str, reason: str) -> HeldKey:
+        """Free a remembered key, so that its effect can happen again."""
+        return await keys.forget(self.temporal, self.settings, tool, key, by=by, reason=reason)
 
     def link(self, id: str) -> str | None:
         """The run's page in the Temporal UI, if it is known where that is."""

@@ -1,8 +1,6 @@
 """Checking an edit against its tool's schema, in words for a reviewer. A worker words faults for a model."""
 
-import re
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -10,6 +8,7 @@ from referencing import Registry
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.base import Arguments
+from toolbridge.tools.patterns import pattern_keywords
 
 _TYPES = {
     "integer": "a whole number, with no decimal point",
@@ -41,15 +40,14 @@ def require_fit(args: Arguments, schema: dict[str, Any], touched: Collection[tup
     kind = validators.validator_for(schema, default=Draft202012Validator)
     # JSON Schema takes 20.00 for 20. In a field of cents, whoever typed it meant a hundred times that.
     strict = kind.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
-    validator = validators.extend(kind, type_checker=strict)(schema, registry=Registry())  # type: ignore[no-untyped-call]
-    with suppress(re.error):  # a pattern in a dialect that only the worker reads
-        faults = [
-            _worded(_likeliest(error))
-            for error in validator.iter_errors(args)
-            if any(path[: len(error.path)] == tuple(error.path)[: len(path)] for path in touched)
-        ]
-        if faults:
-            raise ToolbridgeError(" ".join(list(dict.fromkeys(faults))[:5]))
+    kind = validators.extend(kind, pattern_keywords(kind.VALIDATORS), type_checker=strict)  # type: ignore[no-untyped-call]
+    faults = [
+        _worded(_likeliest(error))
+        for error in kind(schema, registry=Registry()).iter_errors(args)
+        if any(path[: len(error.path)] == tuple(error.path)[: len(path)] for path in touched)
+    ]
+    if faults:
+        raise ToolbridgeError(" ".join(list(dict.fromkeys(faults))[:5]))
 
 
 def _likeliest(error: ValidationError) -> ValidationError:

@@ -49,7 +49,7 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (form.ariaBusy) return;
   const alert = form.querySelector("[role=alert]");
-  if (form.reason && !form.reason.value.trim()) return warn(alert, "Give a reason. The agent needs one to go on.");
+  if (form.reason && !form.reason.value.trim()) return warn(alert, "Give a reason: this one is only spaces.");
   const body = JSON.parse(form.dataset.fixed);
   for (const control of form.querySelectorAll("[name]")) if (control.value.trim()) body[control.name] = control.value;
   const previewing = "original" in body && !previewed.has(form);
