@@ -91,7 +91,7 @@ async def test_a_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client
     await eventually(counted)
     await page.goto("/costs")
     await expect(page.locator(".chart .unpriced")).to_have_count(1)
-    await expect(page.get_by_role("row").filter(has_text="unlisted-model")).to_contain_text("Unpriced")
+    await expect(page.get_by_role("row").filter(has_text="unlisted-model").first).to_contain_text("Unpriced")
 
 
 async def test_markup_in_every_text_field_stays_text(client, serve, visit):

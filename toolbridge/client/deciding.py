@@ -95,9 +95,9 @@ async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
 
 
 async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
-    decision_of(request_id=request_id, action="approve", by="preview", args=args)  # the same limits hold
+    edit = decision_of(request_id=request_id, action="approve", by="preview", args=args)
     queue = seen.description.task_queue
-    task = None if seen.ended else await seen.execution.ask(AgentRun.edit_task, request_id, args)
+    task = None if seen.ended else await seen.execution.ask(AgentRun.edit_task, edit)
     if task is None:
         how = await seen.execution.ask(AgentRun.settled, request_id)
         raise DecisionRefused(f"Too late. {how}" if how else "No such request is open for approval.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio import workflow
 
-from toolbridge.records.decisions import OpenRequests, Verdict
+from toolbridge.records.decisions import Decision, OpenRequests, Verdict
 from toolbridge.records.events import EventPage
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
 from toolbridge.records.runs import Progress, Receipt, Result, Say, Utterance
@@ -65,8 +65,9 @@ class Queries:
         return self._journal.state.receipts.get(message_id)
 
     @workflow.query
-    def edit_task(self, request_id: str, args: dict[str, Any]) -> ReviewTask | None:
-        return self._loop.calls.edit_task(request_id, args)
+    def edit_task(self, edit: Decision) -> ReviewTask | None:
+        """It takes a record, since Temporal would sort a plain object's keys and so change the preview."""
+        return self._loop.calls.edit_task(edit.request_id, edit.args or {})
 
     @workflow.query
     def settled(self, request_id: str) -> str | None:
