@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 
 import temporalio.client
@@ -69,7 +69,8 @@ class AgentsPlugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        async with AsyncExitStack() as stack:
+        stack = AsyncExitStack()
+        try:
             try:
                 await self._open(worker, stack)
             except Exception:
@@ -77,6 +78,10 @@ class AgentsPlugin(SimplePlugin):
                 await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
                 raise
             await next(worker)
+        finally:
+            # Older SDKs cancel this task once the worker has stopped, and would pass that on to the host.
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(stack.aclose())
 
     async def _open(self, worker: Worker, stack: AsyncExitStack) -> None:
         served, interceptors = self._served.pop(worker.task_queue, (None, ()))

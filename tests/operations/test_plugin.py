@@ -83,6 +83,7 @@ async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collecto
             await again.result()
         assert "already started" in str(failed.value.cause)
 
+    await eventually(lambda: collector.names["invoke_agent agent"])  # older SDKs do not await a plugin
     [(_, _, ctx)] = till.runs
     assert ctx.context == {"who": "c-1"}
     assert {span.trace for span in collector.spans} == {f"{caller.get_span_context().trace_id:032x}"}

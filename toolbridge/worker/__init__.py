@@ -18,9 +18,10 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
 
-from .admission import LoopSlots
+from .admission import AdaptiveSlots
 from .loop_watch import LoopWatch, watching_loop
 from .queue_worker import QueueWorker
+from .server_watch import ServerWatch
 
 logger = logging.getLogger(__name__)
 
@@ -82,9 +83,9 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
     settings = client.settings
     rate = settings.rate_limits.get(served.declared_queue)
     fixed = FixedSizeSlotSupplier(_DEFAULT_SLOTS)
-    # What a model turn costs is the event loop's time. A tool's cost is downstream, so tools are counted.
+    # A model turn loads the event loop and Temporal. A tool loads what is downstream, so tools are counted.
     activities = (
-        LoopSlots(loop, most=settings.concurrency)
+        AdaptiveSlots(loop, ServerWatch(client.temporal), most=settings.concurrency)
         if served.workflows
         else FixedSizeSlotSupplier(settings.concurrency or _DEFAULT_SLOTS)
     )

@@ -1,4 +1,4 @@
-"""Taking only as much work as the event loop can serve. The rest waits in Temporal's queue."""
+"""Taking only as much work as the event loop and Temporal can serve. The rest waits in Temporal's queue."""
 
 import asyncio
 import threading
@@ -13,19 +13,20 @@ from temporalio.worker import (
 )
 
 from .loop_watch import LoopWatch
+from .server_watch import ServerWatch
 
 _ALWAYS = 32  # slots, so that a worker on a starved machine still moves
-_MOST_LAG = 0.03
+_MOST_LOOP_LAG, _MOST_SERVER_LAG = 0.03, 0.05
 # A turn costs little until its text streams, so slots are added no faster than the lag can answer.
 _NEW_PER_SECOND = 50
 _BURST = 50
 
 
-class LoopSlots(CustomSlotSupplier):
-    """Gives a slot while the loop keeps up. Temporal calls it from several threads."""
+class AdaptiveSlots(CustomSlotSupplier):
+    """Gives a slot while both keep up. Temporal calls it from several threads."""
 
-    def __init__(self, loop: LoopWatch, *, most: int | None) -> None:
-        self._loop, self._most = loop, most
+    def __init__(self, loop: LoopWatch, server: ServerWatch, *, most: int | None) -> None:
+        self._loop, self._server, self._most = loop, server, most
         self._lock = threading.Lock()
         self._taken = 0
         self._allowance, self._counted_at = float(_BURST), time.monotonic()
@@ -43,7 +44,11 @@ class LoopSlots(CustomSlotSupplier):
             if self._taken == self._most:
                 return None
             if self._taken >= _ALWAYS:
-                if self._allowance < 1 or self._loop.lag > _MOST_LAG:
+                if (
+                    self._allowance < 1
+                    or self._loop.lag > _MOST_LOOP_LAG
+                    or self._server.lag > _MOST_SERVER_LAG
+                ):
                     return None
                 self._allowance -= 1
             self._taken += 1
