@@ -10,6 +10,7 @@ CLOSE = "close"
 LATE = "late"
 
 SETTINGS = "toolbridge.settings"
+PREPARE = "toolbridge.prepare"
 MODEL = "toolbridge.model"
 REVIEW = "toolbridge.review"
 RECONCILE = "toolbridge.reconcile"

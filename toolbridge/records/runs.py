@@ -16,9 +16,9 @@ from .text import clip, public
 from .usage import Spend, Usage
 
 Stopped = Literal[
-    "done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output", "empty"
+    "done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output", "empty", "blocked", "failed"
 ]
-Ending = Literal[Stopped, "failed", "cancelled"]
+Ending = Literal[Stopped, "cancelled"]
 IDLE_TIMEOUT = timedelta(hours=24)
 
 
@@ -45,12 +45,15 @@ Prompt = Annotated[str, AfterValidator(_checked_prompt)]
 class Start(Record):
     """The workflow's input. With no prompt, the run is a chat."""
 
+    ADDED_FIELDS = frozenset({"max_cost"})
+
     model_config = ConfigDict(extra="forbid")
 
     agent: Annotated[str, AfterValidator(_checked_agent)]
     prompt: Prompt | None = None
     context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
+    max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -85,15 +88,18 @@ class About(Record):
     chat: bool
     fingerprint: str
     context: dict[str, Any] | None = None
+    by: str | None = None
+    """Who started it."""
 
     @classmethod
-    def of(cls, start: Start, first_message: str) -> "About":
+    def of(cls, start: Start, first_message: str, by: str | None = None) -> "About":
         return cls(
             agent=start.agent,
             title=title_of(first_message),
             chat=start.prompt is None,
             fingerprint=digest(start.agent, start.prompt, start.context),
             context=public(start.context),
+            by=by,
         )
 
 
@@ -105,6 +111,8 @@ class Result(Record):
     """The validated answer as JSON, if the agent declares `output`."""
     stopped: Stopped | None = None
     """`None` only in the record of a run that has not ended well: one that is open, failed or cancelled."""
+    failure: str | None = None
+    """Why a chat's message failed, if `stopped` is `failed`. The chat is still open."""
     steps: int = 0
     errors: int = 0
     calls: list[Call] = Field(default_factory=list)
