@@ -1,5 +1,6 @@
 """What runs and requests are filtered by, the same from Python, the command line and the console."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any
@@ -85,10 +86,18 @@ class RunFilter(Filter):
         if self.context and index:
             clauses += [_among(names.INDEX_ATTRIBUTE, any_of) for any_of in index.for_values(self.context)]
         if self.search:
-            either = [_among("WorkflowId", self._ids() or [""])]
+            either = [_with_id(id) for id in self._ids() or [""]]
             either += [_among(names.INDEX_ATTRIBUTE, index.for_text(self.search))] if index else []
             clauses.append(f"({' OR '.join(either)})")
         return " AND ".join(clauses)
+
+
+def _with_id(id: str) -> str:
+    """Temporal misreads a backslash or a double quote in a value, so such an ID is sought by its start."""
+    start = re.split(r'[\\"]', id)[0].replace("'", "''")
+    if '"' in id or "\\" in id:
+        return f"WorkflowId STARTS_WITH '{start}'" if start else "WorkflowId IS NOT NULL"
+    return f"WorkflowId = '{start}'"
 
 
 def _among(attribute: str, values: list[str]) -> str:

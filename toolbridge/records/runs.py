@@ -16,7 +16,16 @@ from .text import clip, public
 from .usage import Spend, Usage
 
 Stopped = Literal[
-    "done", "max_steps", "max_cost", "deadline", "refused", "truncated", "invalid_output", "empty", "blocked", "failed"
+    "done",
+    "max_steps",
+    "max_cost",
+    "deadline",
+    "refused",
+    "truncated",
+    "invalid_output",
+    "empty",
+    "blocked",
+    "failed",
 ]
 Ending = Literal[Stopped, "cancelled"]
 IDLE_TIMEOUT = timedelta(hours=24)

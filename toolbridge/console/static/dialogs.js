@@ -20,6 +20,12 @@ function holdOff() {
 }
 document.addEventListener("pointerdown", () => document.body.matches(".holding-off") && holdOff());
 
+// Nor can a click that was meant for what the dialog said a moment ago.
+new MutationObserver((changes) => {
+  const inDialog = ({ target }) => (target.closest ? target : target.parentElement)?.closest("dialog[open] :is(.warnings, .consequence)");
+  if (changes.some(inDialog)) holdOff();
+}).observe(document.body, { subtree: true, childList: true, characterData: true });
+
 function showStep(form, edit) {
   edit ? previewed.set(form, edit) : previewed.delete(form);
   form.classList.toggle("previewed", Boolean(edit));
