@@ -71,7 +71,7 @@ def test_a_bad_row_is_named_with_its_field(tmp_path, row, complaint):
     ("text", "complaint"),
     [
         ("", "not valid JSON"),
-        ('{"m": null,\n}', "line 2"),
+        ('{"m": null,\n"n" null}', "line 2"),
         ("[" * 10_000, "not valid JSON"),
         ("[]", "one entry for each model"),
         ('{"m": 2}', "model 'm': must be an object of rates"),
