@@ -62,13 +62,14 @@ async def test_with_no_key_smoke_says_that_it_tried_nothing(env):
 
 
 APP = '''
+from datetime import timedelta
 from toolbridge import Agent, tool
 
 @tool(name="uber.ride")
 def ride(place: str) -> None:
     """Order a ride."""
 
-@tool(effect="idempotent", approval=True, key=lambda args, ctx: args.order)
+@tool(effect="idempotent", approval=True, key=lambda args, ctx: args.order, remember=timedelta(days=1))
 def pay(order: str) -> None:
     """Pay."""
 

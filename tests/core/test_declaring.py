@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import inspect
 import subprocess
 import sys
 from datetime import timedelta
@@ -103,6 +104,12 @@ class Orders:
         return "c-1", limit
 
 
+def restated(fn):
+    wrapper = logged(fn)
+    wrapper.__name__, wrapper.__signature__ = "orders", inspect.signature(fn)
+    return wrapper
+
+
 def logged(fn):
     @functools.wraps(fn)
     def wrapper(*args, **kwargs):
@@ -121,9 +128,10 @@ def logged(fn):
         functools.partial(logged(orders), customer="c-1"),
         logged(functools.update_wrapper(functools.partial(orders, customer="c-1"), orders)),
         functools.partial(Shop().orders, customer="c-1"),
+        restated(functools.partial(orders, customer="c-1")),
         Orders(),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_bound_arguments_are_hidden_from_the_model(launch, fn):
     made = tool(effect="read")(fn)

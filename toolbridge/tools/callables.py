@@ -19,7 +19,9 @@ class Target:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._layers = list(_layers(fn))
-        self._function = self._layers[-1]
+        # A decorator can state its own parameters, and then what lies beneath it binds none by position.
+        stated = (n for n, layer in enumerate(self._layers) if _states_parameters(layer))
+        *self._outer, self._function = self._layers[: next(stated, len(self._layers)) + 1]
 
     @property
     def name(self) -> str:
@@ -49,8 +51,11 @@ class Target:
 
     def open_parameters(self) -> dict[str, inspect.Parameter]:
         """The parameters that nothing has bound, with their annotations resolved."""
+        by_position = sum(
+            len(layer.args) if isinstance(layer, functools.partial) else inspect.ismethod(layer)
+            for layer in self._outer
+        )
         partials = [layer for layer in self._layers if isinstance(layer, functools.partial)]
-        by_position = sum(len(each.args) for each in partials) + sum(map(inspect.ismethod, self._layers))
         by_name = {name for each in partials for name in each.keywords}
         declared = list(inspect.signature(self._function).parameters.values())
         if declared and declared[0].name in ("self", "cls") and not by_position and _in_class(self._function):
@@ -83,12 +88,14 @@ def _layers(fn: Any) -> Iterator[Any]:
         yield from _layers(fn.func)
     elif inspect.ismethod(fn):
         yield from _layers(fn.__func__)
-    elif hasattr(fn, "__signature__"):  # it states its own parameters
-        return
     elif hasattr(fn, "__wrapped__"):
         yield from _layers(fn.__wrapped__)
     elif _is_object(fn):
         yield from _layers(fn.__call__)
+
+
+def _states_parameters(layer: object) -> bool:
+    return hasattr(layer, "__signature__") and not inspect.ismethod(layer)
 
 
 def _named(layer: object) -> bool:

@@ -149,7 +149,9 @@ class Chat(Adapter):
         most = self._fixed.get("max_tokens") or self._fixed.get("max_completion_tokens")
         if reply.usage and most and reply.usage.output_tokens >= most:
             return "length"
-        with_parameters = {self.names.wire(tool.name) for tool, form in self.exports if form.schema["properties"]}
+        with_parameters = {
+            self.names.wire(tool.name) for tool, form in self.exports if form.schema["properties"]
+        }
         for call in reply.calls if self.endpoint.stream else ():
             arguments = parse_arguments(repaired(call.arguments))
             awaited = not arguments and call.name in with_parameters and not reply.usage
