@@ -3,7 +3,7 @@
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of
-from toolbridge import connect
+from toolbridge import Approval, ToolError, connect
 from toolbridge.testing import call
 from toolbridge.worker import serve as serve_agents
 
@@ -62,6 +62,39 @@ async def test_with_no_worker_a_decision_is_kept_and_exits_as_unconfirmed(client
         await request_of(run)
     [request] = await inbox_of(run, 1)
     assert "Recorded, not yet confirmed" in (await cli("approve", request["id"], code=5)).stdout
+    assert "waits for a worker" in (await cli("approvals")).stdout
     await serve(agent)
     await run.result()
     assert till.paid == [("A-1", 500)]
+
+
+async def test_an_edit_is_approved_only_as_it_was_previewed_and_its_outcome_is_told(launch):
+    rate = [2]
+    approval = Approval(preview=lambda args, ctx: f"Pay {args.cents * rate[0]} cents.")
+    till = Till(ToolError("The card is closed."), approval=approval)
+    run = await launch(scripted([PAY, "Done."], till.tool))
+    request = await request_of(run)
+    edit = ("approve", request.id, "--run", run.id, "--args", '{"order": "A-1", "cents": 400}')
+    stale = await cli_json(*edit, "--preview")
+    assert (stale["text"], stale["quorum"], (await run.status()).requests) == ("Pay 800 cents.", 1, [request])
+    rate[0] = 3
+    await cli(*edit, "--seen", stale["seen"], code=1)
+    assert "goes with" in (await cli(*edit[:4], "--seen", stale["seen"], code=1)).stderr
+    assert till.paid == []
+
+    fresh = await cli_json(*edit, "--preview")
+    assert "The card is closed." in (await cli(*edit, "--seen", fresh["seen"], "--wait", code=1)).stdout
+    assert "They saw the edit's preview first." in (await cli("show", run.id)).stdout
+
+
+async def test_a_story_says_who_cancelled_it_and_why_it_was_terminated(client, serve):
+    await serve(scripted([PAY], Till(approval=True).tool))
+    cancelled, terminated = [await client.start("agent", "Go") for _ in range(2)]
+    await request_of(terminated)
+    await cli("cancel", cancelled.id, "--by", "reviewer-1")
+    await terminated.handle.terminate(reason="A bad deploy")
+    await cli("show", cancelled.id, "--follow", code=1)
+    assert "The run was cancelled. (By reviewer-1.)" in (await cli("show", cancelled.id)).stdout
+    for more in ([], ["--follow"]):
+        shown = await cli("show", terminated.id, *more, code=len(more))
+        assert "The run was terminated: A bad deploy." in shown.output

@@ -2,10 +2,12 @@
 
 import threading
 
+import pytest
+
 from tests.support.agents import Till, scripted, unique
 from tests.support.vendor import Reply, Vendor, in_order
 from tests.support.waiting import request_of
-from toolbridge import Agent
+from toolbridge import Agent, Approval
 from toolbridge.testing import call
 
 
@@ -93,3 +95,19 @@ async def test_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client, 
     screen.type("\x04")
     assert await screen.exit_code() == 0
     assert (await client.run(id).status()).closed_at is None
+
+
+@pytest.mark.slow
+async def test_an_edit_shows_its_preview_before_it_asks_again(client, serve, terminal):
+    till = Till(approval=Approval(preview=lambda args, ctx: f"Pay {args.cents} cents."))
+    await serve(scripted([pay("A-1"), "Done."], till.tool))
+    screen = terminal("run", "agent", "Go")
+    for cents, then in ("20.00", "must be a whole number"), ("2000", "Pay 2000 cents"):
+        for question, typed in (r"\[e\]dit", "e"), (r"order \[A-1\]", ""), (r"cents \[500\]", cents):
+            await screen.shows(question)
+            screen.type(f"{typed}\n")
+        await screen.shows(then)
+    await screen.shows(r"(?s)it runs at once.*Approve this edit\?")
+    assert till.paid == []
+    screen.type("y\n")
+    assert (await screen.exit_code(), till.paid) == (0, [("A-1", 2000)])

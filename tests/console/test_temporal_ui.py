@@ -43,6 +43,14 @@ async def test_a_refund_reads_as_a_story(desk, visit):
         await expect(page.get_by_text(label).first).to_be_attached()
 
 
+async def test_the_step_after_a_denial_says_who_denied_what(desk):
+    run = await desk("Refund A-2088")
+    await run.deny((await request_of(run)).id, by="reviewer-1")
+    await run.result()
+    labels = [event.user_metadata.summary.data for event in (await run.handle.fetch_history()).events]
+    assert any(b"after reviewer-1 denied issue_refund" in label for label in labels)
+
+
 @pytest.mark.own_server
 class TestEncrypted:
     @pytest.fixture

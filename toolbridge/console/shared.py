@@ -14,6 +14,7 @@ from toolbridge.client import listing
 T = TypeVar("T")
 _SECONDS_PER_CALL = 0.5
 _SAVED_SECONDS = 2.0  # turns that went unused, so that a person's click need not wait for one
+_STAND_IN_SECONDS = 10
 
 
 @dataclass
@@ -21,6 +22,8 @@ class _Answer:
     task: "asyncio.Task[Any]" = field(init=False)
     calls: int = 0
     stale_at: float = math.inf
+    stand_in: "_Answer | None" = None
+    """The answer before, which is given until this one is ready."""
 
 
 class SharedReads:
@@ -33,15 +36,18 @@ class SharedReads:
     ) -> T:
         """An answer serves for `seconds`, and at least a second for each visibility call that it took.
 
+        One that took several is slow to renew, so it also serves while that is done.
         An `optional` read makes do with an older answer while calls are scarce.
         """
         answer, now = self._answers.get(key), time.monotonic()
         scarce = self._booked_until > now - _SAVED_SECONDS / 2
         if answer is None or (now >= answer.stale_at and not (optional and scarce)):
-            answer = self._answers[key] = _Answer()
+            stands_in = answer and answer.calls > 1 and now < answer.stale_at + _STAND_IN_SECONDS
+            answer = self._answers[key] = _Answer(stand_in=answer if stands_in else None)
             answer.task = asyncio.create_task(self._fetch(answer, fetch, seconds))
             answer.task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        value: T = await asyncio.shield(answer.task)  # one viewer's leaving must not cancel the others' read
+        # Shielded, since one viewer's leaving must not cancel the others' read.
+        value: T = await asyncio.shield((answer.stand_in or answer).task)
         return value
 
     def close(self) -> None:
@@ -61,5 +67,7 @@ class SharedReads:
         except Exception:
             answer.stale_at = time.monotonic() + 1
             raise
+        finally:
+            answer.stand_in = None
         answer.stale_at = time.monotonic() + max(seconds, answer.calls)
         return value
