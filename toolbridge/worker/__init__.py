@@ -26,6 +26,8 @@ from .server_watch import ServerWatch
 logger = logging.getLogger(__name__)
 
 _DEFAULT_SLOTS = 100
+# Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
+_WORKFLOW_SLOTS = 20
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
 _SHUTDOWN_GRACE = timedelta(seconds=10)
 
@@ -96,7 +98,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         activities=served.activities,
         interceptors=served.interceptors(),
         tuner=WorkerTuner.create_composite(
-            workflow_supplier=fixed,
+            workflow_supplier=FixedSizeSlotSupplier(_WORKFLOW_SLOTS),
             activity_supplier=activities,
             local_activity_supplier=fixed,
             nexus_supplier=fixed,
