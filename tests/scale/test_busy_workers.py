@@ -9,16 +9,14 @@ import temporalio.client
 from temporalio.worker import Worker
 
 from tests.support.agents import Till, scripted
-from tests.support.network import Relay
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Agent, connect, tool
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
-from toolbridge.worker import admission
 from toolbridge.worker import serve as serving
+from toolbridge.worker.admission import Admission
 from toolbridge.worker.loop_watch import watching_loop
-from toolbridge.worker.server_watch import ServerWatch
 
 PAY = call("pay", order="A", cents=500)
 
@@ -91,29 +89,19 @@ async def test_work_that_is_under_way_goes_before_new_runs(launch):
     assert priorities == [(names.MODEL, 3), ("pay", 1), (names.MODEL, 2)]
 
 
-async def test_slots_grow_while_the_loop_keeps_up_and_not_while_it_lags(client):
+async def test_slots_grow_while_the_loop_keeps_up_and_not_while_it_lags():
     with watching_loop() as loop:
-        slots = admission.AdaptiveSlots(loop, ServerWatch(client.temporal), most=None)
-        for _ in range(120):  # more than any fixed default
+        slots = Admission(most=None, loop=loop)
+        for slots.running in range(120):  # more than any fixed default
             await slots.reserve_slot(None)
-        for _ in range(20):
-            slots.release_slot(None)
         time.sleep(0.2)  # noqa: ASYNC251  (this is the lag)
         assert slots.try_reserve_slot(None) is None
         async with asyncio.timeout(30):
             await slots.reserve_slot(None)
 
 
-async def test_slots_do_not_grow_while_temporal_is_slow_to_answer(env, marked_server):
-    async with Relay(marked_server.address).listening() as relay:
-        server = ServerWatch((await connect(relay.address)).temporal)
-        with watching_loop() as loop:
-            slots = admission.AdaptiveSlots(loop, server, most=None)
-            for _ in range(40):
-                await slots.reserve_slot(None)
-            relay.cut()
-            await eventually(lambda: server.lag > 0.5)
-            assert slots.try_reserve_slot(None) is None
-            relay.mend()
-            async with asyncio.timeout(30):
-                await slots.reserve_slot(None)
+def test_no_more_tasks_are_taken_while_those_that_were_have_not_begun():
+    slots = Admission(most=100)
+    assert len(list(iter(lambda: slots.try_reserve_slot(None), None))) == 20
+    slots.running += 1
+    assert slots.try_reserve_slot(None) is not None

@@ -18,10 +18,9 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
 
-from .admission import AdaptiveSlots
+from .admission import Admission
 from .loop_watch import LoopWatch, watching_loop
 from .queue_worker import QueueWorker
-from .server_watch import ServerWatch
 
 logger = logging.getLogger(__name__)
 
@@ -85,18 +84,18 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
     settings = client.settings
     rate = settings.rate_limits.get(served.declared_queue)
     fixed = FixedSizeSlotSupplier(_DEFAULT_SLOTS)
-    # A model turn loads the event loop and Temporal. A tool loads what is downstream, so tools are counted.
+    # A model turn loads the event loop. A tool loads what is downstream, so tools are counted.
     activities = (
-        AdaptiveSlots(loop, ServerWatch(client.temporal), most=settings.concurrency)
+        Admission(most=settings.concurrency, loop=loop)
         if served.workflows
-        else FixedSizeSlotSupplier(settings.concurrency or _DEFAULT_SLOTS)
+        else Admission(most=settings.concurrency or _DEFAULT_SLOTS)
     )
     return Worker(
         client.temporal,
         task_queue=served.queue,
         workflows=served.workflows,
         activities=served.activities,
-        interceptors=served.interceptors(),
+        interceptors=[activities, *served.interceptors()],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=FixedSizeSlotSupplier(_WORKFLOW_SLOTS),
             activity_supplier=activities,

@@ -1,11 +1,16 @@
-"""Taking only as much work as the event loop and Temporal can serve. The rest waits in Temporal's queue."""
+"""Taking only as much work as the event loop can serve. The rest waits in Temporal's queue."""
 
 import asyncio
 import threading
 import time
+from typing import Any
 
+from temporalio import activity
 from temporalio.worker import (
+    ActivityInboundInterceptor,
     CustomSlotSupplier,
+    ExecuteActivityInput,
+    Interceptor,
     SlotMarkUsedContext,
     SlotPermit,
     SlotReleaseContext,
@@ -13,22 +18,26 @@ from temporalio.worker import (
 )
 
 from .loop_watch import LoopWatch
-from .server_watch import ServerWatch
 
-_ALWAYS = 32  # slots, so that a worker on a starved machine still moves
-_MOST_LOOP_LAG, _MOST_SERVER_LAG = 0.03, 0.05
+# The SDK hands tasks to a busy loop one at a time, and a task that waits in that line sends no heartbeat.
+_MOST_NOT_RUNNING = 20
+_ALWAYS = 32  # slots whatever the lag, so that a worker on a starved machine still moves
+_MOST_LAG = 0.015
 # A turn costs little until its text streams, so slots are added no faster than the lag can answer.
 _NEW_PER_SECOND = 50
 _BURST = 50
 
 
-class AdaptiveSlots(CustomSlotSupplier):
-    """Gives a slot while both keep up. Temporal calls it from several threads."""
+class Admission(CustomSlotSupplier, Interceptor):
+    """Gives activity slots while those that it has given are running and, with `loop`, that keeps up.
 
-    def __init__(self, loop: LoopWatch, server: ServerWatch, *, most: int | None) -> None:
-        self._loop, self._server, self._most = loop, server, most
+    Temporal calls it from several threads. As an interceptor it counts what is running.
+    """
+
+    def __init__(self, *, most: int | None, loop: LoopWatch | None = None) -> None:
+        self._most, self._loop = most, loop
         self._lock = threading.Lock()
-        self._taken = 0
+        self._taken = self.running = 0
         self._allowance, self._counted_at = float(_BURST), time.monotonic()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
@@ -38,21 +47,19 @@ class AdaptiveSlots(CustomSlotSupplier):
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         with self._lock:
-            now = time.monotonic()
-            self._allowance = min(self._allowance + (now - self._counted_at) * _NEW_PER_SECOND, _BURST)
-            self._counted_at = now
-            if self._taken == self._most:
+            full = self._taken == self._most or self._taken - self.running >= _MOST_NOT_RUNNING
+            if full or (self._loop and self._taken >= _ALWAYS and not self._may_grow(self._loop)):
                 return None
-            if self._taken >= _ALWAYS:
-                if (
-                    self._allowance < 1
-                    or self._loop.lag > _MOST_LOOP_LAG
-                    or self._server.lag > _MOST_SERVER_LAG
-                ):
-                    return None
-                self._allowance -= 1
             self._taken += 1
         return SlotPermit()
+
+    def _may_grow(self, loop: LoopWatch) -> bool:
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._counted_at) * _NEW_PER_SECOND, _BURST)
+        self._counted_at = now
+        grows = self._allowance >= 1 and loop.lag <= _MOST_LAG
+        self._allowance -= grows
+        return grows
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         pass
@@ -61,3 +68,20 @@ class AdaptiveSlots(CustomSlotSupplier):
         with self._lock:
             self._taken -= 1
             self._allowance += 1
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Counting(next, self)
+
+
+class _Counting(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, admission: Admission) -> None:
+        super().__init__(next)
+        self._admission = admission
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        has_slot = not activity.info().is_local
+        self._admission.running += has_slot
+        try:
+            return await self.next.execute_activity(input)
+        finally:
+            self._admission.running -= has_slot
