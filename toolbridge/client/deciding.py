@@ -1,6 +1,7 @@
 """Previewing an edit, sending a decision and learning its verdict."""
 
 import asyncio
+import math
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,7 +12,7 @@ from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequ
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
-from toolbridge.errors import Busy, DecisionRefused, ToolbridgeError, Unreachable
+from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.decisions import Decision, Name, Verdict
@@ -44,7 +45,7 @@ def described(decision: Decision) -> str:
     return f"{'an edit' if decision.args is not None else _ACTIONS[decision.action]} by {decision.by}"
 
 
-async def decide(temporal: Client, workflow_id: str, decision: Decision, patience: float = 120) -> Verdict:
+async def decide(temporal: Client, workflow_id: str, decision: Decision, patience: float = 900) -> Verdict:
     """`patience` is how many seconds to wait for workers that are busy."""
     seen = await snapshot(temporal, workflow_id)
     # Raises if the run cannot be read. Later, that error would hide a decision that had taken effect.
@@ -56,7 +57,7 @@ async def decide(temporal: Client, workflow_id: str, decision: Decision, patienc
         if error.status is not RPCStatusCode.NOT_FOUND:
             raise
     else:
-        with suppress(Unanswered, Busy, TimeoutError):
+        with suppress(Unanswered, TimeoutError):
             verdict = await asyncio.wait_for(_from_worker(seen, decision), patience)
     verdict = verdict or await _without_worker(await snapshot(temporal, workflow_id), decision)
     if verdict.status == "refused":
@@ -65,10 +66,12 @@ async def decide(temporal: Client, workflow_id: str, decision: Decision, patienc
 
 
 async def _from_worker(before: Snapshot, decision: Decision) -> Verdict | None:
+    before.execution.patience = math.inf  # the caller sets the limit
     # Temporal gives this query to the worker along with the signal, so it costs no further replay.
     if verdict := await before.execution.ask_worker(AgentRun.verdict, decision.id):
         return verdict
     async for seen in watch(before.temporal, before.id):  # an edit is judged only after its hooks have run
+        seen.execution.patience = math.inf
         if seen.ended or ((stall := await seen.stall()) and not stall.busy):
             break
         if seen.changed and (verdict := await seen.execution.ask_worker(AgentRun.verdict, decision.id)):

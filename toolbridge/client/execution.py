@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from temporalio import workflow
 from temporalio.api.enums.v1 import EventType
@@ -35,6 +36,9 @@ T = TypeVar("T")
 _CHECK_SECONDS = 3
 _QUERY_TIMEOUT = timedelta(seconds=60)
 _OVERLOADED = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.RESOURCE_EXHAUSTED)
+# A namespace takes 1,200 queries at once, and workers need some of them to read transcripts.
+_MOST_QUERIES = 400
+_slots: WeakKeyDictionary[Client, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 class Unanswered(Exception):
@@ -88,7 +92,8 @@ class Execution:
     async def _query_until_taken(self, query: Callable[..., T], args: tuple[object, ...]) -> T:
         while True:
             try:
-                answer: T = await self._handle.query(query, args=args, rpc_timeout=_QUERY_TIMEOUT)
+                async with _slots.setdefault(self._temporal, asyncio.Semaphore(_MOST_QUERIES)):
+                    answer: T = await self._handle.query(query, args=args, rpc_timeout=_QUERY_TIMEOUT)
                 return answer
             except RPCError as error:
                 if error.status not in _OVERLOADED:
