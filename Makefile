@@ -40,7 +40,7 @@ lint: .venv/installed
 chaos: .venv/installed
 	.venv/bin/python -m tests.chaos $(ARGS)
 
-bench: .venvs/bench/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
+bench: .venvs/bench/installed .venvs/released/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
 	.venvs/bench/bin/python -m bench $(ARGS)
 
 # Saves the runs of tests marked `history` that have none saved yet.

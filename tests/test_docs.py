@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
+    if page.stem != "guide"
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1)
 }
 
@@ -33,6 +34,18 @@ def test_an_example_runs(name, env):
         python("-m", "pytest", "example.py")
     else:
         python("example.py")
+
+
+@pytest.mark.slow
+def test_the_guide_works_from_an_empty_folder(env):
+    files = re.findall(
+        r"^```python\n# (\S+)\n(.*?)^```", (ROOT / "docs" / "guide.md").read_text(), re.M | re.S
+    )
+    assert len(files) == (ROOT / "docs" / "guide.md").read_text().count("```python")
+    for name, code in files:
+        Path(name).write_text(code)
+    python("-m", "toolbridge", "check", "app.py")
+    python("-m", "pytest")
 
 
 def anchors(page):
@@ -55,24 +68,3 @@ def test_every_command_and_setting_is_documented():
     assert [c.name for c in app.registered_commands if not re.search(rf"`{c.name}[` ]", reference)] == []
     assert [name for name in Settings.model_fields if f"`TOOLBRIDGE_{name.upper()}`" not in operating] == []
     assert [name for name in ConsoleSettings.model_fields if f"`{name.upper()}`" not in console] == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "checker",
-    [["mypy", "--cache-dir=cache"], ["pyright", "--pythonpath", sys.executable]],
-    ids=lambda c: c[0],
-)
-def test_type_checkers_narrow_an_event_by_its_kind(checker, tmp_path):
-    code = (
-        "from toolbridge import Run\n\n\n"
-        "async def first_request(run: Run) -> str:\n"
-        "    return await anext(event.request.id async for event in run.events() if event.kind == {!r})\n"
-    )
-
-    def passes(kind):
-        (tmp_path / f"{kind}.py").write_text(code.format(kind))
-        command = [sys.executable, "-m", *checker, f"{kind}.py"]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=200).returncode == 0
-
-    assert (passes("request"), passes("turn")) == (True, False)

@@ -13,20 +13,24 @@ if TYPE_CHECKING:
     from toolbridge.records.decisions import Request
     from toolbridge.records.runs import Result
     from toolbridge.tools.approval import Approval
-    from toolbridge.tools.context import NOT_HAPPENED, ToolContext, ToolError
+    from toolbridge.tools.context import NOT_HAPPENED, RunContext, ToolContext, ToolError
+    from toolbridge.tools.guard import Blocked, Guard
     from toolbridge.tools.tool import Tool, tool
 
 __all__ = [
     "NOT_HAPPENED",
     "Agent",
     "Approval",
+    "Blocked",
     "Chat",
     "Client",
     "DecisionRefused",
+    "Guard",
     "Model",
     "Request",
     "Result",
     "Run",
+    "RunContext",
     "RunFailed",
     "Tool",
     "ToolContext",
@@ -47,7 +51,8 @@ _HOMES = {
     "records.decisions": ("Request",),
     "records.runs": ("Result",),
     "tools.approval": ("Approval",),
-    "tools.context": ("NOT_HAPPENED", "ToolContext", "ToolError"),
+    "tools.context": ("NOT_HAPPENED", "RunContext", "ToolContext", "ToolError"),
+    "tools.guard": ("Blocked", "Guard"),
     "tools.tool": ("Tool", "tool"),
 }
 

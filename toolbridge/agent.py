@@ -1,11 +1,15 @@
 """Declaring an agent."""
 
+import inspect
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import TypeAlias
 
 from pydantic import BaseModel
 
@@ -14,8 +18,13 @@ from toolbridge.providers.model import Model
 from toolbridge.records import limits
 from toolbridge.records.decisions import Request
 from toolbridge.records.names import AGENT_NAME
+from toolbridge.tools.approval import RunHook
+from toolbridge.tools.guard import Guard
 from toolbridge.tools.options import require_count, require_duration, require_hook
 from toolbridge.tools.tool import AnyTool, Tool
+
+Models: TypeAlias = str | Model | Sequence[str | Model]
+OpenDeps: TypeAlias = Callable[[], AbstractContextManager[object] | AbstractAsyncContextManager[object]]
 
 
 class Agent:
@@ -24,8 +33,8 @@ class Agent:
     def __init__(
         self,
         name: str,
-        model: str | Model | Sequence[str | Model],
-        instructions: str = "",
+        model: Models | RunHook[Models],
+        instructions: str | RunHook[str] = "",
         tools: Sequence[AnyTool] = (),
         *,
         max_steps: int = 20,
@@ -38,10 +47,13 @@ class Agent:
         halt_on_error: bool = False,
         on_request: Callable[[Request], object] | None = None,
         context_budget: int = 800_000,
+        deps: OpenDeps | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self.name = name
-        models = [model] if isinstance(model, str | Model) else model
-        self.models = tuple(Model(m) if isinstance(m, str) else m for m in models)
+        self.model_hook = model if callable(model) else None
+        self.models = () if callable(model) else as_models(model)
+        """Empty if `model_hook` chooses them."""
         self.instructions = instructions
         self.tools = tuple(tools)
         self.max_steps = max_steps
@@ -54,6 +66,8 @@ class Agent:
         self.halt_on_error = halt_on_error
         self.on_request = on_request
         self.context_budget = context_budget
+        self.deps = deps
+        self.guard = Guard() if guard is None else guard
         try:
             self._check()
         except (TypeError, ValueError) as error:
@@ -62,10 +76,17 @@ class Agent:
     def _check(self) -> None:
         if not re.fullmatch(AGENT_NAME, self.name):
             raise ValueError("its name must be 1 to 100 letters, digits or _ . -")
-        if not self.models or not all(isinstance(model, Model) for model in self.models):
-            raise ValueError("model must be a spec such as 'openai', a Model, or a list of them.")
-        if not isinstance(self.instructions, str):
-            raise TypeError("instructions must be a string.")
+        if not (self.models or self.model_hook):
+            raise ValueError("model must be a spec such as 'openai', a Model, a list of them, or a hook.")
+        require_hook("model", self.model_hook, ("ctx",))
+        if callable(self.instructions):
+            require_hook("instructions", self.instructions, ("ctx",))
+        elif not isinstance(self.instructions, str):
+            raise TypeError("instructions must be a string, or a hook that returns one.")
+        if not isinstance(self.guard, Guard):
+            raise TypeError("guard must be a Guard, such as Guard(message=mask_cards).")
+        if self.deps is not None:
+            _require_deps(self.deps)
         for tool in self.tools:
             if not isinstance(tool, Tool):
                 raise TypeError(f"{getattr(tool, '__name__', tool)!r} is not a tool; decorate it with @tool.")
@@ -86,16 +107,44 @@ class Agent:
         require_count("context_budget", self.context_budget, most=limits.CONTEXT_BUDGET_BYTES)
         require_hook("on_request", self.on_request, ("request",))
 
-    def brief(self) -> Brief:
-        instructions = self.instructions
-        if self.output:
-            schema = json.dumps(self.output.model_json_schema())
-            instructions += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
-        specs = (ToolSpec(t.name, t.description, t.schema, t.declaration.strict) for t in self.tools)
-        return Brief(instructions.lstrip(), tuple(specs), self.parallel_calls)
+    @property
+    def has_message_hooks(self) -> bool:
+        """Whether anything must run for each user message, before the model's first turn."""
+        switched = any(tool.declaration.enabled for tool in self.tools)
+        return bool(callable(self.instructions) or self.model_hook or self.guard.message or switched)
+
+    @cached_property
+    def output_note(self) -> str:
+        """What follows the instructions."""
+        if self.output is None:
+            return ""
+        schema = json.dumps(self.output.model_json_schema())
+        return f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
+
+    def brief(self, instructions: str = "", tools: Sequence[AnyTool] | None = None) -> Brief:
+        """`instructions` is the text that a hook gave, and `tools` those that are on."""
+        text = self.instructions if isinstance(self.instructions, str) else instructions
+        offered = self.tools if tools is None else tools
+        specs = (ToolSpec(t.name, t.description, t.schema, t.declaration.strict) for t in offered)
+        return Brief((text + self.output_note).lstrip(), tuple(specs), self.parallel_calls)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+
+def as_models(given: Models) -> tuple[Model, ...]:
+    """Empty if it is not a spec, a `Model` or a list of them."""
+    listed = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    models = tuple(Model(each) if isinstance(each, str) else each for each in listed)
+    return models if all(isinstance(model, Model) for model in models) else ()
+
+
+def _require_deps(deps: object) -> None:
+    if inspect.isgeneratorfunction(deps) or inspect.isasyncgenfunction(deps):
+        raise TypeError("deps yields, so decorate it with @contextmanager or @asynccontextmanager.")
+    if isinstance(deps, AbstractContextManager | AbstractAsyncContextManager) and not isinstance(deps, type):
+        raise TypeError("deps is the function that opens them, and not its result: write deps=open_shop.")
+    require_hook("deps", deps, ())
 
 
 def _amount(value: Decimal | float | str) -> Decimal:

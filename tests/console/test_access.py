@@ -9,7 +9,7 @@ from toolbridge import ToolbridgeError
 from toolbridge.console import serve_console
 
 READS = ["/api/requests", "/api/runs", "/api/runs/r", "/api/events/r", "/api/costs", "/api/openapi.json"]
-READS += ["/api/outcomes/r", "/api/keys"]
+READS += ["/api/outcomes/r", "/api/keys", "/api/steps/1/r"]
 WRITES = ["/api/decisions", "/api/edits", "/api/runs", "/api/messages", "/api/closures", "/api/cancellations"]
 WRITES += ["/api/previews", "/api/edits/preview", "/api/forgettings"]
 

@@ -254,8 +254,8 @@ class Unprintable:
     ids=range(8),
 )
 def test_any_result_becomes_text(result, text):
-    assert render(result, 100) == text
+    assert render(result) == text
 
 
 def test_a_result_that_cannot_be_printed_is_still_a_success():
-    assert "Unprintable" in render(Unprintable(), 100)
+    assert "Unprintable" in render(Unprintable())

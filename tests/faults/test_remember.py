@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, by_order, scripted
 from tests.support.resetting import reset, reset_to
 from tests.support.waiting import eventually, next_event, request_of, story
@@ -287,3 +288,13 @@ async def test_each_run_of_the_kit_has_keys_of_its_own(env, client):
 def test_a_mistake_in_remember_is_found_at_import(options, fault):
     with pytest.raises((TypeError, ValueError), match=fault):
         Till(**options)
+
+
+async def test_the_command_line_shows_and_forgets_a_key(desk):
+    till = await desk()
+    await only_call(run := await till.ticket())
+    assert f"Run {run.id}" in (await cli("keys", "show", "pay", "A")).stdout
+    await cli("keys", "forget", "pay", "A", "--reason", "It bounced", "--by", "lead-2")
+    assert (await cli_json("keys", "show", "pay", "A"))["state"] == "free"
+    await only_call(await till.ticket())
+    assert till.paid == [("A", 500)] * 2

@@ -26,6 +26,13 @@ async def executions(run):
     return chain
 
 
+async def stored(run):
+    """All that Temporal keeps of the run."""
+    return b"".join(
+        event.SerializeToString() for history in await executions(run) for event in history.events
+    )
+
+
 async def replayed(text):
     """The events and the final state that today's code makes of a saved history."""
     runs = []

@@ -1,7 +1,7 @@
 """The model's turn."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -10,17 +10,27 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
+from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.ledger import Prices
 from toolbridge.providers.base import Completion, ModelError, Prompt, Provider
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import ScriptedModel
-from toolbridge.records import names
+from toolbridge.records import limits, names
+from toolbridge.records.messages import AssistantMessage, Message, latest_prompt
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import LiveText, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge, Usage
+from toolbridge.tools.guard import Blocked
+from toolbridge.tools.tool import AnyTool
 
+from .answer_guard import AnswerGuard
+from .briefings import briefing_of
+from .choosing import Chooser
+from .contexts import Contexts
 from .heartbeat import CHAT_TEXT_INTERVAL, TEXT_INTERVAL, heartbeats
+from .hooks import HookFailed, words_of
+from .model_clients import ModelClients
 from .planning import plan_turn
 from .registry import Registry
 from .throttle import Throttle
@@ -39,35 +49,26 @@ class ModelActivities:
             self._prices = Prices.load(registry.settings.prices)
         except ValueError as error:
             raise ToolbridgeError(str(error)) from None
-        if faults := self._faults():
+        declared = [(agent, model) for agent in registry.agents.values() for model in agent.models]
+        if faults := [fault for pair in declared for fault in self._faults(*pair)]:
             raise ToolbridgeError("\n".join(faults))
-        self._briefs = {name: agent.brief() for name, agent in registry.agents.items()}
         self._throttle = Throttle()
-        # Opened now, as importing an SDK would hold up the heartbeats of a turn in progress.
-        self._providers: dict[str, list[Provider]] = {
-            name: [model.open() for model in agent.models] for name, agent in registry.agents.items()
-        }
+        self._clients = ModelClients(model for _, model in declared)
+        self.chooser = Chooser(registry, self._faults)
 
-    def _faults(self) -> list[str]:
-        faults = []
-        for agent in self._registry.agents.values():
-            for model in agent.models:
-                found = model.objections(agent.brief(), agent.tool_choice)
-                if variable := model.missing_key():
-                    found.append(f"{variable} is not set. Set it in the environment or in .env.")
-                priced = isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)
-                if agent.max_cost is not None and not priced:
-                    row = f"{_seller(model)}:{model.id}"
-                    found.append(f"max_cost needs a price, and it has none. Add {row!r} to prices.json.")
-                faults += [
-                    f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found
-                ]
-        return faults
+    def _faults(self, agent: Agent, model: Model) -> list[str]:
+        found = model.objections(agent.brief(), agent.tool_choice)
+        if variable := model.missing_key():
+            found.append(f"{variable} is not set. Set it in the environment or in .env.")
+        if agent.max_cost is not None and not (
+            isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)
+        ):
+            row = f"{_seller(model)}:{model.id}"
+            found.append(f"max_cost needs a price, and it has none. Add {row!r} to prices.json.")
+        return [f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found]
 
     async def close(self) -> None:
-        for providers in self._providers.values():
-            for provider in providers:
-                await provider.close()
+        await self._clients.close()
 
     @activity.defn(name=names.SETTINGS)
     async def settings(self, name: str) -> AgentSettings:
@@ -82,33 +83,63 @@ class ModelActivities:
         agent = self._registry.agents.get(task.scope.agent)
         if agent is None:  # in the middle of a deploy, the next worker may have it
             raise _failure(self._registry.unknown(task.scope.agent), TurnFailure(kind="transient"))
-        place = min(task.model, len(agent.models) - 1)
-        model, provider = agent.models[place], self._providers[agent.name][place]
-        later = "none" if agent.tool_choice == "none" else "auto"
-        choice = {"first": agent.tool_choice, "later": later, "wrap_up": "none"}[task.phase]
         pieces: list[str] = []
 
         def written() -> LiveText | None:
             return LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
 
-        live = written if self._registry.settings.live_text else None
-        with heartbeats(live, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
+        live = self._registry.settings.live_text and not agent.guard.answer
+        with heartbeats(written if live else None, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
             try:
                 transcript = await self._transcripts.transcript_for(task)
+                turn = await self._turn(agent, task, transcript.messages, pieces.append)
             except (RPCError, WorkflowQueryFailedError) as error:
                 raise _failure(
                     f"The transcript could not be read: {error}", TurnFailure(kind="transient")
                 ) from None
-            prompt = Prompt(transcript.messages, self._briefs[agent.name], choice, task.step)
-            completion, charge, latency = await self._ask(model, provider, prompt, pieces.append)
-            turn = await plan_turn(agent, task, completion, charge, latency)
+            except HookFailed as error:
+                raise _failure(str(error), TurnFailure(kind="final", hook_failed=True)) from None
         for plan in turn.plans:
             plan.policy = plan.policy and self._registry.routed(plan.policy)
         self._transcripts.keep(transcript.plus([turn.message]))
         return turn
 
+    async def _turn(
+        self, agent: Agent, task: TurnTask, messages: Sequence[Message], on_text: Callable[[str], None]
+    ) -> Turn:
+        contexts = Contexts.of(self._registry, task.scope, latest_prompt(messages))
+        ctx, chooser, choices = contexts.for_run(), self.chooser, task.choices
+        tools = await chooser.tools(agent, choices, ctx)
+        brief = agent.brief(await chooser.instructions(agent, choices, ctx), tools)
+        models = await chooser.models(agent, choices, ctx, task.scope.first_run_id)
+        prompt = Prompt(messages, brief, _tool_choice(agent, task, tools), task.step)
+        model = models[min(task.model, len(models) - 1)]
+        guard = AnswerGuard(agent, ctx)
+        async with self._clients.using(model) as provider:
+            completion, charge, latency = await self._ask(model, provider, prompt, on_text, guard)
+        try:
+            turn = await plan_turn(
+                agent, tools, task, contexts, await guard.passed(completion), charge, latency
+            )
+        except Blocked as blocked:
+            message = AssistantMessage(text=words_of(blocked))
+            turn = Turn(message=message, stop="blocked", charge=charge, latency=latency)
+        except HookFailed as error:
+            raise _failure(str(error), TurnFailure(kind="final", hook_failed=True, charge=charge)) from None
+        after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
+        briefing = briefing_of(agent, brief, after_hook=after_hook)
+        if briefing.digest != task.known_briefing:  # beside a very large turn, it waits for the next
+            fits = len(turn.to_json()) + len(briefing.to_json()) <= limits.PLANNED_TURN_BYTES
+            turn.briefing = briefing if fits else None
+        return turn
+
     async def _ask(
-        self, model: Model, provider: Provider, prompt: Prompt, on_text: Callable[[str], None]
+        self,
+        model: Model,
+        provider: Provider,
+        prompt: Prompt,
+        on_text: Callable[[str], None],
+        guard: AnswerGuard,
     ) -> tuple[Completion, Charge, timedelta]:
         """One request, with its charge and how long it took."""
         at = datetime.now(UTC)
@@ -125,7 +156,7 @@ class ModelActivities:
                 persistent=error.persistent or None,
                 charge=self._charge(model, at, error.usage) if error.billed else None,
             )
-            raise _failure(message_of(error), failure) from None
+            raise _failure(await guard.passed_error(message_of(error)), failure) from None
         latency = timedelta(seconds=round(time.perf_counter() - began, 3))
         return (
             completion,
@@ -137,6 +168,14 @@ class ModelActivities:
         cost = self._prices.cost(_seller(model), model.id, usage, at, hour_writes) if usage else None
         cost = Decimal(0) if isinstance(model, ScriptedModel) else cost
         return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
+
+
+def _tool_choice(agent: Agent, task: TurnTask, tools: list[AnyTool]) -> str:
+    """Only a message's first turn is forced, and only to a tool that is on."""
+    if task.phase == "wrap_up" or agent.tool_choice == "none":
+        return "none"
+    possible = ["required", *(tool.name for tool in tools)] if tools else []
+    return agent.tool_choice if task.phase == "first" and agent.tool_choice in possible else "auto"
 
 
 def _seller(model: Model) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from datetime import timedelta
 from typing import Any
 
@@ -15,8 +14,7 @@ from toolbridge.records import limits
 from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.calls import Plan
 from toolbridge.records.keys import key_digest
-from toolbridge.records.messages import AssistantMessage, ToolCall
-from toolbridge.records.tasks import Scope
+from toolbridge.records.messages import AssistantMessage, ToolCall, unfenced
 from toolbridge.records.text import clip, well_formed
 from toolbridge.records.turns import Turn, TurnTask
 from toolbridge.records.usage import Charge
@@ -24,14 +22,21 @@ from toolbridge.tools import arguments, values
 from toolbridge.tools.context import ToolError
 from toolbridge.tools.tool import AnyTool
 
-from .user_code import call_hook, context_for, message_of
+from .contexts import Contexts
+from .user_code import call_hook, message_of
 
 logger = logging.getLogger(__name__)
 _KEY_SECONDS = 30.0
 
 
 async def plan_turn(
-    agent: Agent, task: TurnTask, completion: Completion, charge: Charge, latency: timedelta
+    agent: Agent,
+    tools: list[AnyTool],
+    task: TurnTask,
+    contexts: Contexts,
+    completion: Completion,
+    charge: Charge,
+    latency: timedelta,
 ) -> Turn:
     text = well_formed(clip(completion.text, limits.ANSWER_CHARS))
     message = AssistantMessage(text=text)
@@ -46,8 +51,12 @@ async def plan_turn(
         )
 
     if completion.calls and task.phase != "wrap_up":
+        callable_now = [] if agent.tool_choice == "none" else tools
         planned = await asyncio.gather(
-            *(_plan(agent, task, n, call) for n, call in enumerate(completion.calls, 1))
+            *(
+                _plan(callable_now, contexts, f"{task.step}-{n}", call)
+                for n, call in enumerate(completion.calls, 1)
+            )
         )
         message.calls, turn.plans = [call for call, _ in planned], [plan for _, plan in planned]
     elif agent.output:
@@ -75,11 +84,8 @@ def _over_limit(turn: Turn, what: str) -> Turn:
 
 
 def _check_output(model: type[BaseModel], turn: Turn) -> None:
-    text = turn.message.text.strip()
-    if fenced := re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL):
-        text = fenced[1]
     try:
-        output = model.model_validate_json(text).model_dump(mode="json", by_alias=True)
+        output = model.model_validate_json(unfenced(turn.message.text)).model_dump(mode="json", by_alias=True)
         limits.require_plain_json("answer", output, limits.TURN_BYTES)
         turn.output = output
     except Exception as error:  # the model's validators are user code, and may raise anything
@@ -88,24 +94,25 @@ def _check_output(model: type[BaseModel], turn: Turn) -> None:
         turn.problem = f"Your answer does not fit the schema: {fault}. Answer again with only the JSON."
 
 
-async def _plan(agent: Agent, task: TurnTask, position: int, wire: WireCall) -> tuple[ToolCall, Plan]:
+async def _plan(
+    tools: list[AnyTool], contexts: Contexts, place: str, wire: WireCall
+) -> tuple[ToolCall, Plan]:
     name = well_formed(clip(wire.name, limits.NAME_CHARS))
     oversized = len(wire.arguments) > limits.ARGUMENT_BYTES
     written = well_formed(clip(wire.arguments, limits.NOTE_CHARS) if oversized else wire.arguments)
     call = ToolCall(
-        id=f"{task.step}-{position}-{digest(name, written)[:12]}",
+        id=f"{place}-{digest(name, written)[:12]}",
         wire_id=well_formed(clip(wire.wire_id, 500)),
         name=name,
         arguments=written,
     )
-    tools = [] if agent.tool_choice == "none" else agent.tools
     tool = next((tool for tool in tools if tool.name == name), None)
     if tool is None:
         known = clip(", ".join(tool.name for tool in tools), limits.NOTE_CHARS) or "none"
         return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
     try:
         args, value, was_repaired = _read_arguments(tool, wire.arguments)
-        key = await key_of(tool, value, task.scope, call.id)
+        key = await key_of(tool, value, contexts, call.id)
     except arguments.InvalidArguments as error:
         return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
     except ToolError as error:
@@ -126,8 +133,8 @@ def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
         return *values.validate(tool, mended), True
 
 
-async def key_of(tool: AnyTool, value: Any, scope: Scope, call_id: str) -> str | None:
+async def key_of(tool: AnyTool, value: Any, contexts: Contexts, call_id: str) -> str | None:
     if tool.declaration.key is None:
         return None
-    key = await call_hook(tool.declaration.key, value, context_for(scope, call_id, None), _KEY_SECONDS)
+    key = await call_hook(tool.declaration.key, value, contexts.for_call(call_id, None), _KEY_SECONDS)
     return key_digest(tool.name, key)

@@ -9,6 +9,7 @@ from toolbridge.records.base import digest
 from toolbridge.records.tasks import Report, ReviewTask, ToolTask
 from toolbridge.tools.tool import AnyTool
 
+from .contexts import Contexts
 from .review import review_call
 
 _GATE_SECONDS = 2.0
@@ -36,7 +37,7 @@ def repetition(task: ToolTask) -> Report | None:
     return None
 
 
-async def refusal(tool: AnyTool, task: ToolTask) -> Report | None:
+async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts) -> Report | None:
     declared = tool.declaration
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
@@ -45,13 +46,13 @@ async def refusal(tool: AnyTool, task: ToolTask) -> Report | None:
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")
     unmarked = declared.remember and not task.key_marked
-    if task.first and (unmarked or not await _still_passes_gate(tool, task)):
+    if task.first and (unmarked or not await _still_passes_gate(tool, task, contexts)):
         report = _refused("the tool's rules have changed. Call it again.")
         return report.model_copy(update={"stricter": declared.policy})
     return None
 
 
-async def _still_passes_gate(tool: AnyTool, task: ToolTask) -> bool:
+async def _still_passes_gate(tool: AnyTool, task: ToolTask, contexts: Contexts) -> bool:
     """A quick look. On anything but a yes, the run has it reviewed on the main queue, which decides."""
     if not (tool.declaration.gate and task.grant) or task.gate_confirmed:
         return True
@@ -65,7 +66,7 @@ async def _still_passes_gate(tool: AnyTool, task: ToolTask) -> bool:
     )
     try:
         async with asyncio.timeout(min(_GATE_SECONDS, task.timeout.total_seconds() / 4)):
-            review = await review_call(tool, asked)
+            review = await review_call(tool, asked, contexts)
     except Exception:  # this worker may lack what the hooks need
         return False
     return review.status == "waived" or len(task.grant.by) >= review.quorum

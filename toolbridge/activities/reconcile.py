@@ -7,13 +7,15 @@ from temporalio import activity
 from toolbridge.records import names
 from toolbridge.records.calls import Finding
 from toolbridge.records.tasks import ToolTask
-from toolbridge.records.text import clip
+from toolbridge.records.text import clip, cut
 from toolbridge.tools import values
 from toolbridge.tools.context import NOT_HAPPENED
 
+from .contexts import Contexts
 from .heartbeat import heartbeats
+from .hooks import guarded_result
 from .registry import Registry
-from .user_code import call_hook, context_of, fault_of
+from .user_code import call_hook, fault_of
 
 
 class ReconcileActivities:
@@ -27,8 +29,9 @@ class ReconcileActivities:
             return Finding(status="unknown", text="The tool no longer has a `reconcile`.")
         try:
             with heartbeats():
+                ctx = (await Contexts.of_call(self._registry, task, tool)).for_attempt(task)
                 args = values.rebuild(tool, task.args)
-                found = await call_hook(hook, args, context_of(task), task.timeout.total_seconds())
+                found = await call_hook(hook, args, ctx, task.timeout.total_seconds())
                 is_proof = found is NOT_HAPPENED or _is_proof(found)
         except Exception as error:
             activity.logger.exception("`reconcile` failed on call %s", task.call_id)
@@ -37,7 +40,10 @@ class ReconcileActivities:
             return Finding(status="unknown", text=f"`reconcile` returned {clip(repr(found), 80)}.")
         if found is NOT_HAPPENED:
             return Finding(status="not_happened")
-        return Finding(status="happened", text=values.render(found, task.max_result_chars))
+        with heartbeats():
+            guard = self._registry.agents[task.scope.agent].guard.result
+            text, _ = await guarded_result(guard, values.render(found), ctx)
+        return Finding(status="happened", text=cut(text, task.max_result_chars))
 
 
 def _is_proof(found: object) -> bool:

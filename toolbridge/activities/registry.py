@@ -5,10 +5,14 @@ from datetime import timedelta
 
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
+from toolbridge.providers.model import Model
 from toolbridge.records.calls import Policy
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.settings import Settings
+from toolbridge.tools.guard import Guard
 from toolbridge.tools.tool import AnyTool
+
+from . import hooks
 
 
 class Registry:
@@ -20,6 +24,8 @@ class Registry:
         for agent in agents:
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise ToolbridgeError(f"Two agents are named {agent.name!r}; rename one.")
+        self.deps: dict[str, object] = {}
+        """By agent, while the worker runs."""
         self._tools = {
             (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
         }
@@ -45,6 +51,11 @@ class Registry:
         """Served with the main queue, so that a review or an effect never waits behind model turns."""
         return f"{self.settings.task_queue}.calls"
 
+    def agents_on(self, queue: str) -> list[Agent]:
+        """Those that have any work on the queue."""
+        is_main = queue == self.settings.task_queue
+        return [a for a in self.agents.values() if is_main or queue in map(self.queue_of, a.tools)]
+
     def tool_names(self, queue: str) -> list[str]:
         return sorted({tool.name for tool in self._tools.values() if self.queue_of(tool) == queue})
 
@@ -56,17 +67,19 @@ class Registry:
 
     def settings_of(self, agent: Agent) -> AgentSettings:
         return AgentSettings(
-            models=[f"{model.vendor}:{model.id}" for model in agent.models],
+            models=[f"{model.vendor}:{model.id}" for model in agent.models] or ["hook"],
             max_steps=agent.max_steps,
             max_cost=agent.max_cost,
             deadline=agent.deadline,
             wrap_up=agent.wrap_up,
             parallel_calls=agent.parallel_calls,
             halt_on_error=agent.halt_on_error or None,
+            prepares=agent.has_message_hooks or None,
+            hook_time=hooks.LONGEST if agent.has_message_hooks or agent.guard != Guard() else None,
             calls_queue=self.calls_queue,
             notifies=agent.on_request is not None,
             context_budget=agent.context_budget,
-            model_timeout=max(model.timeout for model in agent.models),
+            model_timeout=max((model.timeout for model in agent.models), default=Model.timeout),
             model_patience=timedelta(seconds=self.settings.model_patience_seconds),
             queue_timeout=timedelta(seconds=self.settings.queue_timeout_seconds),
         )

@@ -16,10 +16,11 @@ from toolbridge.tools.context import ToolError
 from toolbridge.tools.options import require_count
 from toolbridge.tools.tool import AnyTool
 
+from .contexts import Contexts
 from .heartbeat import heartbeats
 from .planning import key_of
 from .registry import Registry
-from .user_code import call_hook, context_for, final_from, message_of
+from .user_code import call_hook, final_from, message_of
 
 
 class ReviewActivities:
@@ -37,20 +38,20 @@ class ReviewActivities:
         with heartbeats(), final_from(attempt=3):
             try:
                 async with asyncio.timeout(tool.declaration.policy.timeout.total_seconds() + 5):
-                    return await review_call(tool, task)
+                    return await review_call(tool, task, await Contexts.of_call(self._registry, task, tool))
             except (InvalidArguments, ToolError) as error:
                 return Review(status="refused", text=message_of(error))
 
 
-async def review_call(tool: AnyTool, task: ReviewTask) -> Review:
+async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Review:
     approval, args, key = tool.declaration.gate or Approval(), task.args, task.key
     if task.edited:
         args, value = values.validate(tool, args)
-        key = await key_of(tool, value, task.scope, task.call_id)
+        key = await key_of(tool, value, contexts, task.call_id)
 
     async def ask(hook: Any) -> Any:
         # Each hook gets its own value, so that one which changes it cannot mislead the next.
-        ctx = context_for(task.scope, task.call_id, key)
+        ctx = contexts.for_call(task.call_id, key)
         return await call_hook(
             hook, values.rebuild(tool, args), ctx, tool.declaration.policy.timeout.total_seconds()
         )

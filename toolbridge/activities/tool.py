@@ -10,19 +10,22 @@ from functools import partial
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError
+from temporalio.client import AsyncActivityCancelledError, WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from toolbridge.records.tasks import Report, ToolTask
+from toolbridge.records.text import cut
 from toolbridge.tools import values
-from toolbridge.tools.context import ToolError
+from toolbridge.tools.context import ToolContext, ToolError
 from toolbridge.tools.tool import AnyTool
 from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT
 
 from . import preflight, user_code
+from .contexts import Contexts
 from .delivery import Delivery
 from .heartbeat import heartbeats
+from .hooks import guarded_result
 from .registry import Registry
 from .user_code import TimedOut, fault_of, message_of
 
@@ -56,22 +59,47 @@ class ToolActivities:
         if tool is None:
             return Report(status="not_started", text="Not run: this tool is no longer available.")
         try:
-            if report := await preflight.refusal(tool, task):
+            contexts = await Contexts.of_call(self._registry, task, tool)
+            if report := await preflight.refusal(tool, task, contexts):
                 return report
-            bound = _bound(tool, task)
+            ctx = contexts.for_attempt(task)
+            bound = _bound(tool, task, ctx)
             limit = None if task.effect == "read" else await _last_moment_to_begin(task)
-        except (_HeldTooLong, asyncio.CancelledError):
+        except (_HeldTooLong, asyncio.CancelledError, RPCError, WorkflowQueryFailedError):
             return _not_in_time()
         except Exception as error:
             return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
         try:
             if limit is None:
-                return _returned(task, await user_code.call(bound, task.timeout.total_seconds()))
-            return await self._effect(task, bound, limit)
+                report = _returned(task, await user_code.call(bound, task.timeout.total_seconds()))
+            else:
+                report = await self._effect(task, ctx, bound, limit)
         except Exception as error:
-            return _raised(task, error)
+            report = _raised(task, error)
+        return await self._fit_to_store(report, task, ctx)
 
-    async def _effect(self, task: ToolTask, bound: Callable[[], Any], limit: float) -> Report:
+    async def _fit_to_store(self, report: Report, task: ToolTask, ctx: ToolContext) -> Report:
+        """The guard sees the whole text, since a cut could halve the very thing that it looks for."""
+        if report.status != "not_started":
+            guard = self._registry.agents[task.scope.agent].guard.result
+            text, report.blocked = await guarded_result(guard, report.text, ctx)
+            report.text = cut(text, task.max_result_chars)
+        return report
+
+    async def _eventual_report(
+        self, task: ToolTask, ctx: ToolContext, running: "asyncio.Task[Any]"
+    ) -> Report | None:
+        with suppress(ApplicationError):
+            try:
+                report = _returned(task, await running)
+            except Exception as error:
+                report = _raised(task, error)
+            return await self._fit_to_store(report, task, ctx)
+        return None
+
+    async def _effect(
+        self, task: ToolTask, ctx: ToolContext, bound: Callable[[], Any], limit: float
+    ) -> Report:
         def check() -> None:
             if time.monotonic() > limit:
                 raise _HeldTooLong
@@ -83,13 +111,13 @@ class ToolActivities:
             if inspect.iscoroutinefunction(bound):
                 running.cancel()
             else:  # a thread cannot be stopped, and may yet tell us how it went
-                self._delivery.when_known(task, _eventual_report(task, running))
+                self._delivery.when_known(task, self._eventual_report(task, ctx, running))
             raise
 
 
-def _bound(tool: AnyTool, task: ToolTask) -> Callable[[], Any]:
+def _bound(tool: AnyTool, task: ToolTask, ctx: ToolContext) -> Callable[[], Any]:
     declared = tool.declaration
-    positional, named = declared.parameters.bind(values.rebuild(tool, task.args), user_code.context_of(task))
+    positional, named = declared.parameters.bind(values.rebuild(tool, task.args), ctx)
     return partial(declared.fn, *positional, **named)
 
 
@@ -118,7 +146,7 @@ def _returned(task: ToolTask, result: object) -> Report:
         raise TypeError("The tool returned a generator, whose body has not run. Return its result")
     if task.effect == "read" and values.is_binary(result):
         return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
-    return Report(status="ok", text=values.render(result, task.max_result_chars))
+    return Report(status="ok", text=values.render(result))
 
 
 def _raised(task: ToolTask, error: Exception) -> Report:
@@ -127,7 +155,7 @@ def _raised(task: ToolTask, error: Exception) -> Report:
         return _not_in_time()
     is_read = task.effect == "read"
     if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
-        return Report(status="refused", text=values.render(message_of(error), task.max_result_chars))
+        return Report(status="refused", text=message_of(error))
     timed_out = isinstance(error, TimedOut)
     what = message_of(error) if timed_out else f"It failed with {type(error).__name__}."
     report = Report(
@@ -140,12 +168,3 @@ def _raised(task: ToolTask, error: Exception) -> Report:
     raise ApplicationError(
         fault_of(error), report, type=Report.__name__, non_retryable=not is_read
     ) from error
-
-
-async def _eventual_report(task: ToolTask, running: "asyncio.Task[Any]") -> Report | None:
-    with suppress(ApplicationError):
-        try:
-            return _returned(task, await running)
-        except Exception as error:
-            return _raised(task, error)
-    return None

@@ -14,8 +14,6 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import limits
-from toolbridge.records.base import digest
-from toolbridge.records.tasks import Scope, ToolTask
 from toolbridge.records.text import clip, well_formed
 from toolbridge.tools.context import ToolContext
 
@@ -90,27 +88,6 @@ def final_from(attempt: int) -> Iterator[None]:
         if activity.info().attempt < attempt:
             raise
         raise ApplicationError(message_of(error), type=type(error).__name__, non_retryable=True) from error
-
-
-def context_for(
-    scope: Scope, call_id: str, key: str | None, *, attempt: int = 1, approved_by: tuple[str, ...] = ()
-) -> ToolContext:
-    info = activity.info()
-    workflow_id = scope.workflow_id or info.workflow_id or ""
-    return ToolContext(
-        # The first run ID holds across retries, continue-as-new and reset; the current one does not.
-        idempotency_key=key or digest(info.namespace, workflow_id, scope.first_run_id, call_id)[:40],
-        call_id=call_id,
-        workflow_id=workflow_id,
-        attempt=attempt,
-        context=scope.context,
-        approved_by=approved_by,
-    )
-
-
-def context_of(task: ToolTask) -> ToolContext:
-    approved_by = tuple(task.grant.by) if task.grant else ()
-    return context_for(task.scope, task.call_id, task.key, attempt=task.attempt, approved_by=approved_by)
 
 
 def message_of(error: BaseException) -> str:

@@ -26,7 +26,8 @@ _WHOLE = sys.maxsize  # an audit record is never cut
 def print_run(status: Status, events: list[Event], link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
     say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
-    say((f"Started {status.started_at:%Y-%m-%d}; times are UTC.", "dim"))
+    by = f" by {status.started_by}" if status.started_by else ""
+    say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
     if status.context:
         say(("Context: ", "dim"), context_text(status.context))
     if events and events[0].seq:

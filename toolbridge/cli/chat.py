@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from toolbridge.errors import NoSuchRun, ToolbridgeError
+from toolbridge.errors import NoSuchRun, RunFailed, ToolbridgeError
 
-from .common import AgentName, AsJson, By, Context, NewId, interactive, parse_context, say
+from .common import AgentName, AsJson, Context, MaxCost, NewId, Starter, interactive, parse_context, say
 
 if TYPE_CHECKING:
     from toolbridge.client.chat import Chat
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 
 def chat(
-    agent: AgentName, id: NewId = None, context: Context = None, by: By = None, as_json: AsJson = False
+    agent: AgentName,
+    id: NewId = None,
+    context: Context = None,
+    by: Starter = None,
+    max_cost: MaxCost = None,
+    as_json: AsJson = False,
 ) -> None:
     """Talk to an agent, a line at a time. /close ends the chat; Ctrl-D leaves it open."""
     import asyncio
@@ -36,7 +41,7 @@ def chat(
     logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
     forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
-        talk = loop.run(connect()).chat(agent, id=id, context=values)
+        talk = loop.run(connect()).chat(agent, id=id, context=values, by=by, max_cost=max_cost)
         narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)
         again = f"toolbridge chat {agent} --id {shlex.quote(talk.id)}"
         say((f"/close ends this chat. If you leave, come back with: {again}", "dim"), stderr=True)
@@ -48,7 +53,7 @@ def chat(
             reply = loop.run(_exchange(talk, narrator, line))
             if as_json:
                 print(json.dumps({"id": talk.id, **reply.model_dump(mode="json")}), flush=True)
-            elif reply.stopped != "done":
+            elif reply.stopped not in ("done", "blocked", "failed"):  # the narrator told of those
                 print_line(("stopped", "yellow", reply.stopped or ""))
     return None
 
@@ -88,6 +93,10 @@ async def _exchange(talk: "Chat", narrator: "Narrator", line: str) -> "Result":
     try:
         await first_of(asyncio.shield(replying), narrator.follow())
         reply = await replying
+    except RunFailed as failure:
+        if failure.record.stopped != "failed":
+            raise
+        reply = failure.record  # only the message failed, and the chat goes on
     finally:
         replying.cancel()
     await narrator.catch_up()

@@ -52,13 +52,28 @@ def _report(agent: "Agent") -> dict[str, Any]:
     errors = [
         f"{m.spec}: {objection}" for m in agent.models for objection in m.objections(brief, agent.tool_choice)
     ]
-    return {"agent": agent.name, "errors": errors, "tools": tools}
+    return {"agent": agent.name, "errors": errors, "unknown": _unknown(agent), "tools": tools}
+
+
+def _unknown(agent: "Agent") -> list[str]:
+    """What only a run can show, since hooks and `deps` are not called here."""
+    switched = [tool.name for tool in agent.tools if tool.declaration.enabled]
+    unknown = {
+        "which models the `model` hook gives, and so their keys, prices and objections": agent.model_hook,
+        "what the `instructions` hook writes": callable(agent.instructions),
+        f"when these tools are on: {', '.join(switched)}": switched,
+        "whether `deps` opens": agent.deps,
+        "what the guard passes": any(vars(agent.guard).values()),
+    }
+    return [what for what, applies in unknown.items() if applies]
 
 
 def _print(report: dict[str, Any]) -> None:
     say((report["agent"], "bold"))
     for error in report["errors"]:
         say(("  error: ", "red"), error)
+    for what in report["unknown"]:
+        say(("  not known offline: ", "cyan"), what)
     for tool in report["tools"]:
         changed = any(tool["vendors"].values())
         say(

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")]
+Starter = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Who starts it. They decide, too; else your login name does."),
+]
+MaxCost = Annotated[str | None, typer.Option(metavar="USD", help="Lowers the agent's limit on cost.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's ID.")]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]

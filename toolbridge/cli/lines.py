@@ -49,6 +49,10 @@ def lines(event: Event, *, width: int) -> list[Line]:
         case "call":
             call, style = event.call, "red" if event.call.is_error else "dim"
             return [(call.outcome or "", style, clip(f"{call.tool}: {call.result}", width))]
+        case "answer" if event.result.stopped == "blocked":
+            return [("blocked", "yellow", _prose(event.result.text))]
+        case "answer" if event.result.failure:
+            return [("failed", "red", event.result.failure)]
         case "retry":
             return [("model", "yellow", event.text)]
         case "ended" if event.by:

@@ -102,14 +102,25 @@ def show(
     before: Annotated[
         int | None, typer.Option(min=1, metavar="SEQ", help="The page before this event.")
     ] = None,
+    step: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Print what the model was given at this step.")
+    ] = None,
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a run's story, the audit record of each call, and its cost."""
+    from toolbridge.client.given import given_at
+
     from . import runs
     from .audit import print_run
+    from .given import print_given
 
     async def work(client: "Client") -> None:
+        if step:
+            given = await given_at(client.temporal, client.run(id).id, step)
+            return (
+                print_json(given.model_dump(mode="json", exclude={"more"})) if as_json else print_given(given)
+            )
         if follow:
             return await runs.follow(client.run(id), by=by, as_json=as_json, whole=bool(whole))
         everything = not before and (as_json if whole is None else whole)

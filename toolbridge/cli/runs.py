@@ -14,8 +14,10 @@ from .common import (
     By,
     Context,
     Exit,
+    MaxCost,
     NewId,
     RunId,
+    Starter,
     parse_context,
     print_json,
     reviewer,
@@ -33,7 +35,8 @@ def run(
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What the user says.")],
     id: NewId = None,
     context: Context = None,
-    by: By = None,
+    by: Starter = None,
+    max_cost: MaxCost = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the ID and do not wait.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -41,7 +44,7 @@ def run(
     values = parse_context(context)
 
     async def work(client: "Client") -> None:
-        started = await client.start(agent, prompt, id=id, context=values)
+        started = await client.start(agent, prompt, id=id, context=values, by=by, max_cost=max_cost)
         if detach:
             return print_json({"id": started.id}) if as_json else say(started.id)
         say((f"Run {started.id}  {client.link(started.id) or ''}".rstrip(), "dim"), stderr=True)

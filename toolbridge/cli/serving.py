@@ -1,9 +1,13 @@
 """Serving agents."""
 
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from toolbridge.errors import ToolbridgeError
 
 from .common import App, reviewer, say, with_client
 
@@ -23,6 +27,14 @@ def _load(app: str) -> "list[Agent]":
     load_env()
     configure_logs(load_settings())
     return load_agents(app)
+
+
+def try_loading(app: str) -> None:
+    """Exit with the reason if the app does not load."""
+    try:
+        _load(app)
+    except ToolbridgeError as error:
+        sys.exit(str(error))
 
 
 def worker(
@@ -47,7 +59,7 @@ def dev(
         int, typer.Option(min=0, max=65535, metavar="N", help="Temporal's port.")
     ] = 7233,
 ) -> None:
-    """Run Temporal, a worker and the console together. State is kept in .toolbridge/."""
+    """Run Temporal, the console and a worker that reloads the app. State is kept in .toolbridge/."""
     import asyncio
 
     from filelock import FileLock, Timeout
@@ -56,12 +68,14 @@ def dev(
     from toolbridge.client.rpc import explained
     from toolbridge.console import serve_console
     from toolbridge.desk.tools import issue_refund
-    from toolbridge.errors import ToolbridgeError
     from toolbridge.temporal.devserver import free_port
     from toolbridge.testing.sandbox import Server, temporal
-    from toolbridge.worker import serve, signalled
+    from toolbridge.worker import signalled
+
+    from .reloading import ReloadingWorker
 
     app = app or next((name for name in ("app.py", "worker.py") if Path(name).is_file()), DESK)
+    env = dict(os.environ)  # without .env, which each worker reads afresh
     agents = _load(app)
     names = [agent.name for agent in agents]
     is_desk = issue_refund in agents[0].tools
@@ -71,8 +85,13 @@ def dev(
         client.settings.ui_url = server.ui_url or client.settings.ui_url
         console = serve_console(client, port=free_port(port), agents=names, dev_reviewer=reviewer(None))
         with explained(client.temporal):
-            async with serve(client, agents), console as site:
-                listed = ", ".join(f"{agent.name} ({agent.models[0].vendor})" for agent in agents)
+            async with (
+                ReloadingWorker(app, env | {"TEMPORAL_ADDRESS": server.address}).running(client),
+                console as site,
+            ):
+                listed = ", ".join(
+                    f"{agent.name} ({agent.models[0].vendor if agent.models else 'hook'})" for agent in agents
+                )
                 ui = f", UI at {server.ui_url}" if server.ui_url else ""
                 say(("Agents    ", "bold"), f"{listed} from {app}")
                 say(("Temporal  ", "bold"), server.address, ui)

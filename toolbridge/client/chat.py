@@ -6,7 +6,7 @@ import uuid
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from toolbridge.errors import ToolbridgeError
+from toolbridge.errors import RunFailed, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.events import Event
@@ -23,9 +23,11 @@ from .watch import warning_of_stalls, watch
 class Chat(Run):
     """The first message starts it."""
 
-    def __init__(self, temporal: Client, id: str, queue: str, start: Start, *, check_context: bool) -> None:
+    def __init__(
+        self, temporal: Client, id: str, queue: str, start: Start, *, by: str | None, check_context: bool
+    ) -> None:
         super().__init__(temporal, id)
-        self._queue, self._start = queue, start
+        self._queue, self._start, self._by = queue, start, by
         self._context_digest = digest(start.context) if check_context else None
 
     async def send(self, text: str, *, id: str | None = None) -> Result:
@@ -36,6 +38,8 @@ class Chat(Run):
                 seen.execution.patience = math.inf
                 receipt = await seen.execution.ask(AgentRun.receipt, say.id) if seen.changed else None
                 if receipt and (reply := await self._reply(seen.execution, say, receipt)):
+                    if reply.failure:
+                        raise RunFailed(reply.failure, reply)
                     return reply
         await self.result()  # raises if that is why the message has no reply
         raise ToolbridgeError(f"The chat {self.id!r} is closed. Start another, with a new ID.")
@@ -45,7 +49,7 @@ class Chat(Run):
         expected = {"agent": self._start.agent, "context_digest": self._context_digest}
         say = starting.checked(Say, id=id or uuid.uuid4().hex[:16], text=text, **expected)
         with explained(self._temporal, self.id):
-            await starting.start(self._temporal, self._queue, self.id, self._start, say)
+            await starting.start(self._temporal, self._queue, self.id, self._start, say, by=self._by)
         return say
 
     async def _reply(self, execution: Execution, say: Say, receipt: Receipt) -> Result | None:

@@ -1,6 +1,7 @@
 """Starting a run from a workflow of the application's own."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from temporalio import workflow
@@ -33,17 +34,22 @@ async def run_agent(
     id: str,
     context: Mapping[str, Any] | None = None,
     task_queue: str | None = None,
+    by: str | None = None,
+    max_cost: Decimal | float | str | None = None,
 ) -> Result:
     """In a workflow, run an agent as its child, by default on the same queue.
 
     An `id` is used once, so that a parent which is retried or reset cannot repeat the run's effects.
     """
     try:
-        given = starting.checked(Start, agent=agent, prompt=prompt, context=dict(context or {}))
+        given = starting.checked(
+            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
+        )
+        by = starting.checked_starter(by)
         starting.checked_id(id or "", "run")
     except ToolbridgeError as error:  # any other exception would fail the parent's task forever
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
-    about = About.of(given, given.prompt or "")
+    about = About.of(given, given.prompt or "", by)
     result: Result = await workflow.execute_child_workflow(
         names.WORKFLOW,
         given,

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
@@ -68,17 +69,31 @@ class Client:
         self.settings = settings
 
     async def start(
-        self, agent: str, prompt: str, *, id: str | None = None, context: Mapping[str, Any] | None = None
+        self,
+        agent: str,
+        prompt: str,
+        *,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        max_cost: Decimal | float | str | None = None,
     ) -> Run:
-        """Starting an `id` again returns the same run, open or closed; with other input it is an error."""
-        given = starting.checked(Start, agent=agent, prompt=prompt, context=dict(context or {}))
-        id = starting.checked_id(id, "run")
+        """Starting an `id` again returns the same run, open or closed; with other input it is an error.
+
+        `by` names who starts it. `max_cost` can only lower the agent's.
+        """
+        given = starting.checked(
+            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
+        )
+        id, by = starting.checked_id(id, "run"), starting.checked_starter(by)
         with explained(self.temporal, id):
-            if not await starting.start(self.temporal, self.settings.task_queue, id, given):
+            if not await starting.start(self.temporal, self.settings.task_queue, id, given, by=by):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
                 about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
                 if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
-                    raise ToolbridgeError(f"The run {id!r} exists, with another agent, prompt or context.")
+                    raise ToolbridgeError(
+                        f"The run {id!r} exists, with another agent, prompt, context or max_cost."
+                    )
         return self.run(id)
 
     def run(self, id: str) -> Run:
@@ -91,11 +106,17 @@ class Client:
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
         idle_timeout: timedelta = IDLE_TIMEOUT,
+        by: str | None = None,
+        max_cost: Decimal | float | str | None = None,
     ) -> Chat:
         """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message."""
-        given = starting.checked(Start, agent=agent, context=dict(context or {}), idle_timeout=idle_timeout)
-        id = starting.checked_id(id, "chat")
-        return Chat(self.temporal, id, self.settings.task_queue, given, check_context=context is not None)
+        given = starting.checked(
+            Start, agent=agent, context=dict(context or {}), idle_timeout=idle_timeout, max_cost=max_cost
+        )
+        id, by = starting.checked_id(id, "chat"), starting.checked_starter(by)
+        return Chat(
+            self.temporal, id, self.settings.task_queue, given, by=by, check_context=context is not None
+        )
 
     async def pending(
         self,

@@ -158,7 +158,8 @@ class Execution:
         first, previous = own.first, own.previous_run_id
         while first > start and (execution := self.sibling(previous)):
             try:
-                first, previous = await execution.beginning()
+                carried, previous = await execution.beginning()
+                first = carried.events
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
@@ -166,12 +167,12 @@ class Execution:
             chain.insert(0, execution)
         return chain
 
-    async def beginning(self) -> tuple[int, str]:
-        """The `seq` of its first event, and the run ID of the execution before it."""
+    async def beginning(self) -> tuple[State, str]:
+        """The state that it took over, and the run ID of the execution before it."""
         event = await anext(self._handle.fetch_history_events(page_size=1))
         started = event.workflow_execution_started_event_attributes
         given = await self._temporal.data_converter.decode(started.input.payloads[:1])
-        carried = State.unpack(given[0]).events if given and isinstance(given[0], bytes) else 0
+        carried = State.unpack(given[0]) if given and isinstance(given[0], bytes) else State(agent="")
         return carried, started.continued_execution_run_id
 
     def sibling(self, run_id: str | None) -> "Execution | None":

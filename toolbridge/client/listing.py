@@ -110,6 +110,7 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
             "state": state,
             "stopped": attributes.get(visibility.ENDING) if state == "completed" else None,
             "started_at": info.start_time.ToDatetime(UTC),
+            "started_by": about.by if about else None,
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,
             "partial": _is_partial(info),

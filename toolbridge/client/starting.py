@@ -4,7 +4,7 @@ import uuid
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from temporalio.client import Client
 from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import limits, names
 from toolbridge.records.base import explain
+from toolbridge.records.decisions import Name
 from toolbridge.records.runs import About, Say, Start
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
 from toolbridge.temporal.labels import label, unformatted
@@ -39,9 +40,18 @@ def checked_id(id: str | None, prefix: str) -> str:
     return id
 
 
-async def start(temporal: Client, queue: str, id: str, given: Start, say: Say | None = None) -> bool:
+def checked_starter(by: str | None) -> str | None:
+    try:
+        return None if by is None else TypeAdapter(Name).validate_python(by)
+    except ValidationError as error:
+        raise ToolbridgeError(f"by: {explain(error)}") from None
+
+
+async def start(
+    temporal: Client, queue: str, id: str, given: Start, say: Say | None = None, *, by: str | None = None
+) -> bool:
     """False if the ID is taken: by any run or, with `say`, by one that has ended."""
-    about = About.of(given, say.text if say else given.prompt or "")
+    about = About.of(given, say.text if say else given.prompt or "", by)
 
     async def attempt(*, indexed: bool) -> None:
         attributes: list[SearchAttributePair[Any]] = [SearchAttributePair(AGENT, given.agent)]

@@ -175,7 +175,7 @@ async def start_run(site: Here, who: Reviewer, body: NewRun) -> Summary:
 async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Summary:
     """With `may_repeat`, a chat that began in just this way is no error: a form was sent twice."""
     if new.chat:
-        chat = site.client.chat(new.agent, id=new.id, context=new.context)
+        chat = site.client.chat(new.agent, id=new.id, context=new.context, by=who.name)
         try:
             known = await site.reader.summary(chat.id)
         except NoSuchRun:
@@ -186,7 +186,7 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
                 raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
         id = chat.id
     else:
-        id = (await site.client.start(new.agent, new.prompt, id=new.id, context=new.context)).id
+        id = (await site.client.start(new.agent, new.prompt, id=new.id, context=new.context, by=who.name)).id
     logger.info("%s started %r", who.name, id)
     return await site.reader.summary(id)
 

@@ -12,7 +12,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable, UnreadableRun
 
-from . import api, codec, edits, keys, pages, signing_in, starting, timeline
+from . import api, codec, edits, keys, pages, signing_in, starting, steps, timeline
 from .context import Site
 from .guard import Guard
 from .rendering import problem
@@ -31,7 +31,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, codec, edits, keys, pages, signing_in, starting, timeline):
+    for module in (api, codec, edits, keys, pages, signing_in, starting, steps, timeline):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

@@ -21,13 +21,16 @@ router = APIRouter(include_in_schema=False)
 class Narrator:
     """Draws a run's events, which it must be shown in order: later ones name a call only by its ID."""
 
-    def __init__(self) -> None:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
         self._tools: dict[str | None, str] = {}
 
     def draw(self, event: Event) -> str:
         self._tools |= {call.id: call.name for call in event.calls or ()}
         tool = self._tools.get(event.call_id, "The call")
-        return templates.get_template("event.html").render(event=event, tool=tool).strip()
+        return (
+            templates.get_template("event.html").render(event=event, tool=tool, run_id=self._run_id).strip()
+        )
 
 
 @router.get("/runs/{id:path}")
@@ -43,7 +46,7 @@ async def run_page(
         request,
         "run.html",
         run=status,
-        story=list(map(Narrator().draw, events)),
+        story=list(map(Narrator(id).draw, events)),
         first=events[0].seq if events else 0,
         last=last,
         latest_turn=next((event.seq for event in reversed(events) if event.kind == "turn"), last + 1),
@@ -57,7 +60,7 @@ async def live(
     site: Here, request: Request, id: RunId, start: int = 0, after: int = -1
 ) -> AsyncIterable[ServerSentEvent]:
     """The events from `start` to `after` are not sent. They tell the narrator the names of the open calls."""
-    narrator = Narrator()
+    narrator = Narrator(id)
     try:
         async for event in _until(site.stopping, site.client.run(id).events(start)):
             html = narrator.draw(event)

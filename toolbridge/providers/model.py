@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -116,6 +116,12 @@ class Model:
             return objections(self._endpoint(), brief, tool_choice)
         except ModelError as error:
             return [str(error)]
+
+    def identity(self) -> Hashable:
+        """Equal only for models whose requests go the same way, with the same credentials."""
+        endpoint = self._endpoint()
+        options = (self.stream, self.max_output_tokens, self.timeout, json.dumps({**self.extra}))
+        return self.vendor, endpoint.account, options
 
     def open(self) -> Provider:
         """Load the vendor's SDK and make its client. Raises `ModelError` if a setting is unusable."""

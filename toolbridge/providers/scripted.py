@@ -70,6 +70,9 @@ class ScriptedModel(Model):
     def objections(self, brief: Brief, tool_choice: str) -> list[str]:
         return []
 
+    def identity(self) -> Hashable:
+        return id(self._script)
+
     def open(self) -> Provider:
         return _Player(self._script)
 

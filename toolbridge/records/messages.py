@@ -1,6 +1,8 @@
 """The transcript, in no vendor's format."""
 
 import hashlib
+import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -53,6 +55,17 @@ class ToolResult(Record):
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+
+
+def latest_prompt(messages: Sequence[Message]) -> str:
+    """The user's latest message, which compaction always keeps."""
+    return next((m.text for m in reversed(messages) if isinstance(m, UserMessage) and not m.notice), "")
+
+
+def unfenced(answer: str) -> str:
+    """Models often put a JSON answer in a Markdown fence."""
+    fenced = re.fullmatch(r"```(?:json)?(.*)```", answer.strip(), re.DOTALL)
+    return fenced[1] if fenced else answer
 
 
 class Cursor(Record):

@@ -3,14 +3,15 @@
 import re
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, computed_field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from . import limits
 from .base import Record, digest
 from .calls import Call
 from .decisions import Decision, Name, Request
+from .messages import unfenced
 from .names import AGENT_NAME
 from .text import clip, public
 from .usage import Spend, Usage
@@ -28,6 +29,7 @@ Stopped = Literal[
     "failed",
 ]
 Ending = Literal[Stopped, "cancelled"]
+M = TypeVar("M", bound=BaseModel)
 IDLE_TIMEOUT = timedelta(hours=24)
 
 
@@ -102,11 +104,13 @@ class About(Record):
 
     @classmethod
     def of(cls, start: Start, first_message: str, by: str | None = None) -> "About":
+        # Without a `max_cost`, this is the fingerprint that stored runs have.
+        capped = [str(start.max_cost.normalize())] if start.max_cost else []
         return cls(
             agent=start.agent,
             title=title_of(first_message),
             chat=start.prompt is None,
-            fingerprint=digest(start.agent, start.prompt, start.context),
+            fingerprint=digest(start.agent, start.prompt, start.context, *capped),
             context=public(start.context),
             by=by,
         )
@@ -141,6 +145,15 @@ class Result(Record):
     def cost(self) -> Decimal | None:
         """USD, or `None` if any turn is unpriced."""
         return self.spend.cost
+
+    def output_as(self, kind: type[M]) -> M:
+        """The answer as the agent's `output` model."""
+        if self.output is None:
+            raise ValueError(
+                f"There is no output: the agent declares none, or it stopped as {self.stopped!r}."
+            )
+        # From what the model wrote, since a dump with aliases or computed fields may not validate again.
+        return kind.model_validate_json(unfenced(self.text))
 
 
 class Utterance(Record):
@@ -198,6 +211,7 @@ class Summary(Record):
     state: RunState
     stopped: Stopped | None = None
     started_at: datetime
+    started_by: str | None = None
     closed_at: datetime | None = None
     spend: Spend = Spend()
     """As of the last time that the run waited, answered or ended."""

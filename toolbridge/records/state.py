@@ -1,6 +1,7 @@
 """All that a run remembers. Continue-as-new carries this one record, so it cannot forget a part."""
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from .keys import Claimant
 from .messages import Message
 from .runs import Receipt, Result, Say, SpendSheet
 from .tasks import AgentSettings, Grant, LateReport, Review
+from .turns import Briefing, Choices
 
 
 class Stage(StrEnum):
@@ -104,11 +106,15 @@ class Exchange(Record):
     repairs: int = 0
     result: Result = Field(default_factory=Result)
     result_bytes: int = 0
+    choices: Choices | None = None
+    blocked: bool | None = None
+    """A guard has ended the work on this message."""
 
 
 class State(Record):
     agent: str
     context: dict[str, Any] = Field(default_factory=dict)
+    max_cost: Decimal | None = None
     idle_timeout: timedelta | None = None
     """Set for a chat."""
     idle_since: datetime | None = None
@@ -122,6 +128,9 @@ class State(Record):
     events: int = 0
     asked_at: int = 0
     messages: list[Message] = Field(default_factory=list)
+    instructions: str | None = None
+    """The latest text of the `instructions` hook."""
+    briefing: Briefing | None = None
     effects: list[str] = Field(default_factory=list)
     """A line for each effect or decision whose turn compaction removed."""
     queue: list[Say] = Field(default_factory=list)

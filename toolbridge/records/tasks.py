@@ -25,6 +25,10 @@ class AgentSettings(Record):
     model_patience: timedelta
     queue_timeout: timedelta
     halt_on_error: bool | None = None
+    prepares: bool | None = None
+    """The agent has hooks that run for each user message."""
+    hook_time: timedelta | None = None
+    """What a guard or a hook may add to a turn or an attempt."""
     calls_queue: str | None = None
     """Where reviews and effects have room of their own, apart from model turns."""
 
@@ -37,6 +41,10 @@ class Scope(Record):
     first_run_id: str
     workflow_id: str | None = None
     """Set only where the activity belongs to another workflow than the run."""
+    started_by: str | None = None
+    prompt: str | None = None
+    long_prompt: bool | None = None
+    """The prompt is too long to repeat in each task, and must be read by query."""
 
 
 class CallTask(Record):
@@ -109,6 +117,8 @@ class Report(Record):
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
     reset: str | None = None
+    blocked: str | None = None
+    """What the `result` guard gave the user to read, if it blocked the message."""
     tool_ended: bool | None = None
     """The outcome is unknown, but the tool's own code is no longer running."""
     stricter: Policy | None = None

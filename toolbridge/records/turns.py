@@ -11,6 +11,66 @@ from .messages import AssistantMessage, Cursor, Message
 from .tasks import Scope
 from .usage import Charge
 
+UNREAD = "[The message is not shown, since no guard has passed it.]"
+
+
+class Choices(Record):
+    """What an agent's hooks chose for one user message."""
+
+    message: int
+    """The number of the message's first event."""
+    instructions: str | None = None
+    """A digest of their text, which the run's state has."""
+    tools_on: list[str]
+    """Among the tools that have `enabled`."""
+
+
+class PrepareTask(Record):
+    scope: Scope
+    message: int
+    known_instructions: str | None = None
+    """The digest of those that the run has already."""
+
+
+class Prepared(Record):
+    """A user message is ready for the model, unless it is `blocked` or has a `failure`."""
+
+    text: str | None = None
+    """Set if the `message` guard changed it or did not pass it."""
+    blocked: str | None = None
+    failure: str | None = None
+    choices: Choices | None = None
+    instructions: str | None = None
+    """Set if they have changed."""
+    models: list[str] | None = None
+    model_timeout: timedelta | None = None
+
+
+class OfferedTool(Record):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Briefing(Record):
+    """What a model was told besides the conversation. History has it only when it changes."""
+
+    digest: str
+    instructions: str
+    """They follow the text of the `instructions` hook, if `after_hook`."""
+    after_hook: bool
+    tools: list[OfferedTool]
+
+
+class Given(Record):
+    """What the model was given at one step."""
+
+    instructions: str | None = None
+    """`None`, like `tools`, for a step that the first release made."""
+    tools: list[OfferedTool] | None = None
+    messages: list[Message]
+    more: bool = False
+
 
 class TurnTask(Record):
     scope: Scope
@@ -24,17 +84,20 @@ class TurnTask(Record):
     """The rest of it; `None` if that is large and must be read by query."""
     chat: bool | None = None
     """Someone is reading the text as it is written."""
+    choices: Choices | None = None
+    known_briefing: str | None = None
 
 
 class Turn(Record):
     message: AssistantMessage
     plans: list[Plan] = Field(default_factory=list)
-    stop: Literal["done", "refused", "truncated", "invalid_output", "over_limit"] = "done"
+    stop: Literal["done", "refused", "truncated", "invalid_output", "over_limit", "blocked"] = "done"
     problem: str | None = None
     """What to tell the model after `invalid_output` or `over_limit`."""
     output: Any = None
     charge: Charge
     latency: timedelta
+    briefing: Briefing | None = None
 
 
 class TurnFailure(Record):
@@ -44,6 +107,8 @@ class TurnFailure(Record):
     retry_after: timedelta | None = None
     persistent: bool | None = None
     """No outage, so waiting will hardly mend it: a reply that cannot be read is one such."""
+    hook_failed: bool | None = None
+    """No other model would do better."""
     charge: Charge | None = None
 
 

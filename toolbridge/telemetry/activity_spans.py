@@ -44,19 +44,23 @@ class ActivitySpans(ActivityInboundInterceptor):
 
     async def _turn(self, input: ExecuteActivityInput, task: TurnTask) -> Turn:
         agent = self._registry.agents[task.scope.agent]
-        model = agent.models[min(task.model, len(agent.models) - 1)]
-        attributes: Attributes = {
-            **conventions.of_model(model),
-            "gen_ai.operation.name": "chat",
-            "gen_ai.request.stream": model.stream,
-            "toolbridge.step": task.step,
-        }
+        attributes: Attributes = {"gen_ai.operation.name": "chat", "toolbridge.step": task.step}
+        model = agent.models[min(task.model, len(agent.models) - 1)] if agent.models else None
+        if model:
+            attributes |= conventions.of_model(model) | {"gen_ai.request.stream": model.stream}
         if self._content:
-            attributes |= conventions.of_instructions(agent.instructions)
+            if isinstance(agent.instructions, str):
+                attributes |= conventions.of_instructions(agent.instructions)
             if task.new:  # only what is new, or a trace would grow with the square of its turns
                 attributes |= conventions.of_input(task.new)
-        with self._span(input, f"chat {model.id}", task.scope, attributes, SpanKind.CLIENT) as span:
+        with self._span(
+            input, f"chat {model.id}" if model else "chat", task.scope, attributes, SpanKind.CLIENT
+        ) as span:
             turn: Turn = await self.next.execute_activity(input)
+            if model is None:  # a hook chose it
+                chosen = turn.charge.model.partition(":")[2]
+                span.update_name(f"chat {chosen}")
+                span.set_attribute("gen_ai.request.model", chosen)
             reason = conventions.finish_reason(turn.message, turn.stop)
             span.set_attribute("gen_ai.response.finish_reasons", [reason])
             if turn.charge.usage:

@@ -122,7 +122,7 @@ class RunSpans(Listening):
             "gen_ai.conversation.id": self._info.workflow_id,
             "toolbridge.ending": ending,
         }
-        if declared := self.registry.agents.get(agent):
+        if (declared := self.registry.agents.get(agent)) and declared.models:
             attributes |= conventions.of_model(declared.models[0])
         if event.result:
             attributes |= conventions.of_spend(event.result.spend)

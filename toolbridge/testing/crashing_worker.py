@@ -42,7 +42,7 @@ async def _main(options: argparse.Namespace) -> None:
     agents = load_agents(options.app)
     if options.script:
         for agent in agents:
-            agent.models = (ScriptedModel.load(options.script),)
+            agent.models, agent.model_hook = (ScriptedModel.load(options.script),), None
     for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.hold_after}:
         _hold_after(tool, options.marks / "holding")
     async with serve(await connect(), agents):

@@ -1,10 +1,12 @@
 """Running an agent to its end in a test."""
 
 import copy
+import inspect
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -60,14 +62,19 @@ class Harness:
         model: str | Model | Sequence[Line] | None = None,
         decide: Decide = "approve",
         context: Mapping[str, Any] | None = None,
+        deps: object = None,
+        by: str | None = None,
     ) -> Result:
-        """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script."""
+        """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
+
+        `deps` replaces the agent's: it is the value for `ctx.deps`, or a function that opens one.
+        """
         if isinstance(model, str):
             model = Model(model)
         elif isinstance(model, Sequence):
             model = ScriptedModel(model)
-        async with self._serving(agent, model) as client:
-            run = await client.start(agent.name, prompt, context=context)
+        async with self._serving(agent, model, deps) as client:
+            run = await client.start(agent.name, prompt, context=context, by=by)
             async with discarding(run):
                 return await _Reviewer(run, decide).attend()
 
@@ -78,6 +85,7 @@ class Harness:
         *,
         decide: Decide = "approve",
         context: Mapping[str, Any] | None = None,
+        deps: object = None,
     ) -> list[Result]:
         """Play a file from `toolbridge export` against the agent's tools. One result for each message."""
         try:
@@ -85,7 +93,7 @@ class Harness:
         except Unreadable as error:
             raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
         replies: list[Result] = []
-        async with self._serving(agent, ScriptedModel(script.turns)) as client:
+        async with self._serving(agent, ScriptedModel(script.turns), deps) as client:
             chat = client.chat(agent.name, context=context)
             reviewer = _Reviewer(chat, decide)
             async with discarding(chat):
@@ -132,10 +140,12 @@ class Harness:
         return CrashReport(effects, result)
 
     @asynccontextmanager
-    async def _serving(self, agent: Agent, model: Model | None) -> AsyncIterator[Client]:
+    async def _serving(self, agent: Agent, model: Model | None, deps: object) -> AsyncIterator[Client]:
+        agent = copy.copy(agent)
         if model:
-            agent = copy.copy(agent)
-            agent.models = (model,)
+            agent.models, agent.model_hook = (model,), None
+        if deps is not None:
+            agent.deps = deps if inspect.isfunction(deps) else partial(nullcontext, deps)
         client = await isolated_client(self._address)
         async with serve(client, [agent]):
             yield client

@@ -3,24 +3,55 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
-from .context import ToolContext
+from typing_extensions import TypeVar
+
+from .context import RunContext, ToolContext
 from .options import require_count, require_duration, require_hook
 
-T = TypeVar("T")
-Hook: TypeAlias = Callable[[Any, ToolContext], T | Awaitable[T]]
+
+class Untyped(Any):  # type: ignore[misc]
+    """What type checkers take a lambda's `args` to be: it has any attribute, and fits any parameter."""
+
+
+Args = TypeVar("Args", default=Untyped)
+T = TypeVar("T", default=object)
+Hook: TypeAlias = Callable[[Args, ToolContext], T | Awaitable[T]]
+RunHook: TypeAlias = Callable[[RunContext], T | Awaitable[T]]
+
+
+class _Anything(Protocol):
+    """No annotated hook takes this, unless it takes anything."""
+
+    def __getattr__(self, name: str) -> Any: ...
+    def __getitem__(self, name: str) -> Any: ...
+
+
+class _Options(TypedDict, Generic[Args], total=False):
+    when: Hook[Args, bool] | None
+    preview: Hook[Args, str] | None
+    timeout: timedelta
+    quorum: int | Hook[Args, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Approval:
-    when: Hook[bool] | None = None
+class Approval(Generic[Args]):
+    when: Hook[Args, bool] | None = None
     """Only a return value of exactly `False` waives the review."""
-    preview: Hook[str] | None = None
+    preview: Hook[Args, str] | None = None
     """The sentence that the reviewer reads. Raise `ToolError` if the call is impossible."""
     timeout: timedelta = timedelta(hours=24)
-    quorum: int | Hook[int] = 1
+    quorum: int | Hook[Args, int] = 1
     """How many distinct people must approve."""
+
+    if TYPE_CHECKING:  # without the first, pyright takes a lambda's `args` for an `object`
+
+        @overload
+        def __init__(self: "Approval[Untyped]", **options: Unpack[_Options[_Anything]]) -> None: ...
+        @overload
+        def __init__(self, **options: Unpack[_Options[Args]]) -> None: ...
+        def __init__(self, **options: Any) -> None: ...
 
     def __post_init__(self) -> None:
         require_hook("Approval's when", self.when)

@@ -1,22 +1,37 @@
-"""What a tool is told, and what it can say back besides a result."""
+"""What tools and hooks are told, and what they can say back besides a result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Final
+from typing import Any, Final, Generic, cast
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext:
-    """Passed to hooks, and to a tool that has a parameter of this type."""
+class RunContext(Generic[Deps]):
+    """Passed to the hooks of an agent. `RunContext[Shop]` says that `deps` is a `Shop`."""
+
+    workflow_id: str = ""
+    context: Mapping[str, Any] = field(default_factory=dict)
+    """Set by whoever started the run. The model can neither see nor change it."""
+    deps: Deps = field(default=cast(Any, None), repr=False)
+    """What the agent's `deps` opened in this process."""
+    started_by: str | None = None
+    prompt: str = ""
+    """The user's latest message, as the `message` guard left it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext(RunContext[Deps]):
+    """Passed to the hooks of a call, and to a tool that has a parameter of this type."""
 
     idempotency_key: str
     """The same for every attempt at this call; with `key=`, the same for that key in every run."""
     call_id: str = ""
-    workflow_id: str = ""
     attempt: int = 1
-    context: Mapping[str, Any] = field(default_factory=dict)
-    """Set by whoever started the run. The model can neither see nor change it."""
     approved_by: tuple[str, ...] = ()
 
 

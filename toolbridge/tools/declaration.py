@@ -5,12 +5,12 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypedDict, get_args
+from typing import Any, Generic, TypeAlias, TypedDict, get_args
 
 from toolbridge.records import limits
 from toolbridge.records.calls import Effect, Policy
 
-from .approval import Approval, Hook
+from .approval import Approval, Args, Hook, RunHook
 from .options import require_count, require_duration, require_hook
 from .parameters import Parameters
 
@@ -19,18 +19,24 @@ from .parameters import Parameters
 _DEFAULT_ATTEMPTS = {"read": 3, "idempotent": 7, "once": 3}
 
 
-class ToolOptions(TypedDict, total=False):
+class OptionsFor(TypedDict, Generic[Args], total=False):
+    """A tool's options, with hooks that take `Args`."""
+
     effect: Effect
-    approval: bool | Approval | None
-    reconcile: Hook[object] | None
+    approval: bool | Approval[Args] | None
+    reconcile: Hook[Args, object] | None
     settle: timedelta | None
-    key: Hook[object] | None
+    key: Hook[Args, object] | None
     remember: timedelta | None
+    enabled: RunHook[bool] | None
     queue: str | None
     timeout: timedelta
     attempts: int | None
     max_result_chars: int
     strict: bool
+
+
+ToolOptions: TypeAlias = OptionsFor[Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +48,12 @@ class Declaration:
     resource: AbstractAsyncContextManager[object] | None = None
     """What a worker holds open for as long as it serves the tool."""
     effect: Effect = "once"
-    approval: bool | Approval | None = None
-    reconcile: Hook[object] | None = None
+    approval: bool | Approval[Any] | None = None
+    reconcile: Hook[Any, object] | None = None
     settle: timedelta | None = None
-    key: Hook[object] | None = None
+    key: Hook[Any, object] | None = None
     remember: timedelta | None = None
+    enabled: RunHook[bool] | None = None
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
     attempts: int | None = None
@@ -73,6 +80,7 @@ class Declaration:
             isinstance(self.queue, str) and 0 < len(self.queue.strip()) <= 200
         ):
             raise ValueError(f"queue must be a task queue's name, not {self.queue!r}")
+        require_hook("enabled", self.enabled, ("ctx",))
         require_hook("key", self.key)
         require_hook("reconcile", self.reconcile)
         require_duration("timeout", self.timeout)
@@ -80,7 +88,7 @@ class Declaration:
         require_count("max_result_chars", self.max_result_chars, most=limits.RESULT_CHARS)
 
     @cached_property
-    def gate(self) -> Approval | None:
+    def gate(self) -> Approval[Any] | None:
         return Approval() if self.approval is True else self.approval or None
 
     @cached_property

@@ -5,7 +5,8 @@ import dataclasses
 import inspect
 import json
 from functools import partial
-from typing import Any, Protocol
+from types import UnionType
+from typing import Any, Protocol, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
@@ -13,13 +14,14 @@ from toolbridge.records.base import Arguments, explain
 
 from .arguments import InvalidArguments
 from .callables import Target
-from .context import ToolContext
+from .context import RunContext, ToolContext
 from .descriptions import DescribingSchema, annotated_text, describe, documented
 from .schema import Schema
 
 
 class Parameters(Protocol):
     schema: Schema
+    takes_context: bool
 
     def build(self, args: Arguments) -> Any:
         """The `args` that hooks receive."""
@@ -32,6 +34,8 @@ class Parameters(Protocol):
 
 
 class SchemaParameters:
+    takes_context = True
+
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema = Schema(schema)
 
@@ -52,7 +56,8 @@ class TypedParameters:
     def __init__(self, target: Target) -> None:
         parameters = target.open_parameters()
         hints = {name: parameter.annotation for name, parameter in parameters.items()}
-        self._contexts = [n for n in parameters if hints[n] in (ToolContext, ToolContext | None)]
+        self._contexts = [n for n in parameters if _is_context(hints[n])]
+        self.takes_context = bool(self._contexts)
         self._names = [name for name in parameters if name not in self._contexts]
         only: Any = hints[self._names[0]] if len(self._names) == 1 else None
         self._is_model = isinstance(only, type) and issubclass(only, BaseModel)
@@ -84,6 +89,13 @@ class TypedParameters:
     def bind(self, value: Any, ctx: ToolContext) -> tuple[tuple[Any, ...], dict[str, Any]]:
         values = {name: value if self._is_model else getattr(value, name) for name in self._names}
         return (), values | dict.fromkeys(self._contexts, ctx)
+
+
+def _is_context(hint: object) -> bool:
+    """`ToolContext` or `RunContext`, with or without the type of `deps`, and perhaps optional."""
+    if get_origin(hint) in (Union, UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return (get_origin(hint) or hint) in (ToolContext, RunContext)
 
 
 def _field(default: object) -> Any:

@@ -3,12 +3,14 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from toolbridge.records.base import Arguments
 
+from .approval import Args, Untyped
 from .callables import METHOD_ADVICE, Target
-from .declaration import Declaration, ToolOptions
+from .context import ToolContext
+from .declaration import Declaration, OptionsFor, ToolOptions
 from .options import require_hook
 from .parameters import Parameters, SchemaParameters, TypedParameters
 
@@ -38,7 +40,7 @@ class Tool(Generic[P, R]):
                 raise ValueError("it has no description; write a docstring or pass description=")
             if Target(fn).only_yields:
                 raise TypeError("it yields; a tool returns its result")
-            if unknown := options.keys() - ToolOptions.__annotations__:
+            if unknown := options.keys() - OptionsFor.__annotations__:
                 raise TypeError(f"it has no option {min(unknown)!r}")
             self.declaration = Declaration(fn=fn, parameters=parameters(), **options)
         except (TypeError, ValueError) as error:
@@ -74,12 +76,26 @@ class Tool(Generic[P, R]):
 AnyTool = Tool[..., Any]
 
 
+class _Declares(Generic[Args]):
+    """For type checkers: if a tool's hooks take a model, then so must its function."""
+
+    @overload
+    def __call__(self: "_Declares[Untyped] | _Declares[object]", fn: Callable[P, R], /) -> Tool[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[Concatenate[Args, P], R], /) -> Tool[Concatenate[Args, P], R]: ...
+    @overload
+    def __call__(
+        self, fn: Callable[Concatenate[ToolContext, Args, P], R], /
+    ) -> Tool[Concatenate[ToolContext, Args, P], R]: ...
+    def __call__(self, fn: Any, /) -> Any: ...
+
+
 @overload
 def tool(fn: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+    *, name: str | None = None, description: str | None = None, **options: Unpack[OptionsFor[Args]]
+) -> _Declares[Args]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
     /,

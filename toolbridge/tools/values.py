@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments, digest
-from toolbridge.records.text import cut, well_formed
+from toolbridge.records.text import well_formed
 
 from .arguments import InvalidArguments
 from .tool import AnyTool
@@ -70,13 +70,13 @@ def _unordered(value: object) -> object:
     return sorted(digest(_unordered(item)) for item in value) if isinstance(value, list) else value
 
 
-def render(result: object, limit: int) -> str:
+def render(result: object) -> str:
     """Never raises: the effect has happened, whatever the tool returned."""
     try:
         text = _text_of(result)
     except Exception:
         text = f"(The tool succeeded, but its {type(result).__name__} result cannot be shown.)"
-    return well_formed(cut(text, limit))
+    return well_formed(text)
 
 
 def is_binary(result: object) -> bool:

@@ -23,6 +23,7 @@ from toolbridge.workflows.key_holder import KeyHolder
 from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run import AgentRun
 
+from . import deps
 from .eagerness import OnlyOwnAgentsEagerly
 
 WORKFLOWS: list[type] = [AgentRun, EditPreview, KeyHolder]
@@ -58,7 +59,8 @@ class QueueWorker:
             served += [claims.claim, claims.claimant_is_open]
         if self._models:
             lookups = LookupActivities(registry)
-            served += [self._models.settings, self._models.turn, lookups.find_agent, lookups.is_served]
+            served += [self._models.settings, self._models.chooser.prepare, self._models.turn]
+            served += [lookups.find_agent, lookups.is_served]
         return served
 
     @asynccontextmanager
@@ -75,6 +77,9 @@ class QueueWorker:
             await stack.enter_async_context(
                 announcing(self._temporal, self.queue, **(offers if self._models else {}))
             )
+            for agent in registry.agents_on(self.declared_queue):
+                if agent.deps:
+                    registry.deps[agent.name] = await stack.enter_async_context(deps.shared(agent.deps))
             if self._models:
                 stack.push_async_callback(self._models.close)
             for instrument in self._instruments:

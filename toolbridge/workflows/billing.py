@@ -19,5 +19,5 @@ def bill(journal: Journal, charge: Charge, *, answered: bool) -> None:
 
 def over_budget(journal: Journal) -> bool:
     """Over the whole run. A cost that is unknown cannot be shown to be under the cap."""
-    cap = journal.exchange.settings.max_cost
+    cap = min(filter(None, [journal.exchange.settings.max_cost, journal.state.max_cost]), default=None)
     return cap is not None and ((cost := journal.state.spend.total.cost) is None or cost >= cap)

@@ -14,6 +14,10 @@ GRACE = timedelta(seconds=10)
 """Activities time themselves out and say why; Temporal's own timeout is this much later."""
 
 
+class MessageFailed(ApplicationError):
+    """One user message can get no answer. That fails a run, and leaves a chat open."""
+
+
 def unclaimed(error: ActivityError) -> bool:
     """No worker took the activity from its queue in time."""
     return isinstance(error.cause, TimeoutError) and error.cause.type is TimeoutType.SCHEDULE_TO_START

@@ -9,11 +9,13 @@ from pydantic import TypeAdapter
 
 from toolbridge.records import limits
 from toolbridge.records.events import Event
+from toolbridge.records.messages import latest_prompt
 from toolbridge.records.state import Exchange, State
 from toolbridge.records.tasks import Scope
 
 V = TypeVar("V")
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_PROMPT_CHARS_IN_A_TASK = 2_000
 
 
 class Journal:
@@ -33,6 +35,7 @@ class Journal:
         self.workflow_id = workflow_id
         self.first_run_id = first_run_id
         self.now = now
+        self.started_by: str | None = None
         self.cancelled = False
         self.first_event = state.events
         self.events: list[Event] = []
@@ -45,15 +48,28 @@ class Journal:
         assert self.state.exchange is not None
         return self.state.exchange
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(agent=self.state.agent, context=self.state.context, first_run_id=self.first_run_id)
+    def scope(self, prompt: str | None = None) -> Scope:
+        state = self.state
+        return Scope(
+            agent=state.agent,
+            context=state.context,
+            first_run_id=self.first_run_id,
+            started_by=self.started_by,
+            prompt=prompt,
+        )
+
+    def call_scope(self) -> Scope:
+        if len(prompt := latest_prompt(self.state.messages)) <= _PROMPT_CHARS_IN_A_TASK:
+            return self.scope(prompt)
+        return self.scope().model_copy(update={"long_prompt": True})
 
     @property
-    def halt(self) -> Literal["cancelled", "deadline"] | None:
+    def halt(self) -> Literal["cancelled", "blocked", "deadline"] | None:
         """Why nothing new may start. Read from the clock, since signals are delivered before timers."""
         if self.cancelled:
             return "cancelled"
+        if self.exchange.blocked:
+            return "blocked"
         deadline = self.exchange.deadline
         return "deadline" if deadline and self.now() >= deadline else None
 

@@ -9,7 +9,7 @@ from toolbridge.records.runs import Result, Say, Stopped
 from toolbridge.records.state import Exchange
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
-from toolbridge.records.turns import Turn
+from toolbridge.records.turns import Prepared, Turn
 
 from . import chat
 from .agent_settings import load_settings
@@ -17,9 +17,12 @@ from .billing import over_budget
 from .calls.batch import Calls
 from .calls.driver import CallDriver
 from .continuation import Continuation
+from .failures import MessageFailed
 from .journal import Journal
+from .model.steps import Steps
 from .model.transcript import Transcript
 from .model.turns import Turns
+from .preparation import prepare
 from .visibility import Visibility
 from .waiting import Waiter
 
@@ -35,22 +38,35 @@ class Loop:
         self.journal, self.state = journal, journal.state
         self.calls = Calls(journal)
         self.transcript = Transcript(journal)
+        self.steps = Steps()
         self.visibility = Visibility(journal)
         self.waiter = Waiter(journal)
         self._driver = CallDriver(journal, self.calls, self.waiter)
-        self._turns = Turns(journal, self.transcript, self.waiter)
+        self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._continuation = Continuation(journal, self.transcript)
 
     async def serve(self) -> Result | None:
         """Answer each message in order. Returns the last answer, or `None` if cancelled."""
         result = Result(stopped="done")
         while self.state.exchange or await self._take_message():
-            stopped = await self._answer()
+            stopped = await self._answer_or_fail()
             if stopped is None:
                 return None
             result = self._deliver(stopped)
         answered = not (self.state.queue or self.state.idle_timeout)
         return result if answered or not self.journal.cancelled else None
+
+    async def _answer_or_fail(self) -> Stopped | None:
+        result = self.journal.exchange.result
+        try:
+            if result.failure:
+                raise MessageFailed(result.failure, type="HookFailed")
+            return await self._answer()
+        except MessageFailed as failure:
+            if not self.state.idle_timeout:
+                raise
+            result.failure = failure.message
+            return "failed"
 
     async def _answer(self) -> Stopped | None:
         exchange = self.journal.exchange
@@ -124,20 +140,31 @@ class Loop:
             await self.waiter.until(self.waiter.next_signal(), {wakes: "Close the idle chat"})
         state = self.state
         wanted = state.queue and not self.journal.cancelled
-        if wanted and (settings := await load_settings(self.journal, self.waiter)):
-            self._begin(state.queue.pop(0), settings)
+        settings = await load_settings(self.journal, self.waiter) if wanted else None
+        if settings and (prepared := await prepare(self.journal, self.waiter, settings, state.queue[0].text)):
+            self._begin(state.queue.pop(0), settings, prepared)
         return state.exchange is not None
 
-    def _begin(self, say: Say, settings: AgentSettings) -> None:
-        state = self.state
-        deadline = workflow.now() + settings.deadline if settings.deadline else None
+    def _begin(self, say: Say, settings: AgentSettings, prepared: Prepared) -> None:
+        state, text = self.state, say.text if prepared.text is None else prepared.text
+        settings.models = prepared.models or settings.models
+        settings.model_timeout = prepared.model_timeout or settings.model_timeout
         state.exchange = Exchange(
-            message_id=say.id, prompt=clip(say.text, 500), settings=settings, deadline=deadline
+            message_id=say.id,
+            prompt=clip(text, 500),
+            settings=settings,
+            deadline=workflow.now() + settings.deadline if settings.deadline else None,
+            choices=prepared.choices,
+            blocked=prepared.blocked is not None or None,
+            result=Result(text=prepared.blocked or "", failure=prepared.failure),
         )
+        if prepared.instructions is not None:
+            state.instructions = prepared.instructions
         state.idle_since = None
         state.asked_at = state.events
-        self.transcript.append(UserMessage(text=say.text))
-        self.journal.add("message", text=say.text)
+        if prepared.blocked is None and prepared.failure is None:
+            self.transcript.append(UserMessage(text=text))
+        self.journal.add("message", text=text)
 
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange

@@ -16,10 +16,12 @@ from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
 from toolbridge.records.keys import Claimant
-from toolbridge.records.runs import Result, Say, Start
+from toolbridge.records.messages import latest_prompt
+from toolbridge.records.runs import About, Result, Say, Start
 from toolbridge.records.state import State
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import clip
+from toolbridge.records.turns import Given
 
 from . import chat
 from .calls import rulings
@@ -62,6 +64,7 @@ class AgentRun(Queries):
             observe=partial(_observe, state.agent),
             patched=workflow.patched,
         )
+        self._journal.started_by = _starter()
         self._loop = Loop(self._journal)
         self._previous_run_id = info.continued_run_id if state.events else None
 
@@ -93,13 +96,13 @@ class AgentRun(Queries):
         self._loop.waiter.wake()
         try:
             if name == names.DECIDE:
-                self._loop.calls.decide(self._signalled(args, Decision))
+                self._loop.calls.decide(_only(args, self._journal.patched, Decision))
             elif name == names.SAY:
-                chat.receive(self._journal, self._signalled(args, Say))
+                chat.receive(self._journal, _only(args, self._journal.patched, Say))
             elif name == names.CLOSE:
                 self._journal.state.closing = True
             elif name == names.LATE and self._journal.patched("late-reports"):
-                self._loop.calls.report_late(self._signalled(args, LateReport))
+                self._loop.calls.report_late(_only(args, self._journal.patched, LateReport))
             else:
                 raise Unreadable(f"the signals are {names.DECIDE}, {names.SAY} and {names.CLOSE}")
         except Unreadable as fault:
@@ -108,13 +111,18 @@ class AgentRun(Queries):
             else:
                 self._journal.add("notice", text=f"The signal {clip(name, 80)!r} was ignored: {fault}")
 
-    def _signalled(self, args: Sequence[object], kind: type[R]) -> R:
-        """A signal that an older worker refused for an unknown field stays refused on replay."""
-        record = _only(args, kind)
-        for field in sorted(record.model_fields_set & kind.ADDED_FIELDS):
-            if not self._journal.patched(f"{kind.__name__}.{field}"):
-                raise Unreadable(f"{field}: Extra inputs are not permitted")
-        return record
+    @workflow.query
+    def prompt(self) -> str:
+        return latest_prompt(self._journal.state.messages)
+
+    @workflow.query
+    def instructions(self) -> str:
+        return self._journal.state.instructions or ""
+
+    @workflow.query
+    def given(self, step: int, start: int) -> Given | None:
+        """`None` if this execution did not make that step."""
+        return self._loop.steps.given(step, start)
 
     @workflow.query
     def wants_key(self, claimant: Claimant, key: str) -> bool:
@@ -133,19 +141,38 @@ def _observe(agent: str, event: Event) -> None:
     log_event(agent, event)
 
 
-def _only(args: Sequence[object], kind: type[R]) -> R:
+def _only(args: Sequence[object], patched: Callable[[str], bool], kind: type[R]) -> R:
     if len(args) != 1 or not isinstance(args[0], RawValue):
         raise Unreadable("it takes exactly one JSON object")
     if args[0].payload.metadata.get("encoding") == names.ENCRYPTED:
         # Not malformed: this raises and fails the task, which keeps it for a worker that has its key.
         workflow.payload_converter().from_payload(args[0].payload)
-    return read(kind, args[0].payload.data)
+    record = read(kind, args[0].payload.data)
+    # What an older worker refused for an unknown field must stay refused on replay.
+    for field in sorted(record.model_fields_set & kind.ADDED_FIELDS):
+        if not patched(f"{kind.__name__}.{field}"):
+            raise Unreadable(f"{field}: Extra inputs are not permitted")
+    return record
+
+
+def _starter() -> str | None:
+    """From the memo, since a released worker would refuse a run whose input named its starter."""
+    try:
+        return read(About, workflow.info().raw_memo.get(names.ABOUT_MEMO, Payload()).data).by
+    except Unreadable:
+        return None
 
 
 def _initial_state(raw: object) -> State:
     continued = workflow.info().continued_run_id
     if continued and isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain":
         return State.unpack(raw.payload.data)
-    start = _only([raw], Start)
+    start = _only([raw], workflow.patched, Start)
     queue = [] if start.prompt is None else [Say(id="prompt", text=start.prompt)]
-    return State(agent=start.agent, context=start.context, idle_timeout=start.idle_timeout, queue=queue)
+    return State(
+        agent=start.agent,
+        context=start.context,
+        idle_timeout=start.idle_timeout,
+        queue=queue,
+        max_cost=start.max_cost,
+    )

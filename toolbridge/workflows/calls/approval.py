@@ -63,6 +63,8 @@ def objection(journal: Journal, call: OpenCall, request: Request, decision: Deci
         return "This call has not run. Approve or deny it."
     elif request.expires_at and decision.sent_at and decision.sent_at > request.expires_at:
         return "Too late. It was sent after the request expired."
+    elif journal.halt == "blocked":
+        return "Too late. A guard blocked the message."
     elif journal.halt:
         return "Too late. The run was cancelled or passed its deadline."
     elif edits(decision, request) and len(call.record.requests) > limits.EDITS_PER_CALL:

@@ -91,7 +91,7 @@ class Calls:
 
     def edit_task(self, request_id: str, args: Arguments) -> ReviewTask | None:
         """The review that this edit would get, for another workflow to run. `None` if it is not open."""
-        scope = self._journal.scope.model_copy(update={"workflow_id": self._journal.workflow_id})
+        scope = self._journal.call_scope().model_copy(update={"workflow_id": self._journal.workflow_id})
         for request in self.requests:
             if request.id == request_id and request.kind == "approval":
                 return ReviewTask(

@@ -55,10 +55,11 @@ class Executor(ABC):
     def failed(self, error: ActivityError) -> Input: ...
 
     def _start(self, activity: str, task: object, summary: str, **options: Any) -> "asyncio.Future[Any]":
+        hook_time = self._journal.exchange.settings.hook_time
         usual: dict[str, Any] = {
             "task_queue": self.queue,
             "priority": priorities.CALL,
-            "start_to_close_timeout": self._policy.timeout + failures.GRACE,
+            "start_to_close_timeout": self._policy.timeout + failures.GRACE + (hook_time or timedelta(0)),
             "heartbeat_timeout": failures.HEARTBEAT_TIMEOUT,
             "retry_policy": HOOK_RETRIES,
         }
@@ -71,7 +72,7 @@ class Executor(ABC):
     def _about(self) -> dict[str, Any]:
         record = self._record
         return {
-            "scope": self._journal.scope,
+            "scope": self._journal.call_scope(),
             "call_id": record.id,
             "tool": record.tool,
             "key": self._call.key,

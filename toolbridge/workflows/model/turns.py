@@ -15,12 +15,13 @@ from toolbridge.records.usage import Charge
 from toolbridge.temporal.labels import label
 from toolbridge.workflows import priorities
 from toolbridge.workflows.billing import bill, over_budget
-from toolbridge.workflows.failures import GRACE, TURN_HEARTBEAT_TIMEOUT, lacked_key, why
+from toolbridge.workflows.failures import GRACE, TURN_HEARTBEAT_TIMEOUT, MessageFailed, lacked_key, why
 from toolbridge.workflows.journal import Journal
 from toolbridge.workflows.visibility import after_decisions
 from toolbridge.workflows.waiting import Waiter
 
 from .fallback import Fallback
+from .steps import Steps
 from .transcript import Transcript
 
 _UNUSABLE_TURNS = 5
@@ -30,7 +31,8 @@ _MOST_JITTER = timedelta(seconds=30)
 class Turns:
     """Asks the agent's models, in their fallback order, until one gives a turn."""
 
-    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter) -> None:
+    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, steps: Steps) -> None:
+        self._steps = steps
         self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
@@ -49,6 +51,8 @@ class Turns:
                 return await self._attempt("wrap_up" if wrap_up else phase)
             except ActivityError as error:
                 failure, text = self._failed(error)
+            if failure.hook_failed and journal.patched("failed-hook"):
+                raise MessageFailed(text, type="HookFailed")
             if failure.kind == "overflow" and self._transcript.compact(
                 "The model's context window overflowed"
             ):
@@ -80,22 +84,25 @@ class Turns:
     async def _attempt(self, phase: Literal["first", "later", "wrap_up"]) -> Turn | None:
         journal, state, exchange = self._journal, self._journal.state, self._journal.exchange
         step = state.step + 1
+        hook_time = exchange.settings.hook_time or timedelta(0)  # besides a minute for the `key` hooks
         known, new = self._transcript.delta()
         activity = workflow.start_activity(
             names.MODEL,
             TurnTask(
-                scope=journal.scope,
+                scope=journal.scope(),
                 step=step,
                 model=exchange.model,
                 phase=phase,
                 known=known,
                 new=new,
                 chat=bool(state.idle_timeout) or None,
+                choices=exchange.choices,
+                known_briefing=state.briefing.digest if state.briefing else None,
             ),
             result_type=Turn,
             activity_id=f"{step}-model",
             summary=label(f"Step {step} · {self._model}{after_decisions(journal)}"),
-            start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE,  # and the `key` hooks
+            start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE + 2 * hook_time,
             heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
             priority=priorities.FIRST_TURN if phase == "first" else priorities.LATER_TURN,
@@ -104,7 +111,8 @@ class Turns:
             self._retry("The model's turn was abandoned.", self._lost_charge())
             return None
         turn: Turn = activity.result()
-        state.step = step
+        state.step, state.briefing = step, turn.briefing or state.briefing
+        self._steps.note(state)
         exchange.result.steps += 1
         bill(journal, turn.charge, answered=True)
         self._transcript.append(turn.message)

@@ -60,6 +60,9 @@ def _record(moves: Moves, report: Report) -> None:
 
 def _follow_up(moves: Moves, report: Report) -> None:
     tries, status = moves.call.tries, report.status
+    if report.blocked is not None and moves.journal.patched("blocked-result"):
+        exchange = moves.journal.exchange
+        exchange.blocked, exchange.result.text = True, report.blocked
     repeatable = status == "not_started" or (status == "unknown" and moves.policy.effect != "once")
     if status == "ok":
         moves.end("ok", report.text)

@@ -12,7 +12,11 @@ from toolbridge.workflows.journal import Journal, remember
 
 from .transitions import TRANSITIONS
 
-_HALTS = {"cancelled": "the run was cancelled", "deadline": "the run's deadline passed"}
+_HALTS = {
+    "cancelled": "the run was cancelled",
+    "blocked": "a guard blocked the message",
+    "deadline": "the run's deadline passed",
+}
 
 
 class Moves:

@@ -1,0 +1,62 @@
+"""The `ctx` that an activity gives to tools and hooks."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self
+
+from temporalio import activity
+
+from toolbridge.records.base import digest
+from toolbridge.records.tasks import CallTask, Scope, ToolTask
+from toolbridge.tools.context import RunContext, ToolContext
+from toolbridge.tools.tool import AnyTool
+
+from .registry import Registry
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """Makes each `ctx` for one run, from its scope and from what this worker has opened."""
+
+    scope: Scope
+    deps: Any
+    prompt: str
+
+    @classmethod
+    def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
+        return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "")
+
+    @classmethod
+    async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool) -> Self:
+        """A long prompt is read from the run, if any of the application's code could look at it."""
+        contexts, declared = cls.of(registry, task.scope), tool.declaration
+        hooks = (
+            declared.gate,
+            declared.key,
+            declared.reconcile,
+            registry.agents[task.scope.agent].guard.result,
+        )
+        if not (task.scope.long_prompt and (declared.parameters.takes_context or any(hooks))):
+            return contexts
+        run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)
+        return cls.of(registry, task.scope, await run.query("prompt", rpc_timeout=timedelta(seconds=10)))
+
+    def for_run(self) -> RunContext:
+        scope = self.scope
+        return RunContext(
+            workflow_id=scope.workflow_id or activity.info().workflow_id or "",
+            context=scope.context,
+            deps=self.deps,
+            started_by=scope.started_by,
+            prompt=self.prompt,
+        )
+
+    def for_call(self, call_id: str, key: str | None, **fields: Any) -> ToolContext:
+        run = self.for_run()
+        # The first run ID holds across retries, continue-as-new and reset; the current one does not.
+        own_key = digest(activity.info().namespace, run.workflow_id, self.scope.first_run_id, call_id)[:40]
+        return ToolContext(**vars(run), idempotency_key=key or own_key, call_id=call_id, **fields)
+
+    def for_attempt(self, task: ToolTask) -> ToolContext:
+        approved_by = tuple(task.grant.by) if task.grant else ()
+        return self.for_call(task.call_id, task.key, attempt=task.attempt, approved_by=approved_by)

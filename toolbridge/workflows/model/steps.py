@@ -1,0 +1,49 @@
+"""What the model was given at each step of this execution. A replay rebuilds it, so none of it is stored."""
+
+from dataclasses import dataclass
+
+from toolbridge.records import limits
+from toolbridge.records.messages import AssistantMessage, Message
+from toolbridge.records.state import State
+from toolbridge.records.turns import Briefing, Given
+
+
+@dataclass(frozen=True)
+class _Step:
+    messages: list[Message]
+    """The run's own list, which grows until a compaction replaces it."""
+    length: int
+    briefing: Briefing | None
+    hook_text: str
+
+
+class Steps:
+    def __init__(self) -> None:
+        self._steps: dict[int, _Step] = {}
+
+    def note(self, state: State) -> None:
+        """Call it before the step's own turn is added."""
+        self._steps[state.step] = _Step(
+            state.messages, len(state.messages), state.briefing, state.instructions or ""
+        )
+
+    def given(self, step: int, start: int) -> Given | None:
+        """With as many messages from `start` as fit a payload."""
+        if (noted := self._steps.get(step)) is None:
+            return None
+        given, size = Given(messages=[]), 0
+        if (briefing := noted.briefing) and start == 0:
+            text = (noted.hook_text if briefing.after_hook else "") + briefing.instructions
+            given.instructions, given.tools = text.lstrip(), briefing.tools
+        for message in noted.messages[start : noted.length]:
+            plain = (
+                message.model_copy(update={"native": None})
+                if isinstance(message, AssistantMessage)
+                else message
+            )
+            size += len(plain.to_json())
+            if given.messages and size > limits.PAGE_BYTES:
+                given.more = True
+                break
+            given.messages.append(plain)
+        return given
