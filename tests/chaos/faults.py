@@ -102,12 +102,14 @@ class Saboteur:
         if not (payment := await self._next_payment()):
             return
         service, began = self._client.temporal.workflow_service, time.time()
-        target = {
-            "namespace": "default",
-            "execution": {"workflow_id": payment["run"]},
-            "type": payment["tool"],
-        }
-        with suppress(RPCError):  # it has ended already
+        with suppress(RPCError, IndexError):  # it has ended already
+            described = await self._client.run(payment["run"]).handle.describe()
+            target = {
+                "namespace": "default",
+                "execution": {"workflow_id": payment["run"], "run_id": described.run_id},
+                "id": described.raw_description.pending_activities[0].activity_id,
+                "identity": "saboteur",
+            }
             await service.pause_activity(PauseActivityRequest(**target))
             self.done["activity pause"] += 1
             await asyncio.sleep(self._rng.uniform(1, 3))

@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from tests.support.vendor import Call, Reply, Vendor, in_order
 
 ONE_ROW = r"The payment store has 1 row\.\nRefund +Order +Amount *\nR-1 +A-2088 +54\.00 USD *\n\n"
 
 
+@pytest.mark.slow
 async def test_it_pays_once_with_or_without_a_terminal_and_leaves_nothing(no_server, terminal, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     no_server.setenv("TMPDIR", str(scratch))

@@ -12,6 +12,7 @@ from tests.support.waiting import eventually, request_of
 from toolbridge import connect
 
 
+@pytest.mark.slow
 async def test_dev_keeps_a_waiting_run_over_a_restart_and_its_link_signs_in(no_server, terminal):
     async def start(port):
         screen = terminal("dev", "--port", port, "--temporal-port", port)

@@ -64,6 +64,7 @@ async def test_an_unreachable_server(env):
             assert f"at {address}. Start it with `toolbridge dev`" in (await cli(*words, code=3)).stderr
 
 
+@pytest.mark.slow
 async def test_an_unknown_agent(serve):
     await serve(scripted(["Hi"]))
     for done in (await cli("run", "agnet", "Go", code=1), await cli("chat", "agnet", input="Hi\n", code=1)):

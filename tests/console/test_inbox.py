@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.browsing import card_of, confirm, confirm_edit, press
@@ -17,6 +18,7 @@ def paid():
     return [(receipt.order_id, str(receipt.amount_usd)) for receipt in payments.receipts()]
 
 
+@pytest.mark.slow
 async def test_requests_arrive_by_themselves_and_are_denied_or_approved(desk, visit):
     page = await visit("reviewer-1")
     await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -53,6 +55,7 @@ async def test_requests_arrive_by_themselves_and_are_denied_or_approved(desk, vi
     await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_an_edit_starts_the_quorum_of_two_again(desk, visit):
     run = await desk("Refund B-3001, it arrived damaged", "c-2")
     await request_of(run)
@@ -82,6 +85,7 @@ async def test_an_edit_starts_the_quorum_of_two_again(desk, visit):
     assert paid() == [("B-3001", "310.50")]
 
 
+@pytest.mark.slow
 async def test_the_loser_of_a_race_keeps_their_words_and_is_told_who_won(desk, visit):
     run = await desk("Refund A-2088")
     request = await request_of(run)
@@ -97,6 +101,7 @@ async def test_the_loser_of_a_race_keeps_their_words_and_is_told_who_won(desk, v
     assert paid() == [("A-2088", "54.00")]
 
 
+@pytest.mark.slow
 async def test_a_call_in_doubt_is_explained_and_resolved_either_way(client, serve, visit):
     attempts = []
 
@@ -126,6 +131,7 @@ async def test_a_call_in_doubt_is_explained_and_resolved_either_way(client, serv
     await expect(page.locator("#timeline")).to_contain_text("reviewer-1 confirmed that it happened")
 
 
+@pytest.mark.slow
 async def test_a_viewer_sees_all_and_can_do_nothing_and_revocation_reaches_an_open_page(
     desk, visit, reviewers
 ):
@@ -146,6 +152,7 @@ async def test_a_viewer_sees_all_and_can_do_nothing_and_revocation_reaches_an_op
     await expect(page.get_by_role("heading")).to_have_text("Sign in")
 
 
+@pytest.mark.slow
 async def test_with_no_worker_the_inbox_lists_and_a_decision_is_kept(client, visit):
     async with serve_agents(await connect(), [support_agent()]):
         run = await client.start("support", "Refund A-2088", context={"customer": "c-1"})

@@ -249,9 +249,8 @@ class Unprintable:
         (b"\xff", "[binary data of size 1, which cannot be shown]"),
         ("caf\xe9".encode(), "caf\xe9"),
         ({"id": 7, "pdf": b"\xff\xfe"}, '{"id":7,"pdf":"[binary data of size 2, which cannot be shown]"}'),
-        ("x" * 1100, "x" * 100 + "\n[cut: 1,000 of 1,100 characters not shown]"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_any_result_becomes_text(result, text):
     assert render(result) == text

@@ -1,11 +1,13 @@
 import asyncio
+import re
 from datetime import timedelta
 
 import pytest
 
 from tests.support.agents import Till, echo, scripted, unique
+from tests.support.vendor import Failure, Reply, Vendor, in_order
 from tests.support.waiting import request_of, story
-from toolbridge import RunFailed, ToolbridgeError
+from toolbridge import Agent, Blocked, Guard, RunFailed, ToolbridgeError
 from toolbridge.records.messages import UserMessage
 from toolbridge.testing import call
 
@@ -101,3 +103,75 @@ async def test_a_chat_that_fails_or_is_cancelled_says_so_to_the_sender(client, s
     await cancelled.cancel()
     with pytest.raises(RunFailed, match="cancelled"):
         await cancelled.send("b")
+
+
+async def test_a_posted_message_has_a_story_of_its_own(client, serve):
+    await serve(scripted(parrot, Till(approval=True).tool))
+    chat = client.chat("agent")
+    first, second = await chat.post("pay"), await chat.post("b")
+
+    async def told(message):
+        return [(event.kind, event.message_id) async for event in message.events() if event.seq is not None]
+
+    live = asyncio.gather(told(first), told(second))
+    await chat.approve((await request_of(chat)).id, by="reviewer-1")
+    of_first, of_second = await live
+    assert of_second == [(kind, second.id) for kind in ("message", "turn", "answer")]
+    assert (of_first[0], of_first[-1]) == (("message", first.id), ("answer", first.id))
+    assert await told(first) == of_first
+
+
+@pytest.mark.history
+async def test_a_message_that_no_model_answers_fails_alone(client, serve):
+    with Vendor(in_order(Failure(400, "No."), Reply("Hello."))) as vendor:
+        await serve(Agent("agent", vendor.model("chat")))
+        chat = client.chat("agent")
+        with pytest.raises(RunFailed, match="No model answered"):
+            await chat.send("a")
+        assert (await chat.send("b")).text == "Hello."
+    await chat.close()
+    await chat.result()
+
+
+@pytest.mark.history
+@pytest.mark.parametrize("name", ["openai", "anthropic", "google", "chat"])
+async def test_a_chat_carries_on_from_the_history_of_a_closed_one(client, serve, name):
+    def screen(text, ctx):
+        if text == "rude":
+            raise Blocked("No.")
+        return text
+
+    thread = [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "It broke."}]
+    with Vendor(lambda _: Reply("I see.")) as vendor:
+        await serve(Agent("agent", vendor.model(name), guard=Guard(message=screen)))
+        old = client.chat("agent", history=[*thread, {"role": "assistant", "content": " "}])
+        for text in ("Well?", "rude"):
+            await old.send(text)
+        await old.close()
+        await old.result()
+        history = await old.history()
+        assert history == [
+            *thread,
+            {"role": "user", "content": "Well?"},
+            {"role": "assistant", "content": "I see."},
+        ]
+        new = client.chat("agent", history=history)
+        await new.send("Again.")
+    read = " ".join(message.text for message in vendor.requests[-1].messages)
+    assert re.search(r"Hello.*It broke.*Well.*I see.*Again", read, re.DOTALL)
+    await new.close()
+    await new.result()
+
+
+@pytest.mark.parametrize(
+    ("said", "fault"),
+    [
+        ({"role": "tool", "content": "paid"}, "history.0.role"),
+        ({"role": "assistant", "content": "", "tool_calls": []}, "history.0.tool_calls"),
+        ({"role": "user", "content": "x" * 500_001}, "limit on history size"),
+    ],
+    ids=["result", "call", "long"],
+)
+async def test_history_holds_only_text_and_only_so_much(client, said, fault):
+    with pytest.raises(ToolbridgeError, match=fault):
+        client.chat("agent", history=[said])

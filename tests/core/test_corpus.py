@@ -42,6 +42,7 @@ def place(call_id):
     return tuple(map(int, call_id.split("-")[:2]))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_all_90_conversations_replay(corpus, client, serve):
     rows = (corpus / "conversations.jsonl").read_text().splitlines()

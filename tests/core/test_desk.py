@@ -136,19 +136,20 @@ async def test_a_refund_is_approved_paid_and_confirmed(launch, client):
     assert "It has been paid" in (await run.result()).text
 
     again = await client.start("support", "Refund A-2088, it was late.", context=C1)
-    assert "already refunded: 54.00 USD" in (await again.result()).text
+    assert "was already done" in (await again.result()).text
     assert (paid(), rows("outbox")) == ([("A-2088", "54.00")], 1)
 
 
-async def test_two_runs_that_are_both_approved_pay_one_refund(launch, client):
+async def test_later_runs_for_the_same_order_pay_no_second_refund(launch, client):
     first = await launch(support_agent(), "Refund A-2088, it was late.", context=C1)
+    request = await request_of(first)
     same = await client.start("support", "Refund A-2088, it was late.", context=C1)
     other = await client.start("support", "Refund A-2088, it arrived damaged.", context=C1)
-    outcomes = []
-    for run, request in [(run, await request_of(run)) for run in (first, same, other)]:
-        await run.approve(request.id, by="reviewer-1")
-        outcomes += [made.outcome for made in (await run.result()).calls if made.tool == "issue_refund"]
-    assert (outcomes, paid()) == (["ok", "ok", "error"], [("A-2088", "10.80")])
+    refused = [await run.result() for run in (same, other)]  # while the first holds the order
+    await first.approve(request.id, by="reviewer-1")
+    calls = [made for result in (await first.result(), *refused) for made in result.calls]
+    outcomes = [made.outcome for made in calls if made.tool == "issue_refund"]
+    assert (outcomes, paid()) == (["ok", "error", "error"], [("A-2088", "10.80")])
 
 
 async def test_a_refund_over_250_usd_takes_two_people(launch):

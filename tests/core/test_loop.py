@@ -231,6 +231,7 @@ async def test_a_run_started_by_hand_from_temporal_works(client, serve):
     assert (await client.run(id).result()).text == "Hello."
 
 
+@pytest.mark.slow
 async def test_a_run_can_be_read_with_no_worker_up(client):
     from toolbridge.worker import serve
 
@@ -260,3 +261,13 @@ async def test_runs_are_listed_by_agent_and_state(client, serve):
     await eventually(settled)
     assert (await listed(state="waiting"), await listed(limit=1, offset=1)) == (rows[:1], rows[1:])
     assert await client.runs(agent="x' OR 'a'='a") == []
+
+
+async def test_a_long_result_is_cut_with_a_note(launch):
+    @tool(effect="read", max_result_chars=100)
+    def wordy():
+        """Talk."""
+        return "x" * 1100
+
+    (made,) = (await (await launch(scripted([call("wordy"), "Done."], wordy))).result()).calls
+    assert made.result == "x" * 100 + "\n[cut: 1,000 of 1,100 characters not shown]"

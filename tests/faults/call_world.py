@@ -15,6 +15,7 @@ from toolbridge.records.calls import Finding, Plan, Policy
 from toolbridge.records.decisions import Decision
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.messages import AssistantMessage, ToolCall
+from toolbridge.records.runs import Say
 from toolbridge.records.state import Exchange, Stage, State
 from toolbridge.records.tasks import AgentSettings, LateReport, Report, Review
 from toolbridge.records.turns import Turn
@@ -174,6 +175,7 @@ class World(RuleBasedStateMachine):
             run = self.replace(run)
         state = run.journal.state
         state.step += 1
+        state.queue.clear()  # a message that interrupted is now the one being answered
         ids = [f"{state.step}-{n}-{digest(args)[:4]}" for n, args in enumerate(turn)]
         message = AssistantMessage(
             calls=[ToolCall(id=id, wire_id="", name="pay", arguments="") for id in ids]
@@ -324,7 +326,10 @@ class World(RuleBasedStateMachine):
             run.advance()
 
     @when_any(*Stage)
-    @rule(pick=PICK, event=st.sampled_from(["continue", "continue", "cancel", "reset", "reset", "terminate"]))
+    @rule(
+        pick=PICK,
+        event=st.sampled_from(["continue", "continue", "cancel", "interrupt", "reset", "reset", "terminate"]),
+    )
     def temporal_steps_in(self, pick, event):
         run, _ = self.one(pick, *Stage)
         if event == "terminate":
@@ -332,6 +337,8 @@ class World(RuleBasedStateMachine):
             return
         run.cancelled |= event == "cancel"
         state = run.journal.state
+        if event == "interrupt":
+            state.queue.append(Say(id="stop", text="Stop.", interrupt=True))
         if event == "reset":
             run.saved = run.saved[: max(len(run.saved) - 1 - pick, 1)]
             self.now += SECOND

@@ -17,6 +17,7 @@ def statuses(call):
     return [attempt.status for attempt in call.attempts]
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_killed_before_the_effect(fleet, refund):
     fleet.env["REFUNDS_TIMEOUT"] = "4"
@@ -58,6 +59,7 @@ async def test_killed_after_the_effect_of_every_class(fleet, client):
     assert sorted(payment["order"] for payment in fleet.payments()) == sorted(tools)
 
 
+@pytest.mark.slow
 async def test_killed_after_the_completion_is_reported(fleet, refund, client):
     settings = client.settings
     agents, payments = await asyncio.gather(
@@ -79,6 +81,7 @@ async def test_killed_after_the_completion_is_reported(fleet, refund, client):
     assert (statuses((await run.result()).calls[0]), len(fleet.requests())) == (["ok"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_killed_during_a_model_turn(fleet, refund):
     first = threading.Event()
@@ -108,6 +111,7 @@ async def test_killed_during_a_model_turn(fleet, refund):
     assert vendor.requests[0].raw == vendor.requests[1].raw
 
 
+@pytest.mark.slow
 async def test_killed_while_waiting(fleet, refund, client):
     doomed = await fleet.worker()
     run = await refund("once", approve=False)
@@ -119,6 +123,7 @@ async def test_killed_while_waiting(fleet, refund, client):
     assert ((await run.result()).text, len(fleet.requests())) == ("paid 5400", 1)
 
 
+@pytest.mark.slow
 async def test_killed_just_after_the_decision(fleet, refund):
     doomed = await fleet.worker()
     run = await refund("keyed", approve=False)
@@ -130,6 +135,7 @@ async def test_killed_just_after_the_decision(fleet, refund):
     assert (call.approved_by, len(call.requests), len(fleet.payments())) == (["reviewer-1"], 1, 1)
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_that_wakes_later_changes_nothing(fleet, refund):
     fleet.hold("after")
     frozen = await fleet.worker()
@@ -145,6 +151,7 @@ async def test_a_frozen_worker_that_wakes_later_changes_nothing(fleet, refund):
     assert (result.text, len(fleet.requests()), await run.result()) == ("found 5400", 1, result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "task", "text"),
     [("reconciled", names.RECONCILE, "found 5400"), ("idempotent", "idempotent", "paid 5400")],
@@ -170,6 +177,7 @@ async def test_tasks_lost_in_a_frozen_workers_polls_need_no_person(fleet, refund
     assert len(fleet.payments()) == 1
 
 
+@pytest.mark.slow
 async def test_an_attempt_that_its_run_has_given_up_does_not_begin(fleet, refund, client):
     queue = f"{client.settings.queue_prefix}payments"
     _, frozen = await asyncio.gather(
@@ -205,6 +213,7 @@ async def test_a_payment_that_lands_after_the_timeout_is_found_and_not_repeated(
     )
 
 
+@pytest.mark.slow
 async def test_a_healthy_sync_tool_may_take_several_heartbeat_timeouts_and_starves_nobody(fleet, refund):
     fleet.env["REFUNDS_TIMEOUT"] = "120"
     fleet.hold("after")
@@ -218,6 +227,7 @@ async def test_a_healthy_sync_tool_may_take_several_heartbeat_timeouts_and_starv
     assert (statuses((await slow.result()).calls[0]), len(fleet.requests())) == (["ok"], 2)
 
 
+@pytest.mark.slow
 async def test_sigterm_lets_an_effect_finish_however_long_it_takes(fleet, refund):
     fleet.env["REFUNDS_TIMEOUT"] = "120"
     fleet.hold("before")

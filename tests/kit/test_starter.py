@@ -4,9 +4,12 @@ import asyncio
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.cli.invoking import cli
 
 
+@pytest.mark.slow
 async def test_the_starter_passes_its_own_tests_with_pytest_alone(env):
     env.delenv("TEMPORAL_ADDRESS")  # so that the kit's fixture starts a server
     await cli("init", "shop")

@@ -87,6 +87,7 @@ async def test_a_servers_tools_take_the_path_of_any_tool(shop, client, env):
     assert [psutil.pid_exists(pid) for pid in shop.noted("starts")] == [False, False]
 
 
+@pytest.mark.slow
 async def test_hints_count_only_when_they_are_trusted(shop):
     await shop.listen()
 
@@ -111,6 +112,7 @@ async def test_hints_count_only_when_they_are_trusted(shop):
     )
 
 
+@pytest.mark.slow
 async def test_an_error_from_an_effect_is_in_doubt_unless_the_app_knows_it(shop, launch):
     await shop.listen()
     tools = mcp_tools(shop.url, ["refund"], approval=False, refused=lambda _, text: "no such order" in text)
@@ -131,6 +133,7 @@ async def test_an_idempotent_tool_is_sent_the_same_key_again(shop, launch):
     assert first["key"] == second["key"] != ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_a_death_puts_in_doubt_only_the_call_that_it_took(shop, launch, transport):
     async def die():

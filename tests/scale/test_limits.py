@@ -169,6 +169,7 @@ async def test_too_many_queued_messages(client, serve):
         await chat.send("Hello?")
 
 
+@pytest.mark.slow
 async def test_a_flood_of_signals_changes_nothing_and_history_starts_afresh(launch):
     till = Till(approval=True)
     run = await launch(scripted([call("pay", order="A", cents=1), "Done."], till.tool))

@@ -9,7 +9,7 @@ import pytest
 from tests.support.agents import Till, by_order, echo, scripted
 from tests.support.histories import executions
 from tests.support.vendor import VENDORS, Call, Overflow, Reply, Vendor
-from tests.support.waiting import eventually, request_of, story
+from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, Approval, DecisionRefused, RunFailed, tool
 from toolbridge.records.state import State
 from toolbridge.testing import call
@@ -42,6 +42,7 @@ def reader(turns):
     )
 
 
+@pytest.mark.slow
 async def test_a_turn_adds_the_same_12_kb_at_most_however_long_the_run(launch):
     with Vendor(reader(60)) as vendor:
         run = await launch(Agent("agent", vendor.model("openai"), tools=[pages(4000)], max_steps=99))
@@ -156,7 +157,7 @@ async def test_compaction_keeps_effects_in_view_and_is_rare(launch, name):
             "agent", vendor.model(name), tools=[pages(1000), till.tool], max_steps=30, context_budget=9000
         )
         run = await launch(agent, "The request.")
-        paid = await request_of(run)
+        paid = (await next_event(run, "request", lambda event: event.request.args == PAY)).request
         await run.deny((await request_of(run, but=[paid])).id, by="reviewer-1", reason="Once is enough.")
         await run.approve(paid.id, by="reviewer-1")
         result = await run.result()
@@ -186,6 +187,7 @@ async def test_a_prompt_that_cannot_fit_fails_the_run_at_once(launch):
     assert len(vendor.requests) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_a_live_context_of_3_mb_crosses_continue_as_new(launch):
     def respond(request):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 
+import pytest
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -14,6 +15,7 @@ from toolbridge import tool
 from toolbridge.testing import call
 
 
+@pytest.mark.slow
 async def test_workers_share_runs_with_nothing_cached(env, client, serve):
     env.setenv("TOOLBRIDGE_CACHED_RUNS", "0")  # every task replays, wherever it lands
     ran_on = set()

@@ -6,7 +6,9 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from toolbridge.errors import NoSuchRun, RunFailed, ToolbridgeError
 
@@ -25,6 +27,9 @@ def chat(
     context: Context = None,
     by: Starter = None,
     max_cost: MaxCost = None,
+    interrupt: Annotated[
+        bool, typer.Option("--interrupt", help="With --id: your first line stops what the agent is doing.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Talk to an agent, a line at a time. /close ends the chat; Ctrl-D leaves it open."""
@@ -45,15 +50,15 @@ def chat(
         narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)
         again = f"toolbridge chat {agent} --id {shlex.quote(talk.id)}"
         say((f"/close ends this chat. If you leave, come back with: {again}", "dim"), stderr=True)
-        loop.run(_rejoin(talk, narrator))
+        loop.run(_rejoin(talk, narrator, wait=not interrupt))
         for line in _lines(prompting):
             if line == "/close":
                 return loop.run(talk.close())
             narrator.typed = line if prompting else None
-            reply = loop.run(_exchange(talk, narrator, line))
+            reply, interrupt = loop.run(_exchange(talk, narrator, line, interrupt=interrupt)), False
             if as_json:
                 print(json.dumps({"id": talk.id, **reply.model_dump(mode="json")}), flush=True)
-            elif reply.stopped not in ("done", "blocked", "failed"):  # the narrator told of those
+            elif reply.stopped not in ("done", "blocked", "interrupted", "failed"):  # told already
                 print_line(("stopped", "yellow", reply.stopped or ""))
     return None
 
@@ -71,7 +76,7 @@ def _lines(prompting: bool) -> Iterator[str]:
     print()
 
 
-async def _rejoin(talk: "Chat", narrator: "Narrator") -> None:
+async def _rejoin(talk: "Chat", narrator: "Narrator", *, wait: bool) -> None:
     try:
         status = await talk.status()
     except NoSuchRun:
@@ -80,16 +85,17 @@ async def _rejoin(talk: "Chat", narrator: "Narrator") -> None:
         what = "is closed" if status.chat else "is not a chat"
         raise ToolbridgeError(f"{talk.id!r} {what}. Start a chat with another --id, or none.")
     await narrator.skip_to_latest_page()
-    await narrator.until_answered()
+    if wait:
+        await narrator.until_answered()
 
 
-async def _exchange(talk: "Chat", narrator: "Narrator", line: str) -> "Result":
+async def _exchange(talk: "Chat", narrator: "Narrator", line: str, *, interrupt: bool) -> "Result":
     import asyncio
 
     from toolbridge.testing.racing import first_of
 
-    message = await talk.submit(line)  # the first one starts the chat, which can only then be followed
-    replying = asyncio.create_task(talk.send(line, id=message.id))
+    message = await talk.post(line, interrupt=interrupt)
+    replying = asyncio.create_task(message.result())
     try:
         await first_of(asyncio.shield(replying), narrator.follow())
         reply = await replying

@@ -27,6 +27,10 @@ def lines(event: Event, *, width: int) -> list[Line]:
     match event.kind:
         case "message":
             return [("user", "bold", _prose(event.text))]
+        case "seeded":
+            return [("earlier", "dim", f"{event.role}: {_prose(event.text)}")]
+        case "answer" if event.result.stopped == "interrupted":
+            return [("stopped", "yellow", "A newer message interrupted this one.")]
         case "turn":
             made = [
                 (f"step {event.step}", "cyan", clip(f"{c.name} {c.arguments}", width)) for c in event.calls

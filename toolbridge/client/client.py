@@ -1,7 +1,7 @@
 """Connecting to Temporal, and what can be done across runs."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -106,12 +106,21 @@ class Client:
         id: str | None = None,
         context: Mapping[str, Any] | None = None,
         idle_timeout: timedelta = IDLE_TIMEOUT,
+        history: Sequence[Mapping[str, str]] | None = None,
         by: str | None = None,
         max_cost: Decimal | float | str | None = None,
     ) -> Chat:
-        """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message."""
+        """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message.
+
+        A new one begins with `history`, a list of `{"role": "user" or "assistant", "content": text}`.
+        """
         given = starting.checked(
-            Start, agent=agent, context=dict(context or {}), idle_timeout=idle_timeout, max_cost=max_cost
+            Start,
+            agent=agent,
+            context=dict(context or {}),
+            idle_timeout=idle_timeout,
+            history=history or None,
+            max_cost=max_cost,
         )
         id, by = starting.checked_id(id, "chat"), starting.checked_starter(by)
         return Chat(

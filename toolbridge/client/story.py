@@ -58,14 +58,14 @@ def terminated(reason: str) -> str:
 
 async def live(temporal: Client, workflow_id: str, start: int, *, follow: bool) -> AsyncIterator[Event]:
     told: dict[str, object] = {}
-    behind = False
+    behind, message_id = False, None
     async for seen in watch(temporal, workflow_id):
         seen.execution.patience = STALL.total_seconds()
         stall = None
         if seen.changed or behind:
             try:
                 async for event in recorded(seen, start):
-                    start = (event.seq or 0) + 1
+                    start, message_id = (event.seq or 0) + 1, event.message_id
                     if event.kind == "turn":
                         told["step"] = event.step
                     yield event
@@ -76,7 +76,9 @@ async def live(temporal: Client, workflow_id: str, start: int, *, follow: bool) 
         if stall and stall != told.get("stall"):
             yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall.text, busy=stall.busy)
         if text and text != told.get("text") and text.step != told.get("step"):
-            yield LiveEvent(kind="text", at=datetime.now(UTC), step=text.step, text=text.text)
+            yield LiveEvent(
+                kind="text", at=datetime.now(UTC), step=text.step, text=text.text, message_id=message_id
+            )
         told |= {"stall": stall, "text": text}
         if not (follow or behind):
             return

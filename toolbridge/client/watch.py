@@ -73,7 +73,8 @@ class Snapshot:
 
     async def live_text(self) -> LiveText | None:
         for activity in self.description.raw_description.pending_activities:
-            if activity.activity_type.name == names.MODEL and activity.heartbeat_details.payloads:
+            wanted = activity.state != PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+            if wanted and activity.activity_type.name == names.MODEL and activity.heartbeat_details.payloads:
                 payloads = activity.heartbeat_details.payloads
                 text: LiveText = (await self.description.data_converter.decode(payloads, [LiveText]))[0]
                 return text

@@ -88,6 +88,9 @@ class NewRun(Body):
 class NewMessage(OnRun):
     text: str
     id: Name | None = Field(None, description="A message whose ID is sent again is answered once.")
+    interrupt: StrictBool = Field(
+        False, description="Stop the messages before it, and withdraw their approvals."
+    )
 
 
 # The guard checks tokens; `HTTPBearer` is here to describe them in OpenAPI.
@@ -179,7 +182,7 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
         try:
             known = await site.reader.summary(chat.id)
         except NoSuchRun:
-            await chat.submit(new.prompt, "opening")
+            await chat.post(new.prompt, id="opening")
         else:
             asked = True, new.agent, title_of(new.prompt), public(new.context)
             if not (may_repeat and (known.chat, known.agent, known.title, known.context) == asked):
@@ -212,7 +215,7 @@ async def send_message(site: Here, who: Reviewer, body: NewMessage) -> None:
         raise HTTPException(409, "This chat is ending, and takes no more messages.")
     if len(backlog.messages) >= limits.QUEUED_MESSAGES:
         raise HTTPException(409, f"The limit of {limits.QUEUED_MESSAGES} queued messages is reached.")
-    await chat.submit(body.text, body.id)
+    await chat.post(body.text, id=body.id, interrupt=body.interrupt)
 
 
 @router.post("/closures", status_code=204)

@@ -20,6 +20,8 @@ class BaseEvent(Record):
     at: datetime
     seq: int | None = None
     step: int = 0
+    message_id: str | None = None
+    """The user's message that the run was answering."""
     text: str = ""
     call_id: str | None = None
     calls: list[ToolCall] | None = None
@@ -37,6 +39,13 @@ class TextEvent(BaseEvent):
     """What the user said, what toolbridge noted, or how the conversation was compacted."""
 
     kind: Literal["message", "notice", "compacted"]
+
+
+class SeededEvent(BaseEvent):
+    """A message of the `history` that a chat began with."""
+
+    kind: Literal["seeded"]
+    role: Literal["user", "assistant"]
 
 
 class LiveEvent(BaseEvent):
@@ -112,6 +121,7 @@ class EndedEvent(BaseEvent):
 
 Event: TypeAlias = Annotated[
     TextEvent
+    | SeededEvent
     | LiveEvent
     | TurnEvent
     | RetryEvent

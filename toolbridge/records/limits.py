@@ -5,6 +5,7 @@ import json
 from .text import compact_json, well_formed
 
 PROMPT_BYTES = 500_000
+HISTORY_BYTES = 500_000
 INSTRUCTION_BYTES = 200_000  # from a hook
 CONTEXT_BYTES = 16_000
 ID_BYTES = 200

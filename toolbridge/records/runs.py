@@ -5,7 +5,16 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    computed_field,
+    model_validator,
+)
 
 from . import limits
 from .base import Record, digest
@@ -13,7 +22,7 @@ from .calls import Call
 from .decisions import Decision, Name, Request
 from .messages import unfenced
 from .names import AGENT_NAME
-from .text import clip, public
+from .text import clip, public, well_formed
 from .usage import Spend, Usage
 
 Stopped = Literal[
@@ -26,6 +35,7 @@ Stopped = Literal[
     "invalid_output",
     "empty",
     "blocked",
+    "interrupted",
     "failed",
 ]
 Ending = Literal[Stopped, "cancelled"]
@@ -53,10 +63,26 @@ def _checked_context(context: dict[str, Any]) -> dict[str, Any]:
 Prompt = Annotated[str, AfterValidator(_checked_prompt)]
 
 
+class Said(Record):
+    """A message of an earlier conversation."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    role: Literal["user", "assistant"]
+    content: Annotated[
+        str, BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)
+    ]
+
+
+def _checked_history(history: list[Said]) -> list[Said]:
+    limits.require_size("history", sum(len(said.to_json()) for said in history), limits.HISTORY_BYTES)
+    return [said for said in history if said.content.strip()]  # vendors refuse an empty message
+
+
 class Start(Record):
     """The workflow's input. With no prompt, the run is a chat."""
 
-    ADDED_FIELDS = frozenset({"max_cost"})
+    ADDED_FIELDS = frozenset({"max_cost", "history"})
 
     model_config = ConfigDict(extra="forbid")
 
@@ -65,6 +91,7 @@ class Start(Record):
     context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
     max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
+    history: Annotated[list[Said], AfterValidator(_checked_history)] | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -81,6 +108,8 @@ class Say(Record):
     agent: str | None = None
     context_digest: str | None = None
     """With `agent`, what the sender believes the chat to be. A mismatch is refused."""
+    interrupt: StrictBool | None = None
+    """The messages before it are to stop."""
 
     @property
     def digest(self) -> str:

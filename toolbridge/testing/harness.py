@@ -98,9 +98,9 @@ class Harness:
             reviewer = _Reviewer(chat, decide)
             async with discarding(chat):
                 for prompt in script.prompts:
-                    message = await chat.submit(prompt)
+                    message = await chat.post(prompt)
                     await reviewer.until_answered()
-                    replies.append(await chat.send(prompt, id=message.id))
+                    replies.append(await message.result())
         return replies
 
     async def crash_after(

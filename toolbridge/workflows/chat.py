@@ -6,11 +6,22 @@ from temporalio import workflow
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
-from toolbridge.records.runs import Receipt, Say
+from toolbridge.records.messages import AssistantMessage, UserMessage
+from toolbridge.records.runs import Receipt, Said, Say
 
 from .journal import Journal, remember
 
 _REMEMBERED_MESSAGES = 10_000
+
+
+def seed(journal: Journal, history: list[Said]) -> None:
+    """Seeded text is only text: it has no calls, and approves nothing."""
+    messages = journal.state.messages
+    if history and history[0].role == "assistant":  # some vendors want the user to speak first
+        messages.append(UserMessage(text="An earlier conversation follows.", notice=True))
+    for said in history:
+        messages.append((UserMessage if said.role == "user" else AssistantMessage)(text=said.content))
+        journal.add("seeded", role=said.role, text=said.content)
 
 
 def receive(journal: Journal, say: Say) -> None:
@@ -26,6 +37,8 @@ def receive(journal: Journal, say: Say) -> None:
     if refusal:
         journal.add("notice", text=f"A message was refused. {refusal}")
     else:
+        if say.interrupt and not journal.patched("interrupt"):  # an older worker only queued it
+            say.interrupt = None
         state.queue.append(say)
 
 

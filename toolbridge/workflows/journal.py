@@ -64,12 +64,19 @@ class Journal:
         return self.scope().model_copy(update={"long_prompt": True})
 
     @property
-    def halt(self) -> Literal["cancelled", "blocked", "deadline"] | None:
+    def interrupted(self) -> bool:
+        """A message that waits tells those before it to stop."""
+        return any(say.interrupt for say in self.state.queue)
+
+    @property
+    def halt(self) -> Literal["cancelled", "blocked", "interrupted", "deadline"] | None:
         """Why nothing new may start. Read from the clock, since signals are delivered before timers."""
         if self.cancelled:
             return "cancelled"
         if self.exchange.blocked:
             return "blocked"
+        if self.interrupted:
+            return "interrupted"
         deadline = self.exchange.deadline
         return "deadline" if deadline and self.now() >= deadline else None
 
@@ -86,6 +93,8 @@ class Journal:
 
     def add(self, kind: str, **fields: Any) -> None:
         place = {"kind": kind, "at": self.now(), "seq": self.state.events, "step": self.state.step}
+        if self.state.exchange:
+            place["message_id"] = self.state.exchange.message_id
         event = _EVENT.validate_python(place | fields)
         self.state.events += 1
         self.events.append(event)

@@ -35,7 +35,10 @@ class Queries:
             context=public(state.context),
             events=(self._journal.first_event, state.events),
             conversation=list(islice(_latest_first(state.messages), _RECENT_MESSAGES))[::-1],
-            queued=[Say(id=say.id, text=excerpt(say.text.strip(), _QUEUED_CHARS)) for say in queued],
+            queued=[
+                Say(id=say.id, text=excerpt(say.text.strip(), _QUEUED_CHARS), interrupt=say.interrupt)
+                for say in queued
+            ],
             closing=state.closing,
             deadline=exchange.deadline if exchange else None,
         )

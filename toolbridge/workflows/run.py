@@ -17,7 +17,7 @@ from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
 from toolbridge.records.keys import Claimant
 from toolbridge.records.messages import latest_prompt
-from toolbridge.records.runs import About, Result, Say, Start
+from toolbridge.records.runs import About, Result, Said, Say, Start
 from toolbridge.records.state import State
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import clip
@@ -52,9 +52,10 @@ class AgentRun(Queries):
     def __init__(self, start: RawValue = _NO_INPUT, *surplus: object) -> None:
         self._bad_start: str | None = None
         try:
-            state = _initial_state(start)
+            state, history = _beginning(start)
         except Unreadable as fault:
-            state, self._bad_start = State(agent="unknown"), f"The run's input is not valid: {fault}"
+            state, history = State(agent="unknown"), []
+            self._bad_start = f"The run's input is not valid: {fault}"
         info = workflow.info()
         self._journal = Journal(
             state,
@@ -65,8 +66,9 @@ class AgentRun(Queries):
             patched=workflow.patched,
         )
         self._journal.started_by = _starter()
-        self._loop = Loop(self._journal)
         self._previous_run_id = info.continued_run_id if state.events else None
+        chat.seed(self._journal, history)
+        self._loop = Loop(self._journal)
 
     @workflow.run
     @_surplus_hidden
@@ -163,10 +165,10 @@ def _starter() -> str | None:
         return None
 
 
-def _initial_state(raw: object) -> State:
+def _beginning(raw: object) -> tuple[State, list[Said]]:
     continued = workflow.info().continued_run_id
     if continued and isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain":
-        return State.unpack(raw.payload.data)
+        return State.unpack(raw.payload.data), []
     start = _only([raw], workflow.patched, Start)
     queue = [] if start.prompt is None else [Say(id="prompt", text=start.prompt)]
     return State(
@@ -175,4 +177,4 @@ def _initial_state(raw: object) -> State:
         idle_timeout=start.idle_timeout,
         queue=queue,
         max_cost=start.max_cost,
-    )
+    ), start.history or []

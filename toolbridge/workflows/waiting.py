@@ -22,7 +22,7 @@ class Waiter:
         self._journal = journal
         self._signals = 0
         self.resets = ResetWatch(journal.state, self.wake)
-        self._interrupted = False
+        self._heard_cancel = False
         self._timers: dict[datetime, asyncio.Task[None]] = {}
 
     def wake(self) -> None:
@@ -55,14 +55,16 @@ class Waiter:
         try:
             await workflow.wait_condition(ready)
         except asyncio.CancelledError:
-            if self._interrupted or workflow.cancellation_reason() is None:
+            if self._heard_cancel or workflow.cancellation_reason() is None:
                 raise  # the worker is dropping the run from its cache
-            self._interrupted = self._journal.cancelled = True
+            self._heard_cancel = self._journal.cancelled = True
 
-    async def finished(self, activity: "asyncio.Future[Any]") -> bool:
-        """Wait for an activity that has no effects; cancellation abandons it."""
-        while not (activity.done() or self._journal.cancelled):
-            await self.until(activity.done)
+    async def finished(
+        self, activity: "asyncio.Future[Any]", unless: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """Wait for an activity that has no effects. Cancellation abandons it, and so does `unless`."""
+        while not (activity.done() or self._journal.cancelled or unless()):
+            await self.until(lambda: activity.done() or unless())
         if activity.done():
             return True
         abandon(activity)

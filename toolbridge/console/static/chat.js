@@ -20,11 +20,12 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   const text = form.text.value;
   if (!text.trim()) return;
+  const interrupt = event.submitter?.name === "interrupt";
   const id = unsent?.text === text ? unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
   [form.text.value, form.ariaBusy, unsent] = ["", "true", null];
   form.querySelector("[role=alert]").hidden = true;
   const mine = (sending = sending.then(async () => {
-    await send(form, { workflow_id: form.dataset.run, id, text });
+    await send(form, { workflow_id: form.dataset.run, id, text, interrupt });
     if (sending === mine) form.ariaBusy = null;
     refresh();
   }));

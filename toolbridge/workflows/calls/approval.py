@@ -65,6 +65,8 @@ def objection(journal: Journal, call: OpenCall, request: Request, decision: Deci
         return "Too late. It was sent after the request expired."
     elif journal.halt == "blocked":
         return "Too late. A guard blocked the message."
+    elif journal.halt == "interrupted":
+        return "Too late. The user interrupted with a new message."
     elif journal.halt:
         return "Too late. The run was cancelled or passed its deadline."
     elif edits(decision, request) and len(call.record.requests) > limits.EDITS_PER_CALL:

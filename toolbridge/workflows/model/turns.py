@@ -36,7 +36,7 @@ class Turns:
         self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
-        """`None` if the run was halted, or went over its budget, first. Fails the run if no model answers."""
+        """`None` if the run was halted, or went over its budget, first. Raises if no model answers."""
         journal, exchange = self._journal, self._journal.exchange
         settings = exchange.settings
         if self._transcript.size > settings.context_budget:
@@ -67,7 +67,9 @@ class Turns:
             )
             at = fallback.after_failure(workflow.now(), final=final, retry_after=failure.retry_after)
             if at is None:
-                raise ApplicationError(f"No model answered. {text}", type="ModelUnreachable")
+                alone = journal.state.idle_timeout and journal.patched("unanswered-message")
+                failed = MessageFailed if alone else ApplicationError
+                raise failed(f"No model answered. {text}", type="ModelUnreachable")
             await self._rest_until(at)
         return None
 
@@ -79,7 +81,7 @@ class Turns:
         late = at + min((at - workflow.now()) / 2, _MOST_JITTER) * workflow.random().random()
         alarm = min(late, self._journal.exchange.deadline or late)
         while workflow.now() < at and not self._journal.halt:
-            await self._waiter.until(lambda: False, {alarm: "Retry the model"})
+            await self._waiter.until(lambda: self._journal.interrupted, {alarm: "Retry the model"})
 
     async def _attempt(self, phase: Literal["first", "later", "wrap_up"]) -> Turn | None:
         journal, state, exchange = self._journal, self._journal.state, self._journal.exchange
@@ -107,7 +109,9 @@ class Turns:
             retry_policy=RetryPolicy(maximum_attempts=1),
             priority=priorities.FIRST_TURN if phase == "first" else priorities.LATER_TURN,
         )
-        if not await self._waiter.finished(activity):
+        if not await self._waiter.finished(activity, unless=lambda: journal.interrupted):
+            if journal.interrupted:
+                state.step = step  # its activity keeps this ID until its worker has heard
             self._retry("The model's turn was abandoned.", self._lost_charge())
             return None
         turn: Turn = activity.result()

@@ -15,6 +15,7 @@ from .transitions import TRANSITIONS
 _HALTS = {
     "cancelled": "the run was cancelled",
     "blocked": "a guard blocked the message",
+    "interrupted": "the user interrupted with a new message",
     "deadline": "the run's deadline passed",
 }
 
