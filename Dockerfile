@@ -6,7 +6,7 @@ RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir \
 
 FROM python:3.11.14-slim-bookworm
 # A new volume takes its owner from the folder that it is mounted on.
-RUN useradd --uid 10001 --create-home toolbridge && install -d -o toolbridge /data
+RUN useradd --uid 10001 --create-home toolbridge && install -d -o toolbridge /data /store
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
 WORKDIR /app

@@ -16,7 +16,7 @@ PYTEST := .venv/bin/pytest -n 4 --dist worksteal
 test: .venv/installed
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: .venv/installed .venvs/released/installed
+test-all: .venv/installed .venvs/released/installed tests/agui/node_modules
 	$(PYTEST) $(ARGS)
 
 # What the versions of Python and of the dependencies bear on most. About two minutes.
@@ -51,8 +51,8 @@ histories: .venv/installed
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 constraints: | $(UV)
 	$(COMPILE) --all-extras --output-file constraints.txt $(ARGS)
-	$(COMPILE) --extra mcp --extra telemetry --extra testing --resolution lowest-direct --upgrade \
-		--output-file constraints-lowest.txt
+	$(COMPILE) --extra agui --extra mcp --extra slack --extra telemetry --extra testing \
+		--resolution lowest-direct --upgrade --output-file constraints-lowest.txt
 
 $(UV):
 	$(PYTHON) -m venv .venvs/uv
@@ -78,6 +78,10 @@ endef
 
 .venvs/bench/installed: pyproject.toml constraints.txt bench/requirements/bench.txt | $(UV)
 	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/bench.txt)
+
+tests/agui/node_modules: tests/agui/package.json
+	cd tests/agui && npm install --silent --no-package-lock --ignore-scripts
+	touch $@
 
 # The first release, for the tests that upgrade from it. It pins its own dependencies.
 .venvs/released/installed: | $(UV)

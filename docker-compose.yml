@@ -27,13 +27,14 @@ x-app: &app
 x-app-environment: &app-environment
   TEMPORAL_ADDRESS: temporal:7233
   TOOLBRIDGE_ENCRYPTION_KEYS:
+  TOOLBRIDGE_STORE: file:///store
   TOOLBRIDGE_LOG_FORMAT: json
   TOOLBRIDGE_LOG_LEVEL:
 
 x-worker: &worker
   <<: *app
   stop_grace_period: 2m # longer than any tool's timeout, or a deploy can put a call in doubt
-  volumes: ["desk:/data"]
+  volumes: ["desk:/data", "store:/store"]
   healthcheck:
     <<: *checks
     test:
@@ -176,7 +177,7 @@ services:
       TOOLBRIDGE_UI_URL: http://127.0.0.1:8233
       TOOLBRIDGE_CONSOLE_REVIEWERS: /data/reviewers.json
       TOOLBRIDGE_CONSOLE_HOSTS:
-    volumes: ["reviewers:/data"]
+    volumes: ["reviewers:/data", "store:/store"]
     ports: ["127.0.0.1:8787:8787"]
     healthcheck:
       <<: *checks
@@ -198,3 +199,4 @@ volumes:
   postgres:
   desk:
   reviewers:
+  store:

@@ -80,6 +80,13 @@ def env(marked_server, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def store(env, tmp_path):
+    """A folder as TOOLBRIDGE_STORE. Name it before `client`, or use it by a mark."""
+    env.setenv("TOOLBRIDGE_STORE", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture
 async def client(env, request):
     connected = await connect()
     yield connected

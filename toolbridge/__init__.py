@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from toolbridge.client.client import Client, connect
     from toolbridge.client.run import Run
     from toolbridge.errors import DecisionRefused, RunFailed, ToolbridgeError
+    from toolbridge.files.file import File
     from toolbridge.providers.model import Model
     from toolbridge.records.decisions import Request
     from toolbridge.records.runs import Result
@@ -25,6 +26,7 @@ __all__ = [
     "Chat",
     "Client",
     "DecisionRefused",
+    "File",
     "Guard",
     "Model",
     "Request",
@@ -47,6 +49,7 @@ _HOMES = {
     "client.client": ("Client", "connect"),
     "client.run": ("Run",),
     "errors": ("DecisionRefused", "RunFailed", "ToolbridgeError"),
+    "files.file": ("File",),
     "providers.model": ("Model",),
     "records.decisions": ("Request",),
     "records.runs": ("Result",),

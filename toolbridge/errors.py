@@ -18,6 +18,10 @@ class Busy(Unreachable):
     """Workers serve the queue, and none has answered in time."""
 
 
+class StoreFailed(Unreachable):
+    """The store in `TOOLBRIDGE_STORE` does not answer, or refuses."""
+
+
 class SearchUnavailable(ToolbridgeError):
     """The namespace lacks the search attribute that a filter needs."""
 

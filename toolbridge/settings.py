@@ -26,6 +26,7 @@ from toolbridge.errors import ToolbridgeError
 
 logger = logging.getLogger(__name__)
 
+DEV_STORE = Path(".toolbridge/store")
 ENV_FILE = ".env"
 ENV_ENCODING = "utf-8-sig"  # Windows editors put a byte order mark before the first name
 
@@ -69,6 +70,19 @@ def _checked_address(address: str) -> str:
     return address
 
 
+def _checked_store(written: str) -> str:
+    if re.match("(file:///|(s3|gs|az)://.)", written):
+        return written
+    if "://" in written:
+        raise ValueError("give a folder, or a URL that begins with file:///, s3://, gs:// or az://")
+    return Path(written).expanduser().resolve().as_uri()
+
+
+def _dev_store() -> str | None:
+    """So that commands in the folder of `toolbridge dev` use its store."""
+    return DEV_STORE.resolve().as_uri() if DEV_STORE.is_dir() else None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="TOOLBRIDGE_",
@@ -91,6 +105,7 @@ class Settings(BaseSettings):
     queue_timeout_seconds: Seconds = 300
     model_patience_seconds: Seconds = 35 * 60
     encryption_keys: Annotated[dict[str, SecretBytes], NoDecode, BeforeValidator(_parse_keys)] = {}
+    store: Annotated[str, AfterValidator(_checked_store)] | None = Field(default_factory=_dev_store)
     log_format: Annotated[Literal["text", "json"], _spelt()] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error", "critical"], _spelt(warn="warning")] = (
         "info"

@@ -80,7 +80,7 @@ async def test_mistakes_are_answered_in_words(http):
         (await bot.get("/api/runs?state=asleep"), 422, "state:"),
         (await bot.get("/api/requests?limit=0"), 422, "limit:"),
         (await bot.post("/api/runs", json={"agent": "support", "prompt": " "}), 400, "prompt is empty"),
-        (await bot.post("/api/runs", content=b"x" * 8_000_001), 413, ""),
+        (await bot.post("/api/decisions", content=b"x" * 8_000_001), 413, ""),
     ]:
         assert response.status_code == status
         assert words in response.text

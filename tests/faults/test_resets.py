@@ -7,6 +7,7 @@ from tests.support.histories import executions
 from tests.support.resetting import reset, reset_to, scheduled
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import NOT_HAPPENED
+from toolbridge.client.watch import snapshot
 from toolbridge.records import names
 from toolbridge.testing import call
 from toolbridge.workflows.calls import reset as reset_rules
@@ -101,6 +102,7 @@ async def test_after_a_reset_a_reworded_effect_is_not_repeated_on_the_word_of_re
     assert (doubt.args["order"], "in other words" in doubt.doubt, len(till.runs)) == ("a", True, 1)
     await run.resolve(doubt.id, by="reviewer-1", happened=True)
     await run.result()
+    assert await (await snapshot(run._temporal, run.id)).execution.replay(), "its story needs no worker"
 
 
 async def test_after_a_reset_a_key_that_downstream_has_forgotten_protects_nothing(launch, monkeypatch):

@@ -1,6 +1,7 @@
 """An MCP server: `shop_server.py FOLDER [PORT]`. It writes each start and payment to a file there."""
 
 import asyncio
+import base64
 import json
 import os
 import sys
@@ -15,6 +16,8 @@ from pydantic import Field
 folder = Path(sys.argv[1])
 shop = MCPServer("shop", log_level="CRITICAL")
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+
 
 def note(name, entry):
     with (folder / name).open("a") as file:
@@ -27,7 +30,7 @@ def lookup(order: str):
     if order == "missing":
         raise ToolError("There is no such order.")
     if order == "photo":
-        return ["A photo:", Image(data=b"png", format="png")]
+        return ["A photo:", Image(data=base64.b64decode(PIXEL), format="png")]
     return f"{order} is delivered. " * 100
 
 

@@ -97,6 +97,7 @@ class Process:
         volume = folder / service["volumes"][0]["source"] if "volumes" in service else folder
         volume.mkdir(exist_ok=True)
         self._swaps = {"temporal:7233": address, "0.0.0.0": "127.0.0.1", "/data": str(volume), "$$": "$"}
+        self._swaps["///store"] = f"//{folder}/store"
         self._swaps |= dict.fromkeys(["9464", "8787"], str(self.port))
         self.env = {name: self._local(value) for name, value in service["environment"].items() if value}
         path = [str(Path(sys.executable).parent), str(temporal_cli().parent), os.defpath]

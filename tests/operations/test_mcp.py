@@ -61,7 +61,7 @@ def refund(order):
     return call("refund", order=order, cents=5)
 
 
-async def test_a_servers_tools_take_the_path_of_any_tool(shop, client, env):
+async def test_a_servers_tools_take_the_path_of_any_tool(shop, store, client, env):
     env.setenv("OPENAI_API_KEY", "model-key")
     chosen = {"lookup": {**READ, "max_result_chars": 200}, "surroundings": READ, "refund": {"queue": "pay"}}
     tools = mcp_tools(shop.command, chosen, env={"SHOP_TOKEN": "given"}, max_result_chars=20_000)
@@ -78,7 +78,7 @@ async def test_a_servers_tools_take_the_path_of_any_tool(shop, client, env):
     assert len(long.result) < 400
     assert (missing.outcome, len(missing.attempts)) == ("error", 1)
     assert "no such order" in missing.result
-    assert photo.result == "A photo:\n[The server also sent image content, which cannot be shown.]"
+    assert (photo.result, photo.files[0].media_type) == ("A photo:\n[File: file.png]", "image/png")
     assert (invalid.outcome, paid.result, shop.paid) == ("invalid", "paid 5", ["A"])
     assert queues[1].endswith("-pay")
     seen = json.loads(surroundings.result)["env"]

@@ -2,14 +2,17 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
+from temporalio.service import RPCError
 from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor
 
 from tests.support.waiting import eventually
+from toolbridge.records import names
 from toolbridge.temporal.converter import with_records
 from toolbridge.workflows.run import AgentRun
 
@@ -84,10 +87,13 @@ async def save_histories(client, test_name):
     name = re.sub(r"\W+", "_", test_name.removeprefix("test_")).strip("_")
     if any(FOLDER.glob(f"{name}.*.json")):
         return
-    query = f"TaskQueue = '{client.settings.task_queue}'"
+    query = f"TaskQueue = '{client.settings.task_queue}' AND WorkflowType = '{names.WORKFLOW}'"
 
     async def all_closed():
         runs = [run async for run in client.temporal.list_workflows(query)]
+        for run in runs:
+            with suppress(RPCError):  # a chat that the test left open
+                await client.temporal.get_workflow_handle(run.id, run_id=run.run_id).terminate()
         return all(run.close_time for run in runs) and runs
 
     for number, run in enumerate(sorted(await eventually(all_closed), key=lambda run: run.close_time), 1):

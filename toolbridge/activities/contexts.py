@@ -8,10 +8,11 @@ from temporalio import activity
 
 from toolbridge.records.base import digest
 from toolbridge.records.tasks import CallTask, Scope, ToolTask
-from toolbridge.tools.context import RunContext, ToolContext
+from toolbridge.tools.context import RunContext, RunFile, ToolContext
 from toolbridge.tools.tool import AnyTool
 
 from .registry import Registry
+from .tool_files import readable
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,12 @@ class Contexts:
     scope: Scope
     deps: Any
     prompt: str
+    files: tuple[RunFile, ...]
 
     @classmethod
     def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
-        return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "")
+        files = readable(registry.store(), scope.files) if scope.files else ()
+        return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files)
 
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool) -> Self:
@@ -55,7 +58,9 @@ class Contexts:
         run = self.for_run()
         # The first run ID holds across retries, continue-as-new and reset; the current one does not.
         own_key = digest(activity.info().namespace, run.workflow_id, self.scope.first_run_id, call_id)[:40]
-        return ToolContext(**vars(run), idempotency_key=key or own_key, call_id=call_id, **fields)
+        return ToolContext(
+            **vars(run), idempotency_key=key or own_key, call_id=call_id, files=self.files, **fields
+        )
 
     def for_attempt(self, task: ToolTask) -> ToolContext:
         approved_by = tuple(task.grant.by) if task.grant else ()

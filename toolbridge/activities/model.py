@@ -1,9 +1,10 @@
 """The model's turn."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
@@ -33,6 +34,7 @@ from .hooks import HookFailed, words_of
 from .model_clients import ModelClients
 from .planning import plan_turn
 from .registry import Registry
+from .showing import Showing
 from .throttle import Throttle
 from .transcript_cache import TranscriptCache
 from .user_code import message_of
@@ -114,9 +116,10 @@ class ModelActivities:
         models = await chooser.models(agent, choices, ctx, task.scope.first_run_id)
         prompt = Prompt(messages, brief, _tool_choice(agent, task, tools), task.step)
         model = models[min(task.model, len(models) - 1)]
-        guard = AnswerGuard(agent, ctx)
+        guard, showing = AnswerGuard(agent, ctx), Showing(self._registry.store())
         async with self._clients.using(model) as provider:
-            completion, charge, latency = await self._ask(model, provider, prompt, on_text, guard)
+            asking = partial(showing.complete, provider, prompt, on_text)
+            completion, charge, latency = await self._ask(model, provider, asking, guard)
         try:
             turn = await plan_turn(
                 agent, tools, task, contexts, await guard.passed(completion), charge, latency
@@ -126,6 +129,7 @@ class ModelActivities:
             turn = Turn(message=message, stop="blocked", charge=charge, latency=latency)
         except HookFailed as error:
             raise _failure(str(error), TurnFailure(kind="final", hook_failed=True, charge=charge)) from None
+        turn.unseen = showing.unseen or None
         after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         if briefing.digest != task.known_briefing:  # beside a very large turn, it waits for the next
@@ -137,8 +141,7 @@ class ModelActivities:
         self,
         model: Model,
         provider: Provider,
-        prompt: Prompt,
-        on_text: Callable[[str], None],
+        asking: Callable[[], Awaitable[Completion]],
         guard: AnswerGuard,
     ) -> tuple[Completion, Charge, timedelta]:
         """One request, with its charge and how long it took."""
@@ -146,7 +149,7 @@ class ModelActivities:
         try:
             await self._throttle.admit(provider.account)
             began = time.perf_counter()
-            completion = await provider.complete(prompt, on_text)
+            completion = await asking()
         except ModelError as error:
             if error.throttled:
                 self._throttle.hold(provider.account, error.retry_after)

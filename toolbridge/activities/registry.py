@@ -3,12 +3,17 @@
 from collections.abc import Iterable
 from datetime import timedelta
 
+from temporalio import activity
+
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
+from toolbridge.files.file import File
 from toolbridge.providers.model import Model
 from toolbridge.records.calls import Policy
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.settings import Settings
+from toolbridge.store.objects import Store
+from toolbridge.tools.callables import Target
 from toolbridge.tools.guard import Guard
 from toolbridge.tools.tool import AnyTool
 
@@ -29,6 +34,10 @@ class Registry:
         self._tools = {
             (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
         }
+
+    def store(self) -> Store | None:
+        """In an activity."""
+        return Store.if_set(self.settings.store, activity.client().data_converter.payload_codec)
 
     def tool(self, agent: str, name: str) -> AnyTool | None:
         return self._tools.get((agent, name))
@@ -58,6 +67,10 @@ class Registry:
 
     def tool_names(self, queue: str) -> list[str]:
         return sorted({tool.name for tool in self._tools.values() if self.queue_of(tool) == queue})
+
+    def tools_that_give_files(self, queue: str) -> list[str]:
+        tools = [tool for tool in self._tools.values() if self.queue_of(tool) == queue]
+        return [tool.name for tool in tools if Target(tool.declaration.fn).may_return(File)]
 
     def unknown(self, name: str) -> str:
         return (

@@ -25,11 +25,13 @@ from . import preflight, user_code
 from .contexts import Contexts
 from .delivery import Delivery
 from .heartbeat import heartbeats
-from .hooks import guarded_result
+from .hooks import WITHHELD, guarded_result
 from .registry import Registry
+from .tool_files import text_and_files
 from .user_code import TimedOut, fault_of, message_of
 
 _BEGINS_WITHIN = HEARTBEAT_TIMEOUT - timedelta(seconds=1)
+_SAVING_SECONDS = 600
 
 
 class _HeldTooLong(Exception):
@@ -71,7 +73,7 @@ class ToolActivities:
             return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
         try:
             if limit is None:
-                report = _returned(task, await user_code.call(bound, task.timeout.total_seconds()))
+                report = await self._returned(task, await user_code.call(bound, task.timeout.total_seconds()))
             else:
                 report = await self._effect(task, ctx, bound, limit)
         except Exception as error:
@@ -84,6 +86,7 @@ class ToolActivities:
             guard = self._registry.agents[task.scope.agent].guard.result
             text, report.blocked = await guarded_result(guard, report.text, ctx)
             report.text = cut(text, task.max_result_chars)
+            report.files = None if text == WITHHELD else report.files
         return report
 
     async def _eventual_report(
@@ -91,7 +94,7 @@ class ToolActivities:
     ) -> Report | None:
         with suppress(ApplicationError):
             try:
-                report = _returned(task, await running)
+                report = await self._returned(task, await running)
             except Exception as error:
                 report = _raised(task, error)
             return await self._fit_to_store(report, task, ctx)
@@ -106,13 +109,24 @@ class ToolActivities:
 
         running = user_code.start(bound, check)
         try:
-            return _returned(task, await user_code.outcome(running, _seconds_left(task), interruptible=False))
+            result = await user_code.outcome(running, _seconds_left(task), interruptible=False)
         except TimedOut:
             if inspect.iscoroutinefunction(bound):
                 running.cancel()
             else:  # a thread cannot be stopped, and may yet tell us how it went
                 self._delivery.when_known(task, self._eventual_report(task, ctx, running))
             raise
+        reporting = asyncio.create_task(self._returned(task, result))  # saving files must not be cancelled
+        report: Report = await user_code.outcome(reporting, _SAVING_SECONDS, interruptible=False)
+        return report
+
+    async def _returned(self, task: ToolTask, result: object) -> Report:
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):  # a wrapper around it may have acted
+            raise TypeError("The tool returned a generator, whose body has not run. Return its result")
+        if task.effect == "read" and values.is_binary(result):
+            return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
+        text, files = await text_and_files(self._registry.store(), result)
+        return Report(status="ok", text=text, files=files or None)
 
 
 def _bound(tool: AnyTool, task: ToolTask, ctx: ToolContext) -> Callable[[], Any]:
@@ -139,14 +153,6 @@ async def _last_moment_to_begin(task: ToolTask) -> float:
 def _not_in_time() -> Report:
     detail = "It was withdrawn, or held too long, before it began. If this repeats, check the worker's clock."
     return Report(status="not_started", text="Not run: it could not start in time.", detail=detail)
-
-
-def _returned(task: ToolTask, result: object) -> Report:
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):  # a wrapper around it may still have acted
-        raise TypeError("The tool returned a generator, whose body has not run. Return its result")
-    if task.effect == "read" and values.is_binary(result):
-        return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
-    return Report(status="ok", text=values.render(result))
 
 
 def _raised(task: ToolTask, error: Exception) -> Report:

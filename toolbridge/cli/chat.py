@@ -6,13 +6,24 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from toolbridge.errors import NoSuchRun, RunFailed, ToolbridgeError
 
-from .common import AgentName, AsJson, Context, MaxCost, NewId, Starter, interactive, parse_context, say
+from .common import (
+    AgentName,
+    AsJson,
+    Context,
+    Files,
+    MaxCost,
+    NewId,
+    Starter,
+    interactive,
+    parse_context,
+    say,
+)
 
 if TYPE_CHECKING:
     from toolbridge.client.chat import Chat
@@ -27,15 +38,20 @@ def chat(
     context: Context = None,
     by: Starter = None,
     max_cost: MaxCost = None,
+    file: Files = None,
     interrupt: Annotated[
         bool, typer.Option("--interrupt", help="With --id: your first line stops what the agent is doing.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Talk to an agent, a line at a time. /close ends the chat; Ctrl-D leaves it open."""
+    """Talk to an agent, a line at a time. /close ends the chat; Ctrl-D leaves it open.
+
+    Each --file goes with your first line.
+    """
     import asyncio
 
     from toolbridge.client.client import connect
+    from toolbridge.files.file import File
     from toolbridge.logs import forward_core_logs
 
     from .asking import offer
@@ -43,6 +59,7 @@ def chat(
     from .narrator import Narrator
 
     values, prompting = parse_context(context), interactive() and not as_json
+    first_only: dict[str, Any] = {"interrupt": interrupt, "files": [File.from_path(p) for p in file or ()]}
     logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
     forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
@@ -55,7 +72,7 @@ def chat(
             if line == "/close":
                 return loop.run(talk.close())
             narrator.typed = line if prompting else None
-            reply, interrupt = loop.run(_exchange(talk, narrator, line, interrupt=interrupt)), False
+            reply, first_only = loop.run(_exchange(talk, narrator, line, **first_only)), {}
             if as_json:
                 print(json.dumps({"id": talk.id, **reply.model_dump(mode="json")}), flush=True)
             elif reply.stopped not in ("done", "blocked", "interrupted", "failed"):  # told already
@@ -89,12 +106,12 @@ async def _rejoin(talk: "Chat", narrator: "Narrator", *, wait: bool) -> None:
         await narrator.until_answered()
 
 
-async def _exchange(talk: "Chat", narrator: "Narrator", line: str, *, interrupt: bool) -> "Result":
+async def _exchange(talk: "Chat", narrator: "Narrator", line: str, **options: Any) -> "Result":
     import asyncio
 
     from toolbridge.testing.racing import first_of
 
-    message = await talk.post(line, interrupt=interrupt)
+    message = await talk.post(line, **options)
     replying = asyncio.create_task(message.result())
     try:
         await first_of(asyncio.shield(replying), narrator.follow())

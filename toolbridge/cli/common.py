@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from enum import IntEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -35,6 +36,9 @@ NewId = Annotated[
 Context = Annotated[
     list[str] | None,
     typer.Option("--context", "-c", metavar="NAME=TEXT", help="For tools, not the model. Or a JSON object."),
+]
+Files = Annotated[
+    list[Path] | None, typer.Option("--file", metavar="PATH", help="A PNG, JPEG, WebP or PDF. Repeatable.")
 ]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="A run's ID, or any value in its context.")]
 WithContext = Annotated[

@@ -1,10 +1,10 @@
 """What `toolbridge show --step` prints."""
 
-from toolbridge.records.messages import Message
+from toolbridge.records.messages import Message, files_of
 from toolbridge.records.text import compact_json
 from toolbridge.records.turns import Given
 
-from .lines import Line, print_line
+from .lines import Line, file_lines, print_line
 
 
 def print_given(given: Given) -> None:
@@ -15,7 +15,7 @@ def print_given(given: Given) -> None:
     for tool in given.tools or ():
         print_line(("tool", "cyan", f"{tool.name}: {tool.description}\n{compact_json(tool.parameters)}"))
     for message in given.messages:
-        for line in _lines(message):
+        for line in [*_lines(message), *file_lines(files_of(message))]:
             print_line(line)
 
 

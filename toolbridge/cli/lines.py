@@ -10,6 +10,7 @@ from toolbridge.client.deciding import described
 from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
+from toolbridge.records.files import FileRef
 from toolbridge.records.runs import Backlog, Result
 from toolbridge.records.text import clip, compact_json
 from toolbridge.records.usage import Spend, dollars
@@ -26,7 +27,7 @@ def lines(event: Event, *, width: int) -> list[Line]:
     """`width` caps arguments and results; what a reviewer must read is never cut."""
     match event.kind:
         case "message":
-            return [("user", "bold", _prose(event.text))]
+            return [("user", "bold", _prose(event.text)), *file_lines(event.files)]
         case "seeded":
             return [("earlier", "dim", f"{event.role}: {_prose(event.text)}")]
         case "answer" if event.result.stopped == "interrupted":
@@ -52,7 +53,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
             return [("checked", "yellow", f"{finding.status.replace('_', ' ')} {clip(finding.text, width)}")]
         case "call":
             call, style = event.call, "red" if event.call.is_error else "dim"
-            return [(call.outcome or "", style, clip(f"{call.tool}: {call.result}", width))]
+            result = (call.outcome or "", style, clip(f"{call.tool}: {call.result}", width))
+            return [result, *file_lines(call.files)]
         case "answer" if event.result.stopped == "blocked":
             return [("blocked", "yellow", _prose(event.result.text))]
         case "answer" if event.result.failure:
@@ -75,6 +77,7 @@ def request_lines(request: Request) -> list[Line]:
     ]
     if request.context:
         shown.append(("context", "dim", context_text(request.context)))
+    shown += file_lines(request.files)
     if request.edit:
         shown.append(("edited", "yellow", f"by {request.edit.by}, from {compact_json(request.edit.before)}"))
     if request.doubt:
@@ -85,6 +88,10 @@ def request_lines(request: Request) -> list[Line]:
             ("", "", f'The lost attempt may land until {until}; "did not happen" runs nothing before.')
         )
     return shown
+
+
+def file_lines(files: list[FileRef] | None) -> list[Line]:
+    return [("file", "dim", f"{f.name} ({f.size:,} bytes, files/{f.digest})") for f in files or ()]
 
 
 def backlog_lines(backlog: Backlog, request_id: str | None = None, *, ended: bool = False) -> list[Line]:

@@ -14,6 +14,7 @@ from .common import (
     By,
     Context,
     Exit,
+    Files,
     MaxCost,
     NewId,
     RunId,
@@ -37,14 +38,19 @@ def run(
     context: Context = None,
     by: Starter = None,
     max_cost: MaxCost = None,
+    file: Files = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the ID and do not wait.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a run and show its steps. Leaving does not stop it."""
-    values = parse_context(context)
+    from toolbridge.files.file import File
+
+    values, files = parse_context(context), [File.from_path(path) for path in file or ()]
 
     async def work(client: "Client") -> None:
-        started = await client.start(agent, prompt, id=id, context=values, by=by, max_cost=max_cost)
+        started = await client.start(
+            agent, prompt, id=id, context=values, by=by, max_cost=max_cost, files=files
+        )
         if detach:
             return print_json({"id": started.id}) if as_json else say(started.id)
         say((f"Run {started.id}  {client.link(started.id) or ''}".rstrip(), "dim"), stderr=True)

@@ -68,6 +68,7 @@ def dev(
     from toolbridge.client.rpc import explained
     from toolbridge.console import serve_console
     from toolbridge.desk.tools import issue_refund
+    from toolbridge.settings import DEV_STORE
     from toolbridge.temporal.devserver import free_port
     from toolbridge.testing.sandbox import Server, temporal
     from toolbridge.worker import signalled
@@ -103,7 +104,7 @@ def dev(
                 say(f"  toolbridge run {names[0]} {example}")
                 await signalled()
 
-    _STATE.mkdir(exist_ok=True)
+    DEV_STORE.mkdir(parents=True, exist_ok=True)
     try:
         with (
             FileLock(_STATE / "dev.lock", timeout=0),  # two servers on one file would corrupt it

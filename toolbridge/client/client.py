@@ -13,6 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
 from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
@@ -77,13 +78,15 @@ class Client:
         context: Mapping[str, Any] | None = None,
         by: str | None = None,
         max_cost: Decimal | float | str | None = None,
+        files: Sequence[File] | None = None,
     ) -> Run:
         """Starting an `id` again returns the same run, open or closed; with other input it is an error.
 
         `by` names who starts it. `max_cost` can only lower the agent's.
         """
+        prompt, refs = await starting.message_with(self.temporal, self.settings, prompt, files)
         given = starting.checked(
-            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
+            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
         )
         id, by = starting.checked_id(id, "run"), starting.checked_starter(by)
         with explained(self.temporal, id):
@@ -92,12 +95,12 @@ class Client:
                 about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
                 if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
                     raise ToolbridgeError(
-                        f"The run {id!r} exists, with another agent, prompt, context or max_cost."
+                        f"The run {id!r} exists, with another agent, prompt, context, files or max_cost."
                     )
         return self.run(id)
 
     def run(self, id: str) -> Run:
-        return Run(self.temporal, starting.checked_id(id, "run"))
+        return Run(self.temporal, starting.checked_id(id, "run"), self.settings)
 
     def chat(
         self,
@@ -124,7 +127,13 @@ class Client:
         )
         id, by = starting.checked_id(id, "chat"), starting.checked_starter(by)
         return Chat(
-            self.temporal, id, self.settings.task_queue, given, by=by, check_context=context is not None
+            self.temporal,
+            id,
+            self.settings.task_queue,
+            given,
+            by=by,
+            settings=self.settings,
+            check_context=context is not None,
         )
 
     async def pending(

@@ -22,13 +22,13 @@ from .watch import snapshot, warning_of_stalls, watch
 class Posted:
     """Made by `Chat.post`."""
 
-    def __init__(self, temporal: Client, chat_id: str, say: Say) -> None:
+    def __init__(self, temporal: Client, chat: Run, say: Say) -> None:
         self.id = say.id
-        self._temporal, self._chat_id, self._digest = temporal, chat_id, say.digest
+        self._temporal, self._chat, self._digest = temporal, chat, say.digest
 
     async def result(self) -> Result:
         """Wait for the reply. Raises `RunFailed` if the message failed, or the chat ended first."""
-        with explained(self._temporal, self._chat_id):
+        with explained(self._temporal, self._chat.id):
             execution, receipt = await self._receipt(lambda receipt: receipt.first_event is not None)
             reply = await self._reply(execution.sibling(receipt.run_id) or execution, receipt)
         if reply.failure:
@@ -37,20 +37,20 @@ class Posted:
 
     async def events(self) -> AsyncIterator[Event]:
         """This message's story from its beginning, live until its `answer` or the chat's end."""
-        with explained(self._temporal, self._chat_id):
+        with explained(self._temporal, self._chat.id):
             # Asked first: a message that has no answer afterwards cannot have begun before this.
-            under_way = (await progress_of(await snapshot(self._temporal, self._chat_id))).asked_at
+            under_way = (await progress_of(await snapshot(self._temporal, self._chat.id))).asked_at
             _, receipt = await self._receipt(lambda _: True)
             start = under_way if receipt.first_event is None else receipt.first_event
-            async for event in story.live(self._temporal, self._chat_id, start, follow=True):
+            async for event in story.live(self._temporal, self._chat.id, start, follow=True):
                 if event.message_id == self.id or event.kind in ("stalled", "ended"):
                     yield event
                     if event.kind == "answer":
                         return
 
     async def _receipt(self, ready: Callable[[Receipt], bool]) -> tuple[Execution, Receipt]:
-        with warning_of_stalls(self._temporal, self._chat_id, "Chat"):
-            async for seen in watch(self._temporal, self._chat_id):
+        with warning_of_stalls(self._temporal, self._chat.id, "Chat"):
+            async for seen in watch(self._temporal, self._chat.id):
                 seen.execution.patience = math.inf
                 receipt = await seen.execution.ask(AgentRun.receipt, self.id) if seen.changed else None
                 if receipt and receipt.refusal:
@@ -61,8 +61,8 @@ class Posted:
                     )
                 if receipt and ready(receipt):
                     return seen.execution, receipt
-        await Run(self._temporal, self._chat_id).result()  # raises if that is why the message has no reply
-        raise ToolbridgeError(f"The chat {self._chat_id!r} is closed. Start another, with a new ID.")
+        await self._chat.result()  # raises if that is why the message has no reply
+        raise ToolbridgeError(f"The chat {self._chat.id!r} is closed. Start another, with a new ID.")
 
     async def _reply(self, execution: Execution, receipt: Receipt) -> Result:
         events: list[Event] = []

@@ -12,6 +12,7 @@ from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
 from toolbridge.records.runs import FollowUp, Preview, Progress, Result, Status
 from toolbridge.records.text import compact_json
+from toolbridge.settings import Settings, load_settings
 from toolbridge.workflows.run import AgentRun
 
 from . import deciding, story
@@ -23,9 +24,9 @@ from .watch import snapshot, warning_of_stalls
 
 
 class Run:
-    def __init__(self, temporal: Client, id: str) -> None:
+    def __init__(self, temporal: Client, id: str, settings: Settings | None = None) -> None:
         self.id = id
-        self._temporal = temporal
+        self._temporal, self._settings = temporal, settings or load_settings()
         self.handle = temporal.get_workflow_handle(id, result_type=Result)
 
     async def result(self) -> Result:

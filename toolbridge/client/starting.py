@@ -1,6 +1,7 @@
 """Starting the workflow, at most once for each ID."""
 
 import uuid
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
@@ -11,10 +12,15 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from toolbridge.errors import ToolbridgeError
+from toolbridge.files.file import File
 from toolbridge.records import limits, names
 from toolbridge.records.base import explain
 from toolbridge.records.decisions import Name
+from toolbridge.records.files import FileRef
 from toolbridge.records.runs import About, Say, Start
+from toolbridge.settings import Settings
+from toolbridge.store.files import save_files
+from toolbridge.store.objects import Store
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.temporal.search import Index
@@ -45,6 +51,16 @@ def checked_starter(by: str | None) -> str | None:
         return None if by is None else TypeAdapter(Name).validate_python(by)
     except ValidationError as error:
         raise ToolbridgeError(f"by: {explain(error)}") from None
+
+
+async def message_with(
+    temporal: Client, settings: Settings, text: str, files: Sequence[File] | None
+) -> tuple[str, list[FileRef] | None]:
+    """Save the files. A photo can come with no words, and vendors want some."""
+    if not files:
+        return text, None
+    refs = await save_files(Store(settings.store, temporal.data_converter.payload_codec), files)
+    return "[See the files.]" if isinstance(text, str) and not text.strip() else text, refs
 
 
 async def start(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool
 
 from toolbridge.client import deciding
 from toolbridge.client.chat import Chat
@@ -16,6 +16,7 @@ from toolbridge.client.following_up import follow_up, follow_up_cancellation
 from toolbridge.client.inbox import position
 from toolbridge.client.rpc import explained
 from toolbridge.errors import Incomplete, NoSuchRun, ToolbridgeError
+from toolbridge.files.file import File
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Name, Request, Verdict
@@ -77,12 +78,21 @@ class Edited(OnRequest):
     args: Arguments = Field(description="The whole arguments.")
 
 
+class Upload(Body):
+    data: Base64Bytes = Field(description="A PNG, JPEG, WebP or PDF.")
+    name: str = ""
+
+    def as_file(self) -> File:
+        return File(self.data, name=self.name)
+
+
 class NewRun(Body):
     agent: str
     prompt: str
     id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     chat: StrictBool = Field(False, description="Stay open for further messages.")
+    files: list[Upload] = Field(default_factory=list)
 
 
 class NewMessage(OnRun):
@@ -91,6 +101,7 @@ class NewMessage(OnRun):
     interrupt: StrictBool = Field(
         False, description="Stop the messages before it, and withdraw their approvals."
     )
+    files: list[Upload] = Field(default_factory=list)
 
 
 # The guard checks tokens; `HTTPBearer` is here to describe them in OpenAPI.
@@ -177,19 +188,23 @@ async def start_run(site: Here, who: Reviewer, body: NewRun) -> Summary:
 
 async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Summary:
     """With `may_repeat`, a chat that began in just this way is no error: a form was sent twice."""
+    files = [upload.as_file() for upload in new.files]
     if new.chat:
         chat = site.client.chat(new.agent, id=new.id, context=new.context, by=who.name)
         try:
             known = await site.reader.summary(chat.id)
         except NoSuchRun:
-            await chat.post(new.prompt, id="opening")
+            await chat.post(new.prompt, id="opening", files=files)
         else:
             asked = True, new.agent, title_of(new.prompt), public(new.context)
             if not (may_repeat and (known.chat, known.agent, known.title, known.context) == asked):
                 raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
         id = chat.id
     else:
-        id = (await site.client.start(new.agent, new.prompt, id=new.id, context=new.context, by=who.name)).id
+        run = await site.client.start(
+            new.agent, new.prompt, id=new.id, context=new.context, by=who.name, files=files
+        )
+        id = run.id
     logger.info("%s started %r", who.name, id)
     return await site.reader.summary(id)
 
@@ -215,7 +230,8 @@ async def send_message(site: Here, who: Reviewer, body: NewMessage) -> None:
         raise HTTPException(409, "This chat is ending, and takes no more messages.")
     if len(backlog.messages) >= limits.QUEUED_MESSAGES:
         raise HTTPException(409, f"The limit of {limits.QUEUED_MESSAGES} queued messages is reached.")
-    await chat.post(body.text, id=body.id, interrupt=body.interrupt)
+    files = [upload.as_file() for upload in body.files]
+    await chat.post(body.text, id=body.id, files=files, interrupt=body.interrupt)
 
 
 @router.post("/closures", status_code=204)

@@ -9,16 +9,28 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable, UnreadableRun
 
-from . import api, codec, edits, keys, pages, signing_in, starting, steps, timeline
+from . import api, codec, edits, files, keys, pages, signing_in, starting, steps, timeline
 from .context import Site
 from .guard import Guard
 from .rendering import problem
 
 _STATUSES = {NoSuchRun: 404, DecisionRefused: 409, Unreachable: 503, UnreadableRun: 503}
 _BODY_BYTES = 8_000_000  # Temporal's largest message, in base64, with room to spare
+_UPLOAD_BYTES = 70_000_000  # 50 MB of files, in base64
+
+
+class _BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._usual = RequestBodyLimitMiddleware(app, _BODY_BYTES)
+        self._with_files = RequestBodyLimitMiddleware(app, _UPLOAD_BYTES)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        takes_files = scope["path"] in ("/api/messages", "/api/runs", "/start")
+        await (self._with_files if takes_files else self._usual)(scope, receive, send)
 
 
 def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
@@ -31,7 +43,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, codec, edits, keys, pages, signing_in, starting, steps, timeline):
+    for module in (api, codec, edits, files, keys, pages, signing_in, starting, steps, timeline):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
@@ -44,7 +56,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
     ui = urlsplit((site.client.settings.ui_url or "").lower())
     ui_origin = f"{ui.scheme}://{ui.netloc}" if ui.netloc else None
     # The last to be added is the first to see a request.
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_BODY_BYTES)
+    app.add_middleware(_BodyLimit)
     app.add_middleware(Guard, site.access, hosts, ui_origin)
     if ui_origin:
         app.add_middleware(codec.CodecCors, ui_origin)

@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from toolbridge.client.client import Client
+from toolbridge.store.objects import Store
 
 from .access import Access
 from .reader import Reader
@@ -20,6 +21,9 @@ class Site:
     access: Access
     agents: Sequence[str]
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def store(self) -> Store:
+        return Store(self.client.settings.store, self.client.temporal.data_converter.payload_codec)
 
     async def known_agents(self) -> list[str]:
         return sorted({*self.agents, *await self.reader.offered("agent")})

@@ -3,14 +3,14 @@
 import uuid
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 
 from .access import Reviewer
-from .api import NewRun, begin
+from .api import NewRun, Upload, begin
 from .context import Here
 from .editing import parse_object
 from .formats import segment
@@ -26,6 +26,7 @@ class StartForm(BaseModel):
     prompt: str = ""
     context: str = ""
     chat: bool = False
+    files: list[UploadFile | str] = Field(default_factory=list)
     id: str = Field(default_factory=lambda: f"console-{uuid.uuid4().hex[:10]}")
     """Chosen when the form is drawn, so that sending it twice starts one run."""
 
@@ -44,6 +45,11 @@ async def start(site: Here, who: Reviewer, request: Request, form: Annotated[Sta
             context=_context(form.context),
             id=form.id.strip(),
             chat=form.chat,
+            files=[
+                Upload.model_construct(data=await sent.read(), name=sent.filename)
+                for sent in form.files
+                if not isinstance(sent, str) and sent.filename  # a browser sends an empty field too
+            ],
         )
         run = await begin(site, who, new, may_repeat=True)
     except ToolbridgeError as fault:

@@ -12,8 +12,9 @@ from .tools import issue_refund, lookup_order, open_ticket, refund_quote, send_c
 INSTRUCTIONS = """\
 You are the support desk of an online shop. Answer briefly, and only from what your tools return.
 Look an order up before you speak of it. Quote a refund before you issue it, and issue one only when the
-customer asks for it. Once a refund is paid, send a confirmation. If a reviewer denies a refund, say so
-and give their reason. Open a ticket for whatever you cannot settle."""
+customer asks for it. If they send a photo, check that it shows the damage; the reviewer sees it too. Once a
+refund is paid, send a confirmation. If a reviewer denies a refund, say so and give their reason. Open a
+ticket for whatever you cannot settle."""
 
 
 def support_agent(model: str | Model | Sequence[str | Model] | None = None) -> Agent:

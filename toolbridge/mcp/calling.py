@@ -1,12 +1,15 @@
 """One call to an MCP tool, and what its outcome proves."""
 
+import base64
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
+from toolbridge.files.file import File
 from toolbridge.records.base import Arguments
 from toolbridge.records.calls import Policy
 from toolbridge.records.text import compact_json
@@ -28,7 +31,7 @@ async def call_tool(
     ctx: ToolContext,
     policy: Policy,
     refused: Callable[[str, str], bool] | None,
-) -> str:
+) -> object:
     is_read = policy.effect == "read"
     meta = cast(types.RequestParamsMeta, {_KEY_META: ctx.idempotency_key})  # an open map, which mypy closes
     try:
@@ -46,7 +49,7 @@ async def call_tool(
     else:
         text = _result_text(result)
         if not result.is_error:
-            return text
+            return [text, *files] if (files := [*filter(None, map(_file_of, result.content))]) else text
         fault = text
     if is_read or (refused and refused(name, fault) is True):
         raise ToolError(fault)
@@ -71,6 +74,18 @@ def _value_of(text: str) -> object:
         return text
 
 
+def _file_of(block: types.ContentBlock) -> File | None:
+    """Its content says whether it can be shown. A link is never fetched."""
+    match block:
+        case (
+            types.ImageContent(data=data)
+            | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
+        ):
+            with suppress(ValueError):
+                return File(base64.b64decode(data))
+    return None
+
+
 def _text_of(block: types.ContentBlock) -> str:
     match block:
         case (
@@ -80,5 +95,7 @@ def _text_of(block: types.ContentBlock) -> str:
             return text
         case types.ResourceLink(uri=uri):
             return f"[Resource: {uri}]"
+        case _ if _file_of(block):
+            return ""
         case _:
             return f"[The server also sent {block.type} content, which cannot be shown.]"

@@ -1,6 +1,6 @@
 """What the loop asks of a model, and what it gets back."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, Protocol
@@ -34,6 +34,8 @@ class Prompt:
     """`auto`, `none`, `required` or a tool's name."""
     step: int = 1
     """The number of this turn in the whole run."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What to send for each of the messages' files, by its digest."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from .base import Arguments, Record
 from .decisions import Request, Verdict
+from .files import FileRef
 
 Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
@@ -76,6 +77,7 @@ class Call(Record):
     asked_by: str
     """The model that made the call."""
     result: str = ""
+    files: list[FileRef] | None = None
     outcome: Outcome | None = None
     shared_from: str | None = None
     """The earlier call with the same key whose outcome this one took."""

@@ -16,6 +16,7 @@ from pydantic import (
 
 from . import limits
 from .base import Arguments, Record
+from .files import FileRef
 from .text import well_formed
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
@@ -58,6 +59,8 @@ class Request(Record):
     args_schema: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
     """The run's context, without the names that begin with `_`. A call's own record leaves it out."""
+    files: list[FileRef] | None = None
+    """The run's latest files."""
     edit: Edit | None = None
     """Set if an edit led to these values."""
     may_land_until: datetime | None = None

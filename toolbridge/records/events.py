@@ -8,6 +8,7 @@ from pydantic import Field
 from .base import Record
 from .calls import Attempt, Call, Finding
 from .decisions import Request, Verdict
+from .files import FileRef
 from .messages import ToolCall
 from .runs import Result
 from .usage import Charge
@@ -23,6 +24,7 @@ class BaseEvent(Record):
     message_id: str | None = None
     """The user's message that the run was answering."""
     text: str = ""
+    files: list[FileRef] | None = None
     call_id: str | None = None
     calls: list[ToolCall] | None = None
     charge: Charge | None = None

@@ -23,6 +23,13 @@ RESULT_CHARS = 200_000  # a character takes up to 6 bytes as JSON
 RESULT_CHARS_PER_TURN = 2_000_000
 CONTEXT_BUDGET_BYTES = 4_000_000
 
+FILE_BYTES = 20_000_000
+FILE_PIXELS = 80_000_000
+FILE_NAME_CHARS = 100
+FILES_AT_ONCE = 10  # in a message or a result
+FILES_IN_VIEW = 20  # Anthropic takes more only if they are smaller
+FILE_BYTES_IN_VIEW = 14_000_000  # in base64, within the 20 MB that every vendor takes
+
 EDITS_PER_CALL = 10
 NAME_CHARS = 200
 NOTE_CHARS = 2_000  # previews, reasons and error messages

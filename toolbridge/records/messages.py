@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from .base import Record
+from .files import FileRef
 
 
 class UserMessage(Record):
@@ -15,6 +16,7 @@ class UserMessage(Record):
     text: str
     notice: bool = False
     """Written by toolbridge for the model, not by the user."""
+    files: list[FileRef] | None = None
 
 
 class ToolCall(Record):
@@ -52,9 +54,23 @@ class ToolResult(Record):
     is_error: bool = False
     consequential: bool = False
     """Tells of an effect or a person's decision, which compaction keeps in view."""
+    files: list[FileRef] | None = None
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+
+
+def files_of(message: Message) -> list[FileRef]:
+    return [] if isinstance(message, AssistantMessage) else message.files or []
+
+
+def without_files(message: Message, reasons: Mapping[str, str]) -> Message:
+    """With a note for the model in place of each file whose digest has a reason."""
+    if not (left_out := [file for file in files_of(message) if file.digest in reasons]):
+        return message
+    notes = [f"[The file {file.name!r} is not shown: {reasons[file.digest]}.]" for file in left_out]
+    kept = [file for file in files_of(message) if file not in left_out]
+    return message.model_copy(update={"text": "\n".join([message.text, *notes]), "files": kept or None})
 
 
 def latest_prompt(messages: Sequence[Message]) -> str:

@@ -20,6 +20,7 @@ from . import limits
 from .base import Record, digest
 from .calls import Call
 from .decisions import Decision, Name, Request
+from .files import Files
 from .messages import unfenced
 from .names import AGENT_NAME
 from .text import clip, public, well_formed
@@ -82,7 +83,7 @@ def _checked_history(history: list[Said]) -> list[Said]:
 class Start(Record):
     """The workflow's input. With no prompt, the run is a chat."""
 
-    ADDED_FIELDS = frozenset({"max_cost", "history"})
+    ADDED_FIELDS = frozenset({"max_cost", "history", "files"})
 
     model_config = ConfigDict(extra="forbid")
 
@@ -92,6 +93,7 @@ class Start(Record):
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
     max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
     history: Annotated[list[Said], AfterValidator(_checked_history)] | None = None
+    files: Files | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -110,10 +112,11 @@ class Say(Record):
     """With `agent`, what the sender believes the chat to be. A mismatch is refused."""
     interrupt: StrictBool | None = None
     """The messages before it are to stop."""
+    files: Files | None = None
 
     @property
     def digest(self) -> str:
-        return digest(self.text)[:16]
+        return digest(self.text, *(file.digest for file in self.files or ()))[:16]
 
 
 def title_of(first_message: str) -> str:
@@ -133,13 +136,14 @@ class About(Record):
 
     @classmethod
     def of(cls, start: Start, first_message: str, by: str | None = None) -> "About":
-        # Without a `max_cost`, this is the fingerprint that stored runs have.
-        capped = [str(start.max_cost.normalize())] if start.max_cost else []
+        # Without these, it is the fingerprint that stored runs have.
+        added = [str(start.max_cost.normalize())] if start.max_cost else []
+        added += [file.digest for file in start.files or ()]
         return cls(
             agent=start.agent,
             title=title_of(first_message),
             chat=start.prompt is None,
-            fingerprint=digest(start.agent, start.prompt, start.context, *capped),
+            fingerprint=digest(start.agent, start.prompt, start.context, *added),
             context=public(start.context),
             by=by,
         )

@@ -11,6 +11,7 @@ from pydantic import Field
 from .base import Record
 from .calls import Call, Policy
 from .decisions import Decision, Edit, Request, Verdict
+from .files import FileRef
 from .keys import Claimant
 from .messages import Message
 from .runs import Receipt, Result, Say, SpendSheet
@@ -131,6 +132,8 @@ class State(Record):
     instructions: str | None = None
     """The latest text of the `instructions` hook."""
     briefing: Briefing | None = None
+    files: list[FileRef] | None = None
+    """The latest that messages and results had, for tools and reviewers."""
     effects: list[str] = Field(default_factory=list)
     """A line for each effect or decision whose turn compaction removed."""
     queue: list[Say] = Field(default_factory=list)

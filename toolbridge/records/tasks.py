@@ -8,6 +8,7 @@ from pydantic import Field
 
 from .base import Arguments, Record, digest
 from .calls import AttemptStatus, Effect, Policy
+from .files import FileRef
 
 
 class AgentSettings(Record):
@@ -45,6 +46,7 @@ class Scope(Record):
     prompt: str | None = None
     long_prompt: bool | None = None
     """The prompt is too long to repeat in each task, and must be read by query."""
+    files: list[FileRef] | None = None
 
 
 class CallTask(Record):
@@ -116,6 +118,7 @@ class Report(Record):
     """For the model."""
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
+    files: list[FileRef] | None = None
     reset: str | None = None
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the message."""

@@ -98,6 +98,8 @@ class Turn(Record):
     charge: Charge
     latency: timedelta
     briefing: Briefing | None = None
+    unseen: dict[str, str] | None = None
+    """Why the model was not shown a file, by the file's digest."""
 
 
 class TurnFailure(Record):

@@ -14,6 +14,7 @@ from toolbridge.agent import Agent
 from toolbridge.client.client import Client
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
+from toolbridge.files.file import File
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import Line, Script, ScriptedCall, ScriptedModel, ScriptedTurn
 from toolbridge.records.base import Unreadable, read
@@ -64,6 +65,7 @@ class Harness:
         context: Mapping[str, Any] | None = None,
         deps: object = None,
         by: str | None = None,
+        files: Sequence[File] | None = None,
     ) -> Result:
         """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
 
@@ -74,7 +76,7 @@ class Harness:
         elif isinstance(model, Sequence):
             model = ScriptedModel(model)
         async with self._serving(agent, model, deps) as client:
-            run = await client.start(agent.name, prompt, context=context, by=by)
+            run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(run):
                 return await _Reviewer(run, decide).attend()
 

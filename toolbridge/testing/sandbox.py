@@ -9,6 +9,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -39,12 +40,19 @@ def temporal(*, file: Path | None = None, port: int = 0, ui_port: int = 0) -> It
             yield Server(started.address, started.ui_url)
 
 
+@cache
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    """It is removed when the process ends."""
+    return tempfile.TemporaryDirectory()
+
+
 async def isolated_client(address: str) -> Client:
-    """Its tool queues are its own too: a test's worker must never take a real payment."""
+    """Its tool queues and its store are its own too: a test's worker must never take a real payment."""
     queue = f"sandbox-{uuid.uuid4().hex[:8]}"
     client = await connect(address, task_queue=queue)
     client.settings.queue_prefix = f"{queue}-"
     client.settings.rate_limits = {}
+    client.settings.store = Path(_scratch().name, queue).as_uri()
     client.settings.model_patience_seconds = 10
     return client
 
@@ -89,6 +97,7 @@ async def worker_process(
         "TOOLBRIDGE_TASK_QUEUE": client.settings.task_queue,
         "TOOLBRIDGE_QUEUE_PREFIX": client.settings.queue_prefix,
         "TOOLBRIDGE_RATE_LIMITS": "{}",
+        "TOOLBRIDGE_STORE": client.settings.store or "",
         "TOOLBRIDGE_MODEL_PATIENCE_SECONDS": str(client.settings.model_patience_seconds),
     }
     options = [

@@ -49,6 +49,14 @@ class Target:
                 break
         return False
 
+    def may_return(self, kind: type) -> bool:
+        """As far as its annotation says, alone or in a union or a list."""
+        try:
+            written = inspect.signature(self._function).return_annotation
+            return _mentions(self._resolved({"return": written})["return"], kind)
+        except (TypeError, ValueError, AttributeError):  # it may name what is imported only for type checking
+            return False
+
     def open_parameters(self) -> dict[str, inspect.Parameter]:
         """The parameters that nothing has bound, with their annotations resolved."""
         by_position = sum(
@@ -79,6 +87,10 @@ class Target:
             )
         except NameError as error:
             raise TypeError(f"an annotation cannot be resolved: {error}") from None
+
+
+def _mentions(hint: object, kind: type) -> bool:
+    return hint is kind or any(_mentions(part, kind) for part in typing.get_args(hint))
 
 
 def _layers(fn: Any) -> Iterator[Any]:

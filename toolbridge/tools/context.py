@@ -1,6 +1,7 @@
 """What tools and hooks are told, and what they can say back besides a result."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Final, Generic, cast
@@ -24,6 +25,25 @@ class RunContext(Generic[Deps]):
     """The user's latest message, as the `message` guard left it."""
 
 
+@dataclass(frozen=True)
+class RunFile:
+    """A file that the run was sent, or that one of its tools returned."""
+
+    name: str
+    media_type: str
+    size: int
+    read_async: Callable[[], Coroutine[Any, Any, bytes]] = field(repr=False)
+    _loop: asyncio.AbstractEventLoop = field(repr=False)
+
+    def read(self) -> bytes:
+        """For a sync tool, which runs in a thread."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return asyncio.run_coroutine_threadsafe(self.read_async(), self._loop).result()
+        raise RuntimeError("In an async tool, write `await file.read_async()`.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolContext(RunContext[Deps]):
     """Passed to the hooks of a call, and to a tool that has a parameter of this type."""
@@ -33,6 +53,8 @@ class ToolContext(RunContext[Deps]):
     call_id: str = ""
     attempt: int = 1
     approved_by: tuple[str, ...] = ()
+    files: tuple[RunFile, ...] = ()
+    """The run's latest files, the oldest first."""
 
 
 class ToolError(Exception):

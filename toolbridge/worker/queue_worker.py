@@ -16,6 +16,8 @@ from toolbridge.activities.reconcile import ReconcileActivities
 from toolbridge.activities.registry import Registry
 from toolbridge.activities.review import ReviewActivities
 from toolbridge.activities.tool import ToolActivities
+from toolbridge.errors import ToolbridgeError
+from toolbridge.store.objects import NO_STORE
 from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import contradiction_counter
 from toolbridge.temporal.presence import announcing
@@ -41,6 +43,8 @@ class QueueWorker:
         self._models = ModelActivities(registry) if queue == main else None
         self.workflows = WORKFLOWS if queue == main else []
         self._instruments = instruments(temporal, registry, queue)
+        if not registry.settings.store and (giving := registry.tools_that_give_files(self.declared_queue)):
+            raise ToolbridgeError(f"The tool {giving[0]!r} returns a File, and {NO_STORE}")
         self._delivery = Delivery(contradiction_counter(temporal, registry))
 
     def interceptors(self, hosts: Sequence[Interceptor] = ()) -> list[Interceptor]:

@@ -39,6 +39,9 @@ def receive(journal: Journal, say: Say) -> None:
     else:
         if say.interrupt and not journal.patched("interrupt"):  # an older worker only queued it
             say.interrupt = None
+        if say.files and not journal.patched("files"):
+            say.files = None
+            journal.add("notice", text="A worker of an earlier release dropped this message's files.")
         state.queue.append(say)
 
 

@@ -59,9 +59,10 @@ class Journal:
         )
 
     def call_scope(self) -> Scope:
-        if len(prompt := latest_prompt(self.state.messages)) <= _PROMPT_CHARS_IN_A_TASK:
-            return self.scope(prompt)
-        return self.scope().model_copy(update={"long_prompt": True})
+        prompt = latest_prompt(self.state.messages)
+        scope = self.scope(prompt if len(prompt) <= _PROMPT_CHARS_IN_A_TASK else None)
+        scope.long_prompt, scope.files = scope.prompt is None or None, self.state.files
+        return scope
 
     @property
     def interrupted(self) -> bool:

@@ -163,8 +163,8 @@ class Loop:
         state.idle_since = None
         state.asked_at = state.events
         if prepared.blocked is None and prepared.failure is None:
-            self.transcript.append(UserMessage(text=text))
-        self.journal.add("message", text=text)
+            self.transcript.append(UserMessage(text=text, files=say.files))
+        self.journal.add("message", text=text, files=say.files)
 
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange

@@ -8,7 +8,7 @@ from temporalio import workflow
 from toolbridge.records.decisions import Decision, OpenRequests, Verdict
 from toolbridge.records.events import EventPage
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
-from toolbridge.records.runs import Progress, Receipt, Result, Say, Utterance
+from toolbridge.records.runs import Progress, Receipt, Result, Utterance
 from toolbridge.records.tasks import ReviewTask
 from toolbridge.records.text import excerpt, public
 
@@ -36,8 +36,7 @@ class Queries:
             events=(self._journal.first_event, state.events),
             conversation=list(islice(_latest_first(state.messages), _RECENT_MESSAGES))[::-1],
             queued=[
-                Say(id=say.id, text=excerpt(say.text.strip(), _QUEUED_CHARS), interrupt=say.interrupt)
-                for say in queued
+                say.model_copy(update={"text": excerpt(say.text.strip(), _QUEUED_CHARS)}) for say in queued
             ],
             closing=state.closing,
             deadline=exchange.deadline if exchange else None,

@@ -170,7 +170,7 @@ def _beginning(raw: object) -> tuple[State, list[Said]]:
     if continued and isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain":
         return State.unpack(raw.payload.data), []
     start = _only([raw], workflow.patched, Start)
-    queue = [] if start.prompt is None else [Say(id="prompt", text=start.prompt)]
+    queue = [] if start.prompt is None else [Say(id="prompt", text=start.prompt, files=start.files)]
     return State(
         agent=start.agent,
         context=start.context,

@@ -145,6 +145,8 @@ def _instructions(request: Request) -> str:
         other += f" The lost attempt may still land until {request.may_land_until:%H:%M:%S} UTC."
     if request.edit:
         whole += f"\n{request.edit.by} edited it from {compact_json(request.edit.before)}"
+    if request.files:
+        whole += f"\nFiles, shown in the console: {', '.join(file.name for file in request.files)}"
     if request.context:
         whole += f"\nContext: {clip(compact_json(request.context), 200)}"
     seen = visible(whole[: _DETAIL_CHARS + 1])

@@ -19,22 +19,34 @@ document.addEventListener("submit", (event) => {
   if (!form.matches(".composer")) return;
   event.preventDefault();
   const text = form.text.value;
-  if (!text.trim()) return;
+  const chosen = [...form.files.files];
+  if (!text.trim() && !chosen.length) return;
   const interrupt = event.submitter?.name === "interrupt";
   const id = unsent?.text === text ? unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
-  [form.text.value, form.ariaBusy, unsent] = ["", "true", null];
+  [form.text.value, form.files.value, form.ariaBusy, unsent] = ["", "", "true", null];
   form.querySelector("[role=alert]").hidden = true;
   const mine = (sending = sending.then(async () => {
-    await send(form, { workflow_id: form.dataset.run, id, text, interrupt });
+    await send(form, { workflow_id: form.dataset.run, id, text, interrupt }, chosen);
     if (sending === mine) form.ariaBusy = null;
     refresh();
   }));
 });
 
-async function send(form, message) {
+const uploadOf = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ name: file.name, data: reader.result.split(",").at(-1) });
+    reader.onerror = () => reject(Object.assign(new Error(`${file.name} cannot be read.`), { status: 400 }));
+    reader.readAsDataURL(file);
+  });
+
+async function send(form, message, chosen) {
   try {
-    await post("/api/messages", message);
+    await post("/api/messages", { ...message, files: await Promise.all(chosen.map(uploadOf)) });
   } catch (error) {
+    const again = new DataTransfer();
+    for (const file of [...chosen, ...form.files.files]) again.items.add(file);
+    form.files.files = again.files;
     unsent = message;
     form.text.value = [message.text, form.text.value].filter(Boolean).join("\n");
     warn(form.querySelector("[role=alert]"), error.status < 500 ? `Not sent. ${error.message}` : NO_ANSWER, error.status);

@@ -41,6 +41,7 @@ class Adapter(ABC):
     """One brief in one wire format. It serves many requests at once."""
 
     native_holds_calls: ClassVar[bool] = True
+    results_hold_files = True
 
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
         self.endpoint = endpoint

@@ -10,7 +10,7 @@ from toolbridge.records.usage import Usage
 from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
-from ..history import CallIds, History, Turn, flagged_text
+from ..history import CallIds, Heard, History, Turn, flagged_text
 from ..repair import repaired
 from ..wire_json import Json, history_argument_text, parse_arguments
 from .adapter import Adapter, Transport
@@ -23,6 +23,7 @@ from .reply import Reply, counted, cut_short
 
 class Chat(Adapter):
     native_holds_calls = False  # only the server's own fields; the transcript has the rest
+    results_hold_files = False
 
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
         super().__init__(endpoint, brief)
@@ -55,7 +56,7 @@ class Chat(Adapter):
                 continue
             if self._dialect is Dialect.MISTRAL and messages and messages[-1]["role"] == "tool":
                 messages.append({"role": "assistant", "content": "OK"})  # only the model may follow a tool
-            messages.append({"role": "user", "content": entry})
+            messages.append({"role": "user", "content": _content(entry)})
         body = {**self._fixed, "messages": messages}
         if self.brief.tools and tool_choice != "auto":
             named = {"type": "function", "function": {"name": self.names.wire(tool_choice)}}
@@ -158,6 +159,16 @@ class Chat(Adapter):
             if arguments is None or awaited:
                 raise cut_short()
         return "stop"
+
+
+def _content(heard: Heard) -> str | list[Json]:
+    parts = [
+        {"type": "image_url", "image_url": {"url": file.data_url}}
+        if file.is_image
+        else {"type": "file", "file": {"filename": file.name, "file_data": file.data_url}}
+        for file in heard.media
+    ]
+    return [{"type": "text", "text": heard.text}, *parts] if parts else heard.text
 
 
 def _first_choice(chunk: Json) -> Json:

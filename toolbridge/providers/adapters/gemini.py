@@ -1,6 +1,7 @@
 """Gemini's generateContent API."""
 
 import base64
+import re
 from collections.abc import AsyncGenerator
 from itertools import groupby
 from typing import Any
@@ -11,7 +12,7 @@ from toolbridge.records.usage import Usage
 from ..base import Brief, ModelError
 from ..endpoint import Endpoint
 from ..failures import VendorError
-from ..history import CallIds, History, Turn, result_text
+from ..history import CallIds, Heard, History, Media, Turn, result_text
 from ..wire_json import Json, history_arguments
 from .adapter import Adapter, Transport
 from .reply import Reply, Stop, counted
@@ -34,6 +35,7 @@ _FOREIGN_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decod
 class Gemini(Adapter):
     def __init__(self, endpoint: Endpoint, brief: Brief) -> None:
         super().__init__(endpoint, brief)
+        self.results_hold_files = not re.search(r"gemini-[12]\b", endpoint.model_id)
         functions = [function for function, _ in self.declarations("parametersJsonSchema")]
         unforced = "VALIDATED" if any(tool.strict for tool in brief.tools) else "AUTO"
         self._modes = {"auto": unforced, "none": "NONE", "required": "ANY"}
@@ -60,8 +62,8 @@ class Gemini(Adapter):
         contents: list[Json] = []
         call_ids = CallIds(r"[!-~]{0,64}")  # Gemini's own calls may have no ID
         for entry in history:
-            if isinstance(entry, str):
-                contents.append({"role": "user", "parts": [{"text": entry}]})
+            if isinstance(entry, Heard):
+                contents.append({"role": "user", "parts": [{"text": entry.text}, *_inline(entry.media)]})
             else:
                 contents += self._turn(entry, call_ids)
         body = {**self._fixed, "contents": contents}
@@ -87,10 +89,13 @@ class Gemini(Adapter):
                 parts[0]["thoughtSignature"] = _FOREIGN_SIGNATURE
             if turn.text:
                 parts.insert(0, {"text": turn.text})
-        answers = [
+        answers: list[Json] = [
             {"functionResponse": {**label, "response": {"error" if r.is_error else "output": result_text(r)}}}
             for label, r in zip(labels, turn.results, strict=True)
         ]
+        for answer, result in zip(answers, turn.results, strict=True):
+            if result.call_id in turn.media:
+                answer["functionResponse"]["parts"] = _inline(turn.media[result.call_id])
         said = {"role": "model", "parts": parts}
         return [said, {"role": "user", "parts": answers}] if answers else [said]
 
@@ -121,6 +126,10 @@ class Gemini(Adapter):
         for call in (part["functionCall"] for part in parts if "functionCall" in part):
             reply.add_call(call.get("id"), call.get("name"), compact_json(call.get("args", {})))
         reply.native = _tidied(parts) or None
+
+
+def _inline(media: list[Media]) -> list[Json]:
+    return [{"inlineData": {"mimeType": file.media_type, "data": file.base64}} for file in media]
 
 
 def _tidied(parts: list[Json]) -> list[Json]:

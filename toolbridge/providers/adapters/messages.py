@@ -11,7 +11,7 @@ from toolbridge.records.text import compact_json
 from ..base import Brief, ModelError
 from ..endpoint import Endpoint
 from ..failures import VendorError
-from ..history import CallIds, History, Turn, is_blank, result_text
+from ..history import CallIds, Heard, History, Media, Turn, is_blank, result_text
 from ..objections import thinking_type
 from ..wire_json import Json, encode, history_arguments
 from .adapter import BINDING_CHARS, Adapter, Transport
@@ -105,8 +105,8 @@ class Messages(Adapter):
             return prefix.hexdigest()[:BINDING_CHARS]
 
         for entry in history:
-            if isinstance(entry, str):
-                heard.append({"type": "text", "text": entry})
+            if isinstance(entry, Heard):
+                heard += _blocks(entry.text, entry.media)
             else:
                 said, heard = self._turn(entry, close_user_message(), call_ids)
                 messages.append({"role": "assistant", "content": said})
@@ -125,7 +125,9 @@ class Messages(Adapter):
             {
                 "type": "tool_result",
                 "tool_use_id": i,
-                "content": result_text(result),
+                "content": _blocks(result_text(result), turn.media[result.call_id])
+                if result.files
+                else result_text(result),
                 "is_error": result.is_error,
             }
             for i, result in zip(ids, turn.results, strict=True)
@@ -165,6 +167,17 @@ class Messages(Adapter):
         reply.stop_for(message.get("stop_reason"), _STOPS)
         if not reply.native or reply.native[-1]["type"] in _THINKING:  # no message may end in thinking
             reply.native = None
+
+
+def _blocks(text: str, media: list[Media]) -> list[Json]:
+    files: list[Json] = [
+        {
+            "type": "image" if file.is_image else "document",
+            "source": {"type": "base64", "media_type": file.media_type, "data": file.base64},
+        }
+        for file in media
+    ]
+    return [{"type": "text", "text": text}, *files]
 
 
 def _add_usage(usage: Json, reply: Reply) -> None:

@@ -29,7 +29,12 @@ class RemoteProvider:
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
         endpoint, adapter = self._endpoint, self._adapter_for(prompt.brief)
         reply = Reply(on_text, adapter.binding)
-        history = arrange(prompt.messages, has_tools=bool(prompt.brief.tools))
+        history = arrange(
+            prompt.messages,
+            prompt.files,
+            has_tools=bool(prompt.brief.tools),
+            results_hold_files=adapter.results_hold_files,
+        )
         try:
             async with _in_time(endpoint, reply):
                 await adapter.exchange(self._transport, history, prompt.tool_choice, reply)

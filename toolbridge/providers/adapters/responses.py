@@ -6,7 +6,7 @@ from typing import Any
 from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
-from ..history import CallIds, History, Turn, flagged_text
+from ..history import CallIds, Heard, History, Media, Turn, flagged_text
 from ..wire_json import Json, history_argument_text, parse_arguments
 from .adapter import Adapter, Transport
 from .openai_client import openai_transport
@@ -48,8 +48,8 @@ class Responses(Adapter):
         call_ids = CallIds()
         for entry in history:
             items += (
-                [{"role": "user", "content": entry}]
-                if isinstance(entry, str)
+                [{"role": "user", "content": _content(entry.text, entry.media)}]
+                if isinstance(entry, Heard)
                 else self._turn(entry, call_ids)
             )
         body = {**self._fixed, "input": items}
@@ -73,7 +73,11 @@ class Responses(Adapter):
                 for i, name, text in self.wire_calls(turn, ids)
             ]
         outputs = [
-            {"type": "function_call_output", "call_id": call_id, "output": flagged_text(result)}
+            {
+                "type": "function_call_output",
+                "call_id": call_id,
+                "output": _content(flagged_text(result), turn.media.get(result.call_id, [])),
+            }
             for call_id, result in zip(ids, turn.results, strict=True)
         ]
         return [*items, *outputs]
@@ -106,6 +110,16 @@ class Responses(Adapter):
         _read_items(response.get("output") or finished_items, reply)
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
             reply.stop = "refused"
+
+
+def _content(text: str, media: list[Media]) -> str | list[Json]:
+    parts = [
+        {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
+        if file.is_image
+        else {"type": "input_file", "filename": file.name, "file_data": file.data_url}
+        for file in media
+    ]
+    return [{"type": "input_text", "text": text}, *parts] if parts else text
 
 
 def _read_usage(usage: Json, reply: Reply) -> None:

@@ -118,6 +118,7 @@ class Calls:
                     call_id=record.id,
                     text=record.result,
                     is_error=record.is_error,
+                    files=record.files,
                     consequential=had_effect or bool(record.requests),
                 )
             )

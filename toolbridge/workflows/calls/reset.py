@@ -60,20 +60,25 @@ def _is_reset_execution() -> bool:
     return info.run_id != info.original_execution_run_id
 
 
+def _may_be_reset_execution() -> bool:
+    """A client's replayer gives every execution its original run ID, so there only history can tell."""
+    return _is_reset_execution() or workflow.unsafe.is_replaying()
+
+
 class ResetWatch:
     """Sets `state.reset_at`, at the same point of every replay."""
 
     def __init__(self, state: State, wake: Callable[[], None]) -> None:
         self._state, self._wake = state, wake
         self._noticed_seed: int | None = None
-        if _is_reset_execution():
+        if _may_be_reset_execution():
             self._watching = asyncio.create_task(self._watch())
 
     def look(self) -> None:
         # A patch is refused throughout the replayed part, and granted in the first task after the reset.
         if self._noticed_seed is None:
             task = workflow.info().get_current_history_length()
-            if not (_is_reset_execution() and workflow.patched(f"reset-{task}")):
+            if not (_may_be_reset_execution() and workflow.patched(f"reset-{task}")):
                 return
         if self._noticed_seed != (seed := workflow.random_seed()):  # each reset gives a new seed
             self._noticed_seed, self._state.reset_at = seed, workflow.now()

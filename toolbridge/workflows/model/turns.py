@@ -9,6 +9,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import limits, names
+from toolbridge.records.messages import files_of
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge
@@ -33,14 +34,14 @@ class Turns:
 
     def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, steps: Steps) -> None:
         self._steps = steps
+        self._told_unseen: set[tuple[str, str]] = set()
         self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
         """`None` if the run was halted, or went over its budget, first. Raises if no model answers."""
         journal, exchange = self._journal, self._journal.exchange
         settings = exchange.settings
-        if self._transcript.size > settings.context_budget:
-            self._transcript.compact("The conversation outgrew its context budget")
+        self._transcript.fit()
         phase: Literal["first", "later", "wrap_up"] = "later" if exchange.result.steps else "first"
         fallback = Fallback(len(settings.models), exchange.model, settings.model_patience)
         billed: Counter[int] = Counter()
@@ -53,7 +54,7 @@ class Turns:
                 failure, text = self._failed(error)
             if failure.hook_failed and journal.patched("failed-hook"):
                 raise MessageFailed(text, type="HookFailed")
-            if failure.kind == "overflow" and self._transcript.compact(
+            if failure.kind == "overflow" and self._transcript.make_room(
                 "The model's context window overflowed"
             ):
                 continue
@@ -119,12 +120,21 @@ class Turns:
         self._steps.note(state)
         exchange.result.steps += 1
         bill(journal, turn.charge, answered=True)
+        self._tell_of_unseen(turn.unseen or {})
         self._transcript.append(turn.message)
         self._transcript.mark_cached()
         journal.add(
             "turn", text=turn.message.text, calls=turn.message.calls, charge=turn.charge, latency=turn.latency
         )
         return turn
+
+    def _tell_of_unseen(self, reasons: dict[str, str]) -> None:
+        """Once for each file, though every later turn lacks it too."""
+        for message in self._journal.state.messages if reasons else ():
+            for file in files_of(message):
+                if (reason := reasons.get(file.digest)) and (file.digest, reason) not in self._told_unseen:
+                    self._told_unseen.add((file.digest, reason))
+                    self._journal.add("notice", text=f"The model was not shown {file.name!r}: {reason}.")
 
     def _failed(self, error: ActivityError) -> tuple[TurnFailure, str]:
         cause = error.cause

@@ -65,6 +65,7 @@ def _follow_up(moves: Moves, report: Report) -> None:
         exchange.blocked, exchange.result.text = True, report.blocked
     repeatable = status == "not_started" or (status == "unknown" and moves.policy.effect != "once")
     if status == "ok":
+        moves.record.files = report.files if report.files and moves.journal.patched("files") else None
         moves.end("ok", report.text)
     elif repeatable and (tries < moves.policy.attempts or moves.journal.halt):
         moves.enter(Stage.READY, until=moves.now() + timedelta(seconds=min(2 ** (tries - 2), 60)))

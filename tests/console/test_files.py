@@ -1,0 +1,61 @@
+"""A reviewer sees the customer's photo."""
+
+import base64
+import hashlib
+
+import pytest
+from playwright.async_api import expect
+
+from tests.console.browsing import card_of, dialog_of, press
+from tests.support.pictures import PDF, picture
+from tests.support.waiting import request_of
+
+pytestmark = pytest.mark.usefixtures("store")
+
+PHOTO = picture("JPEG", (640, 480))
+
+
+def chosen(name, data):
+    return {"name": name, "mimeType": "image/jpeg", "buffer": data}
+
+
+async def shows_the_photo(place):
+    await expect(place.locator(".files img").first).to_have_js_property("naturalWidth", 640)
+
+
+async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk, visit):
+    page = await visit("reviewer-1", "/start")
+    await page.get_by_label("Message").fill("Hello.")
+    await page.get_by_label("Context").fill("customer=c-1")
+    await page.get_by_label("Files").set_input_files([chosen("invoice.pdf", PDF.data)])
+    await press(page, "Start chat")
+    await expect(page.locator("#timeline .files")).to_contain_text("invoice.pdf")
+    chat = client.run(page.url.rpartition("/")[2])
+
+    await page.get_by_label("Photos or PDFs").set_input_files([chosen("a.jpg", b"<svg/>")])
+    await press(page, "Send")
+    await expect(page.locator(".composer")).to_contain_text("Not sent. The file 'a.jpg' cannot be used")
+    await page.get_by_label("Photos or PDFs").set_input_files([chosen("<b>box.jpg", PHOTO.data)])
+    await page.get_by_role("textbox", name="Message").fill("A-2088 came damaged. Refund it.")
+    await press(page, "Send")
+    await shows_the_photo(page.locator("#timeline"))
+
+    await request_of(chat)
+    await page.goto("/")
+    await expect(card_of(page, chat)).to_contain_text("<b>box.jpg")
+    await shows_the_photo(card_of(page, chat))
+    await press(card_of(page, chat), "Approve")
+    await shows_the_photo(dialog_of(page))
+
+
+async def test_a_file_is_only_for_those_signed_in_and_is_never_active(http):
+    upload = {"name": "x.html", "data": base64.b64encode(PDF.data).decode()}
+    new = {"agent": "support", "prompt": "Hello.", "files": [upload]}
+    assert (await http("reviewer-1").post("/api/runs", json=new)).status_code == 201
+    address = f"/api/files/{hashlib.sha256(PDF.data).hexdigest()}"
+    assert (await http().get(address)).status_code == 401
+    got = await http("viewer-3").get(address)
+    assert (got.content, got.headers["content-type"]) == (PDF.data, "application/pdf")
+    assert got.headers["content-disposition"].startswith("attachment")
+    assert got.headers["x-content-type-options"] == "nosniff"
+    assert (await http("viewer-3").get(f"/api/files/{'0' * 64}")).status_code == 404
