@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from toolbridge.records.decisions import Request
     from toolbridge.records.runs import Result
     from toolbridge.tools.approval import Approval
-    from toolbridge.tools.context import NOT_HAPPENED, RunContext, ToolContext, ToolError
+    from toolbridge.tools.context import NOT_HAPPENED, Pending, RunContext, ToolContext, ToolError
     from toolbridge.tools.guard import Blocked, Guard
     from toolbridge.tools.tool import Tool, tool
 
@@ -29,6 +29,7 @@ __all__ = [
     "File",
     "Guard",
     "Model",
+    "Pending",
     "Request",
     "Result",
     "Run",
@@ -54,7 +55,7 @@ _HOMES = {
     "records.decisions": ("Request",),
     "records.runs": ("Result",),
     "tools.approval": ("Approval",),
-    "tools.context": ("NOT_HAPPENED", "RunContext", "ToolContext", "ToolError"),
+    "tools.context": ("NOT_HAPPENED", "Pending", "RunContext", "ToolContext", "ToolError"),
     "tools.guard": ("Blocked", "Guard"),
     "tools.tool": ("Tool", "tool"),
 }

@@ -1,30 +1,38 @@
 """Declaring an agent."""
 
+import dataclasses
 import inspect
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
-from typing import TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from toolbridge.providers.base import Brief, ToolSpec
 from toolbridge.providers.model import Model
 from toolbridge.records import limits
 from toolbridge.records.decisions import Request
 from toolbridge.records.names import AGENT_NAME
-from toolbridge.tools.approval import RunHook
+from toolbridge.tools.approval import Approval, RunHook
+from toolbridge.tools.context import Pending
 from toolbridge.tools.guard import Guard
 from toolbridge.tools.options import require_count, require_duration, require_hook
 from toolbridge.tools.tool import AnyTool, Tool
+from toolbridge.tools.tool import tool as declare_tool
 
 Models: TypeAlias = str | Model | Sequence[str | Model]
 OpenDeps: TypeAlias = Callable[[], AbstractContextManager[object] | AbstractAsyncContextManager[object]]
+
+_Task = Annotated[
+    str, Field(min_length=1, description="What to do, with every fact that it needs. It sees nothing else.")
+]
+_ANSWER_CHARS = 20_000
 
 
 class Agent:
@@ -128,8 +136,48 @@ class Agent:
         specs = (ToolSpec(t.name, t.description, t.schema, t.declaration.strict) for t in offered)
         return Brief((text + self.output_note).lstrip(), tuple(specs), self.parallel_calls)
 
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool | Approval[Any] | None = None,
+        enabled: RunHook[bool] | None = None,
+    ) -> AnyTool:
+        """A tool that hands its `task` to this agent, which runs as a child with its own conversation."""
+        if self._depth >= limits.CHILD_DEPTH:
+            raise ValueError(f"Agent {self.name!r}: sub-agents can be {limits.CHILD_DEPTH} levels deep.")
+
+        async def hand_over(task: _Task) -> Pending:
+            """Its attempt only passes the checks that every call must. The run then starts the child."""
+            return Pending("")
+
+        declared = declare_tool(
+            name=name or self.name,
+            description=description or f"Hand a task to the agent {self.name}, and get its answer.",
+            effect="idempotent",
+            approval=approval,
+            enabled=enabled,
+            max_result_chars=_ANSWER_CHARS,
+        )(hand_over)
+        declared.declaration = dataclasses.replace(declared.declaration, agent=self)
+        return declared
+
+    @property
+    def children(self) -> list["Agent"]:
+        return [tool.declaration.agent for tool in self.tools if tool.declaration.agent]
+
+    @property
+    def _depth(self) -> int:
+        return max((child._depth + 1 for child in self.children), default=0)  # noqa: SLF001
+
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+
+def with_children(agents: Iterable[Agent]) -> list[Agent]:
+    """A sub-agent is served with its parent."""
+    return list(dict.fromkeys(each for agent in agents for each in (agent, *with_children(agent.children))))
 
 
 def as_models(given: Models) -> tuple[Model, ...]:

@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from toolbridge.agent import Agent
+from toolbridge.agent import Agent, with_children
 from toolbridge.errors import ToolbridgeError
 from toolbridge.settings import environment, load_settings
 
@@ -36,7 +36,7 @@ def load_agents(app: str) -> list[Agent]:
     values = [
         v for value in vars(module).values() for v in (value if isinstance(value, list | tuple) else [value])
     ]
-    agents = list(dict.fromkeys(value for value in values if isinstance(value, Agent)))
+    agents = with_children(value for value in values if isinstance(value, Agent))
     if not agents:
         raise ToolbridgeError(f"{app} defines no Agent. Assign one at its top level: support = Agent(...).")
     return agents

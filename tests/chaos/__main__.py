@@ -11,7 +11,6 @@ import random
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
@@ -59,7 +58,9 @@ async def trial(runs, seed, *, protected):
 
         async with relay.listening(), asyncio.TaskGroup() as tasks:
             await saboteur.hire()
-            background = [tasks.create_task(saboteur.run()), tasks.create_task(people.watch_inbox())]
+            background = list(
+                map(tasks.create_task, [saboteur.run(), people.watch_inbox(), people.call_back()])
+            )
             await asyncio.gather(*(customer() for _ in range(AT_ONCE)))
             await saboteur.rest()
             for task in background:
@@ -68,7 +69,7 @@ async def trial(runs, seed, *, protected):
     title = "Protected" if protected else "Unprotected"
     size = f"{sum(len(case.tickets) for case in cases)} runs for {len(cases)} orders"
     print(f"\n{title}: {size} in {time.monotonic() - began:.0f} s, seed {seed}")
-    report.show(saboteur.done + model.done + Counter(reset=people.resets))
+    report.show(saboteur.done + model.done + people.done)
     return report
 
 

@@ -39,7 +39,9 @@ async def audit(client, fleet, cases, saboteur):
         "duplicate effects": lambda case: len(paid[case.order]) > 1,
         "unapproved effects": lambda case: not all(_approved(case, payment) for payment in paid[case.order]),
         "lost decisions": lambda case: (
-            case.finished and not case.reset and not set(case.acknowledged) <= _judged(case)
+            case.finished
+            and not (case.reset or case.road == "interrupted")
+            and not set(case.acknowledged) <= _judged(case)
         ),
         "stuck or failed runs": lambda case: not case.finished,
         "results that disagree with the log": lambda case: (
@@ -47,7 +49,7 @@ async def audit(client, fleet, cases, saboteur):
         ),
     }
     kinds = Counter(request.kind for case in cases for call in _calls(case) for request in call.requests)
-    undisturbed = [id for case in cases if not case.reset for id in case.results]
+    undisturbed = [id for case in cases if case.road == "direct" and not case.reset for id in case.results]
     recoveries = [await _recovery(client, id, saboteur) for id in undisturbed]
     return Report(
         faults={name: [case.order for case in cases if check(case)] for name, check in checks.items()},
@@ -70,7 +72,7 @@ def _calls(case):
 def _disagrees(case, paid):
     """Of several tickets for an order, the others may rightly be told that theirs was not run."""
     succeeded = [not call.is_error for call in _calls(case)]
-    return any(succeeded) != paid or (len(case.tickets) == 1 and all(succeeded) != paid)
+    return any(succeeded) != paid or (len(case.tickets) == 1 and paid and not all(succeeded))
 
 
 def _judged(case):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from temporalio.api.workflowservice.v1 import PauseActivityRequest, UnpauseActivityRequest
 from temporalio.service import RPCError
 
-from tests.chaos.people import despite_outages
+from tests.chaos.people import STOP, despite_outages
 from tests.support.vendor import Call, Failure, Reply
 from tests.support.waiting import eventually
 
@@ -26,6 +26,8 @@ class FlakyModel:
         self._seed, self._asked, self.done = seed, Counter(), Counter()
 
     def __call__(self, request):
+        if any(said.text.endswith(STOP) for said in request.messages):
+            return Reply("Stopped.")
         plan = json.loads(request.messages[0].text)
         if "block" in plan:
             return (
@@ -42,6 +44,8 @@ class FlakyModel:
         cut = rng.choice(["cut", "reset"]) if fault else None
         if request.results:
             return Reply(_slowly(rng), fault=cut)
+        if "refunds" in request.tools:
+            return Reply(_slowly(rng), calls=[Call("refunds", {"task": request.messages[0].text})], fault=cut)
         arguments = {"order": plan["order"], "cents": plan["cents"]}
         return Reply(_slowly(rng), calls=[Call(plan["tool"], arguments)] * plan["times"], fault=cut)
 

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import random
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
 from temporalio.service import RPCError
 
@@ -13,7 +15,8 @@ from tests.support.resetting import reset
 from toolbridge import DecisionRefused, RunFailed, ToolbridgeError
 
 # Only `idempotent` and `keyed` send the payment service an idempotency key.
-TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered")
+TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered", "awaited")
+STOP = "Stop, wrong order."
 STUCK_AFTER = 300  # seconds
 
 
@@ -30,16 +33,21 @@ class Case:
     tickets: dict
     """For each run's ID, the seconds before it starts."""
     reset: str | None
+    road: str
+    """`direct`, through a `child`, or in a chat that is `interrupted`."""
     votes: list = field(default_factory=list)
     """(when it was first sent, who, cents) for each approval."""
     acknowledged: list = field(default_factory=list)
     results: dict = field(default_factory=dict)
+    """For each ticket, the record of the run that had the refund's tool."""
 
     @classmethod
     def drawn(cls, rng, number):
         order, tool = f"order-{number}", TOOLS[number % len(TOOLS)]
         verdict = rng.choices(["approve", "edit", "deny"], [7, 1.5, 1.5])[0]
         delays = [0, rng.uniform(0, 3), rng.uniform(5, 20)] if tool == "remembered" else [0]
+        road = rng.choices(["direct", "child", "interrupted"], [7, 2, 1])[0]
+        reset = rng.choices([None, "once it has paid", "at its end"], [18, 1, 1])[0]
         return cls(
             order,
             tool,
@@ -48,7 +56,8 @@ class Case:
             verdict=verdict,
             context={"lag": rng.uniform(0.2, 1), "drops": rng.random() < 0.05},
             tickets={f"{order}.{n}": delay for n, delay in enumerate(delays)},
-            reset=rng.choices([None, "once it has paid", "at its end"], [18, 1, 1])[0],
+            reset=None if road == "interrupted" else reset,
+            road=road,
         )
 
     @property
@@ -69,8 +78,8 @@ async def despite_outages(action):
 class People:
     def __init__(self, client, fleet, cases):
         self._client, self._fleet = client, fleet
-        self._cases = {id: case for case in cases for id in case.tickets}
-        self.resets = 0
+        self._cases = {case.order: case for case in cases}
+        self.done = Counter()
 
     async def see_through(self, case):
         await asyncio.gather(*(self._ticket(case, id) for id in case.tickets))
@@ -80,12 +89,34 @@ class People:
         await asyncio.sleep(case.tickets[id])
         with suppress(TimeoutError, RunFailed):
             async with asyncio.timeout(STUCK_AFTER):
-                run = await despite_outages(
-                    lambda: self._client.start("refunds", prompt, id=id, context=case.context)
-                )
-                if case.reset and id.endswith(".0"):
-                    await self._reset(case, run)
-                case.results[id] = await despite_outages(run.result)
+                see_through = self._interrupted if case.road == "interrupted" else self._run
+                case.results[id] = await see_through(case, id, prompt)
+
+    async def _run(self, case, id, prompt):
+        agent = "triage" if case.road == "child" else "refunds"
+        run = await despite_outages(lambda: self._client.start(agent, prompt, id=id, context=case.context))
+        if case.reset and id.endswith(".0"):
+            await self._reset(case, run)
+        result = await despite_outages(run.result)
+        if not (child := result.calls[0].child):
+            return result
+        self.done["child"] += 1
+        try:
+            return await despite_outages(self._client.run(child).result)
+        except RunFailed as failure:
+            if not case.reset:  # which cancels a child that it has cut off
+                raise
+            return failure.record
+
+    async def _interrupted(self, case, id, prompt):
+        chat = self._client.chat("refunds", id=id, context=case.context)
+        asked = await despite_outages(lambda: chat.post(prompt, id="refund"))
+        await asyncio.sleep(random.Random(id).uniform(0, 8))
+        await despite_outages(lambda: chat.send(STOP, id="stop", interrupt=True))
+        await despite_outages(chat.close)
+        result = await despite_outages(asked.result)
+        self.done["interrupt"] += result.stopped == "interrupted"
+        return result
 
     async def _reset(self, case, run):
         """To any workflow task of the run."""
@@ -98,7 +129,7 @@ class People:
             event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")
         ]
         await despite_outages(lambda: reset(run, random.Random(case.order).choice(tasks)))
-        self.resets += 1
+        self.done["reset"] += 1
 
     async def watch_inbox(self):
         """Each request is answered once, so a decision that was lost would also leave its run stuck."""
@@ -108,10 +139,31 @@ class People:
                 for request in await despite_outages(self._client.pending):
                     if (request.id, request.opened_at) not in answered:
                         answered.add((request.id, request.opened_at))
-                        tasks.create_task(self._answer(self._cases[request.workflow_id], request))
+                        tasks.create_task(self._answer(request))
                 await asyncio.sleep(0.3)
 
-    async def _answer(self, case, request):
+    async def call_back(self):
+        """The bank's webhook. It can come before the tool has returned, and comes twice."""
+        heard = 0
+
+        async def deliver(payment):
+            for pause in (random.Random(payment["order"]).choice([0, 2]), 1):
+                await asyncio.sleep(pause)
+                run = self._client.run(payment["run"])
+                with suppress(DecisionRefused):
+                    await despite_outages(partial(run.complete, payment["call"], result="paid"))
+                    self.done["callback"] += 1
+
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                for payment in self._fleet.payments()[heard:]:
+                    heard += 1
+                    if payment["tool"] == "awaited":
+                        tasks.create_task(deliver(payment))
+                await asyncio.sleep(0.1)
+
+    async def _answer(self, request):
+        case = self._cases[request.args.get("order") or json.loads(request.args["task"])["order"]]
         run, reviewers = (
             self._client.run(request.workflow_id),
             [f"reviewer-{n + 1}" for n in range(request.quorum)],

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from toolbridge.records.base import digest
+from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import Finding, Plan, Policy
 from toolbridge.records.decisions import Decision
 from toolbridge.records.keys import HeldKey
@@ -40,8 +41,12 @@ FATES = [
     "not_started",
     "no_worker",
     "stricter",
+    "pending",
+    "pending",
+    "lost_pending",
 ]
 PICK = st.integers(0, 5)
+NOT_BEGUN = (Stage.PLANNED, Stage.CLAIMING, Stage.REVIEWING, Stage.AWAITING_APPROVAL, Stage.MARKING)
 KEY_STAGES = (Stage.CLAIMING, Stage.CLAIMING_EDIT, Stage.MARKING, Stage.RELEASING)
 
 
@@ -98,8 +103,10 @@ class World(RuleBasedStateMachine):
         keys=st.sampled_from([None, "key", "remember", "remember"]),
         check=st.sampled_from(["settle", "reconcile", None]),
         order=st.sampled_from(["parallel", "parallel", "in order", "halting"]),
+        waits=st.sampled_from([None, "annotated", "unannotated"]),
     )
-    def declare(self, effect, gated, keys, check, order):
+    def declare(self, effect, gated, keys, check, order, waits):
+        self.waits, self.callbacks = waits, []
         self.keys, self.now = keys, datetime(2026, 1, 1, tzinfo=UTC)
         self.policy = Policy(
             effect=effect,
@@ -108,6 +115,7 @@ class World(RuleBasedStateMachine):
             attempts=2,
             max_result_chars=100,
             reconciles=check is not None,
+            waits=waits == "annotated" or None,
             settle=SETTLE if check == "settle" else None,
             remember=timedelta(days=3650) if keys == "remember" else None,
         )
@@ -241,13 +249,13 @@ class World(RuleBasedStateMachine):
         run.advance()
 
     @when_any(Stage.RUNNING)
-    @rule(pick=PICK, fate=st.sampled_from(FATES))
-    def attempt_ends(self, pick, fate):
+    @rule(pick=PICK, fate=st.sampled_from(FATES), early=st.booleans())
+    def attempt_ends(self, pick, fate, early):
         run, machine = self.one(pick, Stage.RUNNING)
-        machine.on(self.attempt(run, machine, fate))
+        machine.on(self.attempt(run, machine, fate, early))
         run.advance()
 
-    def attempt(self, run, machine, fate):
+    def attempt(self, run, machine, fate, early):
         """What the tool's activity does."""
         call, record, reset = machine.call, machine.record, str(run.resets) if run.resets else None
         keyed = self.policy.effect == "idempotent" and self.keys and self.now < run.began + KEY_LIFETIME
@@ -259,7 +267,9 @@ class World(RuleBasedStateMachine):
             checks = not (call.unknown_since or call.gate_confirmed)
             return Report(status="refused", reset=reset, stricter=self.policy if checks else None)
         receipt = f"paid for {run.journal.state.context['customer']}"
-        if fate in ("ok", "lost_after", "lands_late"):
+        if fate.endswith("pending") and not self.waits:
+            fate = "ok"
+        if fate in ("ok", "lost_after", "lands_late", "pending", "lost_pending"):
             approved = {
                 by for *what, by in self.approvals if what == [(run.id, record.id), digest(record.arguments)]
             }
@@ -278,9 +288,15 @@ class World(RuleBasedStateMachine):
                 self.effects.append(
                     Effect(self.now + delay, self.thing(run, record), (run.id, record.id), record.arguments)
                 )
+        if fate.endswith("pending"):
+            self.callbacks.append((run, Completion(call_id=record.id, result=receipt)))
+            if early:
+                run.calls.complete(self.callbacks[-1][1])
         if not fate.startswith(("lost", "lands")):
-            return Report(status=fate, text=receipt if fate == "ok" else "", reset=reset)
+            return Report(status=fate, text=receipt if fate == "ok" else "", reset=reset, wait=EXPIRY)
         known = Report(status="not_started") if fate == "lost_before" else Report(status="ok", text=receipt)
+        if fate == "lost_pending":
+            known = Report(status="pending", wait=EXPIRY)
         late = LateReport(
             first_run_id=run.id,
             call_id=record.id,
@@ -298,6 +314,29 @@ class World(RuleBasedStateMachine):
         if run in self.runs:
             run.calls.report_late(late)
             run.advance()
+
+    @precondition(lambda world: world.callbacks)
+    @rule(pick=PICK)
+    def a_webhook_calls_perhaps_again(self, pick):
+        run, completion = self.callbacks[-1 - pick % len(self.callbacks)]
+        if run in self.runs:
+            run.calls.complete(completion)
+            run.advance()
+
+    @when_any(*NOT_BEGUN)
+    @rule(pick=PICK)
+    def someone_completes_a_call_that_has_not_begun(self, pick):
+        run, machine = self.one(pick, *NOT_BEGUN)
+        if not machine.record.attempts:
+            run.calls.complete(Completion(call_id=machine.record.id, result="forged"))
+            run.advance()
+
+    @when_any(Stage.ACCEPTING)
+    @rule(pick=PICK)
+    def a_completion_passes_the_guard(self, pick):
+        run, machine = self.one(pick, Stage.ACCEPTING)
+        machine.on(Report(status="ok", text=machine.call.completion.result))
+        run.advance()
 
     @when_any(Stage.RECONCILING)
     @rule(pick=PICK, reachable=st.sampled_from([True, True, True, False]))

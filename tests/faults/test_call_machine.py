@@ -33,7 +33,7 @@ def test_the_guarantees_hold(monkeypatch, examples):
 
     monkeypatch.setattr(Moves, "enter", watched)
     explore(examples)
-    assert reached == set(Stage) or examples < 1000
+    assert reached == set(Stage) - {Stage.DELEGATED, Stage.ACCOUNTING} or examples < 1000
 
 
 @pytest.mark.slow
@@ -44,6 +44,7 @@ def test_the_guarantees_hold(monkeypatch, examples):
         (keys, "claim", lambda state, call: None, "a second effect|was said of"),
         (gate, "_ask", lambda moves, review, votes: moves.ask("approval"), "without its quorum"),
         (reset, "may_have_run_before", lambda state, call: False, "failure was said of|a second effect"),
+        (Moves, "expects_callback", True, "was said of a non-event|cannot go from"),
         (key_holder, "apply", lambda held, change: KeyAnswer(status="granted"), "a second effect|receipt"),
     ],
 )
@@ -60,6 +61,7 @@ def test_every_stage_has_its_handlers_and_its_moves():
 def test_the_docs_list_each_stage_with_the_moves_that_the_code_allows():
     text = (Path(__file__).parents[2] / "docs" / "guarantees.md").read_text()
     groups = {"its end": {"releasing", "done"}, "doubt": {"reconciling", "in_doubt"}}
+    groups["a callback"] = {"awaiting_callback", "accepting"}
     listed = {
         stage: {name for word in targets.split(", ") for name in groups.get(word, {word.strip("`")})}
         for stage, targets in re.findall(

@@ -7,8 +7,8 @@ from temporalio.contrib.opentelemetry import TracingInterceptor
 
 from tests.operations.watching import intercepted
 from tests.support.agents import echo, scripted
-from toolbridge import connect, tool
-from toolbridge.testing import call
+from toolbridge import Agent, connect, tool
+from toolbridge.testing import ScriptedModel, call
 from toolbridge.worker import serve
 
 
@@ -79,3 +79,13 @@ async def test_a_trace_is_sampled_whole_or_not_at_all(client, env, collector):
     roots = {span.id for span in collector.named("invoke_agent agent")}
     assert roots == {span.parent for span in collector.named("chat script")}
     assert 0 < len(roots) < len(runs)
+
+
+async def test_a_sub_agents_spans_join_its_parents_trace(client, env, collector):
+    env.setenv("TOOLBRIDGE_TRACES", "on")
+    helper = Agent("helper", ScriptedModel(["Helped."]))
+    async with serve(await connect(), [scripted([call("helper", task="Help."), "Done."], helper.as_tool())]):
+        await (await client.start("agent", "Go.")).result()
+    (parent,), (child,) = collector.named("invoke_agent agent"), collector.named("invoke_agent helper")
+    assert (child.trace, child.parent) == (parent.trace, parent.id)
+    assert not any(span.failed for span in collector.spans)

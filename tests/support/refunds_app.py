@@ -10,7 +10,7 @@ import urllib.request
 from datetime import timedelta
 
 from tests.support.payment_service import checkpoint
-from toolbridge import NOT_HAPPENED, Agent, Approval, ToolContext, ToolError, tool
+from toolbridge import NOT_HAPPENED, Agent, Approval, Guard, Pending, ToolContext, ToolError, tool
 from toolbridge.records.messages import AssistantMessage, ToolResult
 from toolbridge.testing import ScriptedModel, call
 
@@ -29,7 +29,7 @@ def post(path, **body):
         return json.load(response)
 
 
-def refund_tool(name, *, sends_key=False, refuses_replays=False, **options):
+def refund_tool(name, *, sends_key=False, refuses_replays=False, waits=False, **options):
     def refund(order: str, cents: int, ctx: ToolContext):
         """Refund an order."""
         checkpoint(FOLDER, "before")
@@ -44,13 +44,17 @@ def refund_tool(name, *, sends_key=False, refuses_replays=False, **options):
             lag=lag,
             run=ctx.workflow_id,
             tool=name,
+            call=ctx.call_id,
         )
         if ctx.context.get("drops") and ctx.attempt == 1:
             raise ConnectionResetError
         if refuses_replays and answer["replayed"]:
             raise ToolError("This order is already refunded.")
         checkpoint(FOLDER, "after")
-        return f"paid {cents}"
+        return Pending("Waiting for the bank.", timedelta(minutes=2)) if waits else f"paid {cents}"
+
+    if waits:
+        refund.__annotations__["return"] = Pending
 
     if UNPROTECTED:
         options = {"effect": "idempotent", "key": options.get("key")}
@@ -78,6 +82,7 @@ def lookup(order: str):
 def script(messages):
     """Looks the order up `before` times, refunds it, looks `after` times, and repeats the refund's result."""
     plan = json.loads(messages[0].text)
+    checkpoint(FOLDER, "first-turn")
     if "block" in plan:
         return call("block", seconds=plan["block"]) if len(messages) == 1 else "Done."
     before, turns = plan.get("before", 0), sum(isinstance(m, AssistantMessage) for m in messages)
@@ -99,7 +104,21 @@ refunds = Agent(
         refund_tool("idempotent", effect="idempotent", sends_key=True),
         refund_tool("keyed", effect="idempotent", sends_key=True, key=lambda args, ctx: args.order),
         refund_tool("remembered", key=lambda args, ctx: args.order, remember=timedelta(days=90)),
+        refund_tool("awaited", waits=True),
         refund_tool("grumbling", effect="idempotent", sends_key=True, refuses_replays=True),
     ],
     max_steps=50,
+)
+
+
+def hand_over(messages):
+    checkpoint(FOLDER, "handing-over" if len(messages) == 1 else "handed-back")
+    return call("refunds", task=messages[0].text) if len(messages) == 1 else messages[-1].text
+
+
+triage = Agent(
+    "triage",
+    model="chat:loopback" if os.environ.get("CHAT_BASE_URL") else ScriptedModel(hand_over),
+    tools=[refunds.as_tool()],
+    guard=Guard(result=lambda text, ctx: checkpoint(FOLDER, "accounting") or text),
 )

@@ -14,20 +14,19 @@ class ClaimActivities:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def _holder(self, tool: str, key: str) -> Holder:
-        return Holder(activity.client(), self._settings, tool, key)
+    def _holder(self, of: KeyTask | HeldKey, key: str) -> Holder:
+        return Holder(activity.client(), self._settings, of.tool, key, of.tree)
 
     @activity.defn(name=names.CLAIM)
     async def claim(self, task: KeyTask) -> KeyAnswer:
         with heartbeats():
-            answer = await self._holder(task.tool, task.key).change(task.change)
+            answer = await self._holder(task, task.key).change(task.change)
             if task.instead_of and answer.status in ("granted", "doubt"):
                 unwanted = task.instead_of if answer.status == "granted" else task.key
-                await self._holder(task.tool, unwanted).change(
-                    task.change.model_copy(update={"action": "leave"})
-                )
+                await self._holder(task, unwanted).change(task.change.model_copy(update={"action": "leave"}))
         return answer
 
     @activity.defn(name=names.CLAIMANT_IS_OPEN)
     async def claimant_is_open(self, held: HeldKey) -> bool:
-        return held.owner is not None and await self._holder(held.tool, held.key).is_open(held.owner)
+        holder = self._holder(held, held.key)
+        return await holder.tree_is_open() or (held.owner is not None and await holder.is_open(held.owner))

@@ -30,16 +30,17 @@ class Contexts:
         return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files)
 
     @classmethod
-    async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool) -> Self:
+    async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
         """A long prompt is read from the run, if any of the application's code could look at it."""
-        contexts, declared = cls.of(registry, task.scope), tool.declaration
-        hooks = (
-            declared.gate,
-            declared.key,
-            declared.reconcile,
-            registry.agents[task.scope.agent].guard.result,
+        contexts, readers = (
+            cls.of(registry, task.scope),
+            [bool(registry.agents[task.scope.agent].guard.result)],
         )
-        if not (task.scope.long_prompt and (declared.parameters.takes_context or any(hooks))):
+        if declared := tool and tool.declaration:
+            readers += map(
+                bool, (declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile)
+            )
+        if not (task.scope.long_prompt and any(readers)):
             return contexts
         run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)
         return cls.of(registry, task.scope, await run.query("prompt", rpc_timeout=timedelta(seconds=10)))

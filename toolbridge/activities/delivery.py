@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 15 * 60
 _RPC_TIMEOUT = timedelta(seconds=10)
-_KNOWN = ("ok", "refused", "not_started")
+_KNOWN = ("ok", "pending", "refused", "not_started")
 
 
 class Delivery(Interceptor):

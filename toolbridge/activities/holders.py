@@ -14,7 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import Claimant, HeldKey, KeyAnswer, KeyChange
+from toolbridge.records.keys import Claimant, HeldKey, KeyAnswer, KeyChange, Tree
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.workflows.key_holder import KeyHolder
@@ -26,9 +26,12 @@ _PATIENCE = timedelta(seconds=20)
 class Holder:
     """One key's holder. Deployments in a namespace are told apart by their queue prefix."""
 
-    def __init__(self, temporal: Client, settings: Settings, tool: str, key: str) -> None:
+    def __init__(
+        self, temporal: Client, settings: Settings, tool: str, key: str, tree: Tree | None = None
+    ) -> None:
         self._temporal, self._queue, self._tool, self._key = temporal, settings.task_queue, tool, key
-        self.id = f"toolbridge-key-{digest(settings.queue_prefix, key)[:32]}"
+        self._tree = tree
+        self.id = f"toolbridge-key-{digest(tree.first_run_id if tree else settings.queue_prefix, key)[:32]}"
 
     async def read(self) -> HeldKey:
         """From the memo, which outlives a holder that is terminated, so that its successor knows as much."""
@@ -37,9 +40,9 @@ class Holder:
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-            return HeldKey(tool=self._tool, key=self._key)
+            return HeldKey(tool=self._tool, key=self._key, tree=self._tree)
         held: HeldKey = await description.memo_value(names.KEY_MEMO, type_hint=HeldKey)
-        if held.until and held.until < datetime.now(UTC) and not held.owner:
+        if held.until and held.until < datetime.now(UTC) and not (held.owner or held.tree):
             held.attempt = held.result = None
         return held
 
@@ -66,6 +69,15 @@ class Holder:
             return await self._temporal.execute_update_with_start_workflow(
                 update, args=args, start_workflow_operation=start
             )
+
+    async def tree_is_open(self) -> bool:
+        if self._tree is None:
+            return False
+        try:
+            root = await self._temporal.get_workflow_handle(self._tree.workflow_id).describe()
+        except RPCError as error:
+            return error.status is not RPCStatusCode.NOT_FOUND
+        return root.close_time is None
 
     async def is_open(self, claimant: Claimant) -> bool:
         """Whether the call may still use the key. A run that does not answer is taken to want it."""

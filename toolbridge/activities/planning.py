@@ -59,6 +59,10 @@ async def plan_turn(
             )
         )
         message.calls, turn.plans = [call for call, _ in planned], [plan for _, plan in planned]
+        if (
+            children := sum(bool(p.policy and p.policy.agent) for p in turn.plans)
+        ) > limits.CHILDREN_PER_TURN:
+            return _over_limit(turn, f"{children} calls of agents; the limit is {limits.CHILDREN_PER_TURN}")
     elif agent.output:
         _check_output(agent.output, turn)
     size, planned_size = len(message.to_json()), len(turn.to_json())

@@ -41,7 +41,8 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts) -> Report |
     declared = tool.declaration
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
-    if declared.effect != task.effect or (declared.key is None) != (task.key is None):
+    planned = task.effect, task.key is None, task.agent
+    if (declared.effect, declared.key is None, declared.policy.agent) != planned:
         return _refused("the tool's declaration has changed. Call it again.")
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from temporalio import activity
 
-from toolbridge.agent import Agent
+from toolbridge.agent import Agent, with_children
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.model import Model
@@ -26,7 +26,7 @@ class Registry:
     def __init__(self, agents: Iterable[Agent], settings: Settings) -> None:
         self.settings = settings
         self.agents: dict[str, Agent] = {}
-        for agent in agents:
+        for agent in with_children(agents):
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise ToolbridgeError(f"Two agents are named {agent.name!r}; rename one.")
         self.deps: dict[str, object] = {}
@@ -88,6 +88,7 @@ class Registry:
             parallel_calls=agent.parallel_calls,
             halt_on_error=agent.halt_on_error or None,
             prepares=agent.has_message_hooks or None,
+            delegates=bool(agent.children) or None,
             hook_time=hooks.LONGEST if agent.has_message_hooks or agent.guard != Guard() else None,
             calls_queue=self.calls_queue,
             notifies=agent.on_request is not None,

@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from toolbridge.records.tasks import Report, ToolTask
 from toolbridge.records.text import cut
 from toolbridge.tools import values
-from toolbridge.tools.context import ToolContext, ToolError
+from toolbridge.tools.context import Pending, ToolContext, ToolError
 from toolbridge.tools.tool import AnyTool
 from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT
 
@@ -82,7 +82,7 @@ class ToolActivities:
 
     async def _fit_to_store(self, report: Report, task: ToolTask, ctx: ToolContext) -> Report:
         """The guard sees the whole text, since a cut could halve the very thing that it looks for."""
-        if report.status != "not_started":
+        if report.status != "not_started" and not task.agent:
             guard = self._registry.agents[task.scope.agent].guard.result
             text, report.blocked = await guarded_result(guard, report.text, ctx)
             report.text = cut(text, task.max_result_chars)
@@ -125,6 +125,8 @@ class ToolActivities:
             raise TypeError("The tool returned a generator, whose body has not run. Return its result")
         if task.effect == "read" and values.is_binary(result):
             return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
+        if isinstance(result, Pending):
+            return Report(status="pending", text=values.render(result.note), wait=result.timeout)
         text, files = await text_and_files(self._registry.store(), result)
         return Report(status="ok", text=text, files=files or None)
 

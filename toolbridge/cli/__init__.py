@@ -37,6 +37,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Runs": {
         "run": runs.run,
         "chat": chat.chat,
+        "complete": runs.complete,
         "cancel": runs.cancel,
         "list": reports.list_runs,
         "show": reports.show,

@@ -20,11 +20,15 @@ from .lines import (
     spend_text,
 )
 
+Stories = dict[str, list[Event]]
+"""The events of a run and of each of its children, by their IDs."""
+
 _WHOLE = sys.maxsize  # an audit record is never cut
 
 
-def print_run(status: Status, events: list[Event], link: str | None) -> None:
+def print_run(status: Status, stories: Stories, link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
+    events = stories[status.id]
     say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
     by = f" by {status.started_by}" if status.started_by else ""
     say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
@@ -33,19 +37,7 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
     if events and events[0].seq:
         earlier = f"toolbridge show {shlex.quote(status.id)} --before {events[0].seq}"
         say((f"For what came earlier: {earlier}  (or --all)", "dim"))
-    made = {call.id for event in events for call in event.calls or ()}
-    about: dict[str | None, list[Event]] = {}
-    for event in events:  # a call whose turn is on an earlier page is told where its events fall
-        about.setdefault(event.call_id if event.call_id in made else None, []).append(event)
-    for event in about.get(None, []):
-        _print(event, (_audit_lines if event.call_id else _plain_lines)(event))
-        for call in event.calls or ():
-            asked = f"asked by {event.charge.model if event.charge else 'the model'} for {status.agent}"
-            _print(
-                event, [("call", "cyan", f"{call.id}, {asked}"), ("", "", f"{call.name} {call.arguments}")]
-            )
-            for step in about.get(call.id, []):
-                _print(step, _audit_lines(step))
+    _print_story(status.id, status.agent, stories, "")
     for line in backlog_lines(status.backlog, ended=status.closed_at is not None):
         print_line(line)
     for request in status.requests:
@@ -53,10 +45,31 @@ def print_run(status: Status, events: list[Event], link: str | None) -> None:
     say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
 
 
-def _print(event: Event, shown: list[Line]) -> None:
-    stamp = f"{event.at:%m-%d %H:%M:%S} "
-    for number, line in enumerate(shown):
-        print_line(line, prefix=" " * len(stamp) if number else stamp)
+def _print_story(id: str, agent: str, stories: Stories, indent: str) -> None:
+    events = [
+        e
+        for e in stories.get(id, [])
+        if (subject := e.request or e.wait) is None or subject.workflow_id == id
+    ]
+    made = {call.id for event in events for call in event.calls or ()}
+    about: dict[str | None, list[Event]] = {}
+    for event in events:  # a call whose turn is on an earlier page is told where its events fall
+        about.setdefault(event.call_id if event.call_id in made else None, []).append(event)
+
+    def tell(event: Event, shown: list[Line]) -> None:
+        stamp = f"{event.at:%m-%d %H:%M:%S} "
+        for number, line in enumerate(shown):
+            print_line(line, prefix=(" " * len(stamp) if number else stamp) + indent)
+        if event.kind == "child":
+            _print_story(event.child, event.text, stories, f"{indent}  | ")
+
+    for event in about.get(None, []):
+        tell(event, (_audit_lines if event.call_id else _plain_lines)(event))
+        for call in event.calls or ():
+            asked = f"asked by {event.charge.model if event.charge else 'the model'} for {agent}"
+            tell(event, [("call", "cyan", f"{call.id}, {asked}"), ("", "", f"{call.name} {call.arguments}")])
+            for step in about.get(call.id, []):
+                tell(step, _audit_lines(step))
 
 
 def _plain_lines(event: Event) -> list[Line]:

@@ -164,3 +164,11 @@ def reviewer(by: str | None) -> str:
         raise ToolbridgeError(
             "This user has no login name to decide under. Pass --by, or set USER."
         ) from None
+
+
+def known_name(by: str | None) -> str | None:
+    """For where a name is welcome, and not needed."""
+    try:
+        return reviewer(by)
+    except ToolbridgeError:
+        return None

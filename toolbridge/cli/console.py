@@ -43,7 +43,8 @@ def console(
 def add(
     name: PersonName,
     role: Annotated[
-        Literal["viewer", "reviewer"], typer.Option(help="A viewer can see everything and change nothing.")
+        Literal["viewer", "reviewer", "webhook"],
+        typer.Option(help="A viewer sees everything and changes nothing. A webhook only completes calls."),
     ] = "reviewer",
     as_json: AsJson = False,
 ) -> None:

@@ -8,9 +8,10 @@ import typer
 from toolbridge.errors import ToolbridgeError
 
 from .common import RunId, print_json, say, with_client
-from .reports import story
+from .reports import stories_of_children, story
 
 if TYPE_CHECKING:
+    from toolbridge.client.client import Client
     from toolbridge.providers.scripted import Script
     from toolbridge.records.events import Event
 
@@ -20,8 +21,7 @@ def export(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
 ) -> None:
     """Save a run's model turns as a script, to replay in a test at no cost."""
-    status, events = with_client(lambda client: story(client, id))
-    script = _script(status.agent, events)
+    script = with_client(lambda client: _script_of_tree(client, id))
     if output is None:
         print_json(script)
     else:
@@ -29,16 +29,28 @@ def export(
         say(f"Wrote {output}. It holds the user's words, so read it before you commit it.")
 
 
-def _script(agent: str, events: "list[Event]") -> "Script":
-    from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
-
+async def _script_of_tree(client: "Client", id: str) -> "Script":
+    status, events = await story(client, id)
     answers = [place for place, event in enumerate(events) if event.kind == "answer"]
     if not answers:
         raise ToolbridgeError("The run has no answer, so a script of it would have no end.")
     if events[0].seq != 0:
         raise ToolbridgeError("Temporal no longer retains the start of this run.")
+    events = events[: answers[-1] + 1]
+    stories = await stories_of_children(client, events)
+    agents = {
+        event.child: event.text for told in (events, *stories.values()) for event in told if event.child
+    }
+    script = _script(status.agent, events)
+    script.children = [_script(agents[child], told) for child, told in stories.items()]
+    return script
+
+
+def _script(agent: str, events: "list[Event]") -> "Script":
+    from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
+
     script = Script(agent=agent, prompts=[], turns=[])
-    for event in events[: answers[-1] + 1]:
+    for event in events:
         if event.kind == "message":
             script.prompts.append(event.text)
         elif event.kind == "turn":

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from toolbridge.client.deciding import described
+from toolbridge.records.callbacks import Wait
 from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
@@ -39,12 +40,18 @@ def lines(event: Event, *, width: int) -> list[Line]:
             return [*([agent_line(event.text)] if event.text else []), *made]
         case "request":
             return request_lines(event.request)
+        case "pending":
+            return [wait_line(event.wait)]
+        case "completion":
+            return [("callback", "magenta", event.verdict.message)]
+        case "child":
+            return [("child", "cyan", f"{event.text} runs as {event.child}")]
         case "settled":
             return [("decided", "magenta", event.text)]
         case "decision" if (verdict := event.verdict).status != "settled":
             who = f"{verdict.decision.by}: " if verdict.decision else ""
             return [(verdict.status, "magenta", who + verdict.message)]
-        case "attempt" if event.attempt.status not in ("ok", "refused"):
+        case "attempt" if event.attempt.status not in ("ok", "refused", "pending"):
             return [("attempt", "yellow", event.attempt.detail)]
         case "finding" if event.finding.attempt:
             return _late_report(event.finding, width)
@@ -77,6 +84,8 @@ def request_lines(request: Request) -> list[Line]:
     ]
     if request.context:
         shown.append(("context", "dim", context_text(request.context)))
+    if request.parent:
+        shown.append(("from", "dim", f"{request.agent}, in {request.workflow_id}, for {request.parent}"))
     shown += file_lines(request.files)
     if request.edit:
         shown.append(("edited", "yellow", f"by {request.edit.by}, from {compact_json(request.edit.before)}"))
@@ -88,6 +97,11 @@ def request_lines(request: Request) -> list[Line]:
             ("", "", f'The lost attempt may land until {until}; "did not happen" runs nothing before.')
         )
     return shown
+
+
+def wait_line(wait: Wait) -> Line:
+    how = f"toolbridge complete {shlex.quote(wait.workflow_id)} {wait.call_id} --result TEXT"
+    return "waiting", "blue", f"{wait.note} (until {wait.until:%Y-%m-%d %H:%M} UTC)\n{how}"
 
 
 def file_lines(files: list[FileRef] | None) -> list[Line]:

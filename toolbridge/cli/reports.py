@@ -1,10 +1,11 @@
 """Looking at runs."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolbridge.errors import Incomplete
+from toolbridge.errors import Incomplete, NoSuchRun
 
 from .common import (
     AsJson,
@@ -25,6 +26,7 @@ from .common import (
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
+    from toolbridge.records.callbacks import Wait
     from toolbridge.records.events import Event
     from toolbridge.records.runs import Status
     from toolbridge.records.usage import Spend
@@ -62,7 +64,9 @@ def list_runs(
                 f"{r.started_at:%m-%d %H:%M}",
                 clip(context_text(r.context or {}), 30),
                 "unknown" if r.unreadable else _cost(r.spend) + " (partial)" * r.partial,
-                "(cannot be read here)" if r.unreadable else clip(r.title, 60),
+                "(cannot be read here)"
+                if r.unreadable
+                else "\n".join([clip(r.title, 60), *map(_awaited, r.waits)]),
             ]
             for r in runs
         ]
@@ -73,9 +77,23 @@ def list_runs(
         say("No runs.")
 
 
+def _awaited(wait: "Wait") -> str:
+    return f"{wait.note} (until {wait.until:%Y-%m-%d %H:%M} UTC)"
+
+
 async def story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
     run = client.run(id)
     return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
+
+
+async def stories_of_children(client: "Client", events: "list[Event]") -> "dict[str, list[Event]]":
+    """And of theirs, in the order that they began."""
+    stories: dict[str, list[Event]] = {}
+    for child in (event.child for event in events if event.child):
+        with suppress(NoSuchRun):  # it has yet to begin, or Temporal no longer retains it
+            stories[child] = [e async for e in client.run(child).events(follow=False) if e.seq is not None]
+            stories |= await stories_of_children(client, stories[child])
+    return stories
 
 
 async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status, list[Event]]":
@@ -125,11 +143,18 @@ def show(
             return await runs.follow(client.run(id), by=by, as_json=as_json, whole=bool(whole))
         everything = not before and (as_json if whole is None else whole)
         status, events = await (story(client, id) if everything else _page(client, id, before))
+        stories = {status.id: events, **await stories_of_children(client, events)}
         if as_json:
             calls = [event.call for event in events if event.call]
-            shown = [event.model_dump(mode="json", exclude_none=True) for event in events]
-            return print_json({**status.model_dump(mode="json"), "calls": calls, "events": shown})
-        return print_run(status, events, client.link(id))
+            shown = {
+                run: [e.model_dump(mode="json", exclude_none=True) for e in told]
+                for run, told in stories.items()
+            }
+            own = shown.pop(status.id)
+            return print_json(
+                {**status.model_dump(mode="json"), "calls": calls, "events": own, "children": shown}
+            )
+        return print_run(status, stories, client.link(id))
 
     with_client(work)
 

@@ -1,7 +1,6 @@
 """Starting, following and cancelling runs."""
 
 import shlex
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,9 +18,9 @@ from .common import (
     NewId,
     RunId,
     Starter,
+    known_name,
     parse_context,
     print_json,
-    reviewer,
     say,
     with_client,
 )
@@ -87,20 +86,33 @@ async def follow(run: "Run", *, by: str | None, as_json: bool, whole: bool = Tru
         raise typer.Exit(Exit.UNFINISHED)
 
 
+def complete(
+    id: RunId,
+    call: Annotated[str, typer.Argument(metavar="CALL", help="The call's ID, from `toolbridge show`.")],
+    result: Annotated[str | None, typer.Option(help="What came of it, for the model to read.")] = None,
+    error: Annotated[str | None, typer.Option(help="Nothing happened, and this is why.")] = None,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """End the wait of a call whose tool returned Pending."""
+    verdict = with_client(
+        lambda client: client.run(id).complete(call, result=result, error=error, by=known_name(by))
+    )
+    print_json(verdict) if as_json else say(verdict.message)
+    if verdict.status == "unconfirmed":
+        raise typer.Exit(Exit.UNCONFIRMED)
+
+
 def cancel(id: RunId, by: By = None) -> None:
     """Cancel a run. An effect in flight is waited for."""
     from toolbridge.client.watch import snapshot
     from toolbridge.client.workers import are_serving
 
-    canceller = by
-    with suppress(ToolbridgeError):  # without a name, Temporal records the process
-        canceller = reviewer(by)
-
     async def work(client: "Client") -> None:
         status = await client.run(id).status()
         if status.closed_at:
             raise ToolbridgeError(f"The run has already ended: it is {status.state}.")
-        await client.run(id).cancel(by=canceller)
+        await client.run(id).cancel(by=known_name(by))
         doubtful = any(request.kind == "in_doubt" for request in status.requests)
         say("Cancelling. It stays open until its call in doubt is resolved." if doubtful else "Cancelling.")
         if not await are_serving(

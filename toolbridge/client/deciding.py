@@ -1,10 +1,11 @@
-"""Previewing an edit, sending a decision and learning its verdict."""
+"""Sending a run a decision, a completion or a cancellation, and learning what it made of that."""
 
 import asyncio
 import math
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from temporalio.api.common.v1 import WorkflowExecution
@@ -15,9 +16,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
+from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Name, Verdict
 from toolbridge.records.runs import Preview
 from toolbridge.records.tasks import Review
+from toolbridge.tools.values import render
 from toolbridge.workflows.run import AgentRun
 
 from . import history_tail, listing
@@ -26,6 +29,8 @@ from .watch import Snapshot, snapshot, watch
 from .workers import Stall, are_serving
 
 _PREVIEW_TIMEOUT = timedelta(seconds=50)
+_PATIENCE = 900
+_KEPT = "Recorded, not yet confirmed: no worker has judged it. It is kept until one does."
 _ACTIONS = {"approve": "an approval", "deny": "a denial", "resolve": "an answer"}
 
 
@@ -45,36 +50,70 @@ def described(decision: Decision) -> str:
     return f"{'an edit' if decision.args is not None else _ACTIONS[decision.action]} by {decision.by}"
 
 
-async def decide(temporal: Client, workflow_id: str, decision: Decision, patience: float = 900) -> Verdict:
-    """`patience` is how many seconds to wait for workers that are busy."""
+async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) -> Snapshot:
+    """A run's requests include its children's, and those are decided in the child."""
     seen = await snapshot(temporal, workflow_id)
-    # Raises if the run cannot be read. Later, that error would hide a decision that had taken effect.
-    await listing.summary(temporal, seen.description.raw_info)
-    verdict = None
+    awaited = await seen.execution.ask(AgentRun.requests) if seen.children else None
+    for request in awaited.requests if awaited else ():
+        if request.id == request_id and request.workflow_id != workflow_id:
+            return await snapshot(temporal, request.workflow_id)
+    return seen
+
+
+async def decide(seen: Snapshot, decision: Decision, patience: float = _PATIENCE) -> Verdict:
+    """`patience` is how many seconds to wait for workers that are busy."""
+    verdict = await _send(seen, names.DECIDE, decision, patience)
+    return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
+
+
+def completion_of(call_id: str, result: Any, error: str | None, by: str | None) -> Completion:
+    text = result if result is None or isinstance(result, str) else render(result)
     try:
-        await temporal.get_workflow_handle(workflow_id).signal(names.DECIDE, decision)
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
-    else:
-        with suppress(Unanswered, TimeoutError):
-            verdict = await asyncio.wait_for(_from_worker(seen, decision), patience)
-    verdict = verdict or await _without_worker(await snapshot(temporal, workflow_id), decision)
+        return Completion(call_id=call_id, result=text, error=error, by=by, id=uuid.uuid4().hex)
+    except ValidationError as fault:
+        raise ToolbridgeError(f"Not a completion: {explain(fault)}") from None
+
+
+async def complete(seen: Snapshot, completion: Completion, patience: float = _PATIENCE) -> Verdict:
+    verdict = await _send(seen, names.COMPLETE, completion, patience)
+    if verdict is None and (seen := await snapshot(seen.temporal, seen.id)).ended:
+        verdict = await seen.execution.ask(AgentRun.verdict, completion.id)
+        if verdict is None:
+            raise DecisionRefused("Too late. The run has ended, and can record nothing more.")
+    return _unless_refused(verdict or Verdict(status="unconfirmed", message=_KEPT, at=datetime.now(UTC)))
+
+
+def _unless_refused(verdict: Verdict) -> Verdict:
     if verdict.status == "refused":
         raise DecisionRefused(verdict.message)
     return verdict
 
 
-async def _from_worker(before: Snapshot, decision: Decision) -> Verdict | None:
+async def _send(seen: Snapshot, signal: str, sent: Decision | Completion, patience: float) -> Verdict | None:
+    """With the verdict, if a worker gives one."""
+    # Raises if the run cannot be read. Later, that error would hide a signal that had taken effect.
+    await listing.summary(seen.temporal, seen.description.raw_info)
+    try:
+        await seen.temporal.get_workflow_handle(seen.id).signal(signal, sent)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+    else:
+        with suppress(Unanswered, TimeoutError):
+            return await asyncio.wait_for(_from_worker(seen, sent.id), patience)
+    return None
+
+
+async def _from_worker(before: Snapshot, id: str | None) -> Verdict | None:
     before.execution.patience = math.inf  # the caller sets the limit
     # Temporal gives this query to the worker along with the signal, so it costs no further replay.
-    if verdict := await before.execution.ask_worker(AgentRun.verdict, decision.id):
+    if verdict := await before.execution.ask_worker(AgentRun.verdict, id):
         return verdict
     async for seen in watch(before.temporal, before.id):  # an edit is judged only after its hooks have run
         seen.execution.patience = math.inf
         if seen.ended or ((stall := await seen.stall()) and not stall.busy):
             break
-        if seen.changed and (verdict := await seen.execution.ask_worker(AgentRun.verdict, decision.id)):
+        if seen.changed and (verdict := await seen.execution.ask_worker(AgentRun.verdict, id)):
             return verdict
     return None
 
@@ -90,7 +129,7 @@ async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
         how = await seen.execution.ask(AgentRun.settled, decision.request_id)
         message = f"Too late. {how}" if how else "The run has ended, and had no such request open."
         return Verdict(status="refused", message=message, at=datetime.now(UTC), decision=decision)
-    message = "Recorded, not yet confirmed: no worker has judged it. It is kept until one does."
+    message = _KEPT
     first = next((other for other in waiting if other.request_id == decision.request_id), decision)
     if first.id != decision.id:
         message += f" It waits behind {described(first)}, which may settle the request first."
@@ -124,8 +163,9 @@ async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
     return Preview(args=review.args, text=review.text, quorum=review.quorum, seen=review.digest)
 
 
-async def cancel(temporal: Client, workflow_id: str, by: str | None) -> None:
+async def cancel(seen: Snapshot, by: str | None) -> None:
     """Temporal records a sender's identity, which the SDK's own `cancel` cannot set."""
+    temporal, workflow_id = seen.temporal, seen.id
     try:
         identity = temporal.identity if by is None else TypeAdapter(Name).validate_python(by)
     except ValidationError as error:
@@ -137,3 +177,6 @@ async def cancel(temporal: Client, workflow_id: str, by: str | None) -> None:
         request_id=uuid.uuid4().hex,
     )
     await temporal.workflow_service.request_cancel_workflow_execution(request, retry=True)
+    for child in seen.children:  # the run would pass it on, but not while it has no worker
+        with suppress(RPCError):  # it has ended, or has yet to begin
+            await cancel(await snapshot(temporal, child), by)

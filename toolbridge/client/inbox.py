@@ -11,18 +11,18 @@ from temporalio.client import Client
 from toolbridge.errors import Incomplete, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.decisions import OpenRequests, Request
-from toolbridge.records.runs import About
+from toolbridge.records.decisions import Request
+from toolbridge.records.runs import About, OpenRequests
 from toolbridge.workflows.run import AgentRun
 
 from .execution import Execution
-from .filters import STATES, RequestFilter
+from .filters import RequestFilter
 from .listing import memo, query_for, rows
 
 Known = MutableMapping[tuple[str, bytes], list[Request]]
 """A run's requests by its run ID and its memo, for a caller that reads the inbox again and again."""
 
-_WAITING = STATES["waiting"]
+_WAITING = f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IN ('approval', 'in_doubt')"
 _SPARE_ROWS = 75  # reading this many more costs about as much as narrowing further
 _MOST_COUNTS = 20
 
@@ -78,7 +78,7 @@ async def _read(temporal: Client, info: WorkflowExecutionInfo, queries: asyncio.
             shown = await Execution(temporal, run.workflow_id, run.run_id, info.task_queue).ask(
                 AgentRun.requests
             )
-    requests = shown.requests if shown else []
+    requests = [r for r in (shown.requests if shown else ()) if r.workflow_id == info.execution.workflow_id]
     if requests and requests[0].context is None:  # a released worker may have opened them
         about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
         for request in requests:

@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
-from toolbridge.records.runs import About, RunState, SpendRow, SpendSheet, Summary
+from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
 from toolbridge.temporal.search import Index
 from toolbridge.workflows import visibility
@@ -88,7 +88,12 @@ async def readable_part(asked: Awaitable[T]) -> tuple[T, Incomplete | None]:
 
 async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
     about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
-    return _summary(info, about, await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet))
+    run = _summary(info, about, await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet))
+    if run.state == "waiting" and (
+        awaited := await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
+    ):
+        run.waits = awaited.waits or []
+    return run
 
 
 async def _listed(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
@@ -111,6 +116,7 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
             "stopped": attributes.get(visibility.ENDING) if state == "completed" else None,
             "started_at": info.start_time.ToDatetime(UTC),
             "started_by": about.by if about else None,
+            "parent": about.parent if about else None,
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,
             "partial": _is_partial(info),

@@ -27,6 +27,8 @@ class Run:
     def __init__(self, temporal: Client, id: str, settings: Settings | None = None) -> None:
         self.id = id
         self._temporal, self._settings = temporal, settings or load_settings()
+        self._decided_in: dict[str | None, str] = {}
+        """The child that each decision went to, if it went to one."""
         self.handle = temporal.get_workflow_handle(id, result_type=Result)
 
     async def result(self) -> Result:
@@ -59,13 +61,15 @@ class Run:
     async def cancel(self, *, by: str | None = None) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
         with explained(self._temporal, self.id):
-            if not (await snapshot(self._temporal, self.id)).ended:
-                await deciding.cancel(self._temporal, self.id, by)
+            if not (seen := await snapshot(self._temporal, self.id)).ended:
+                await deciding.cancel(seen, by)
 
     async def preview(self, request_id: str, *, args: Arguments) -> Preview:
         """What the request would say with these arguments, and its quorum. It changes nothing."""
         with explained(self._temporal, self.id):
-            return await deciding.preview(await snapshot(self._temporal, self.id), request_id, args)
+            return await deciding.preview(
+                await deciding.run_that_asked(self._temporal, self.id, request_id), request_id, args
+            )
 
     async def approve(
         self, request_id: str, *, by: str, args: Arguments | None = None, seen: str | None = None
@@ -84,14 +88,28 @@ class Run:
             request_id=request_id, action="resolve", by=by, happened=happened, result=text
         )
 
+    async def complete(
+        self, call_id: str, *, result: Any = None, error: str | None = None, by: str | None = None
+    ) -> Verdict:
+        """End the wait of a call whose tool returned `Pending`. `error` says that nothing happened."""
+        completion = deciding.completion_of(call_id, result, error, by)
+        with explained(self._temporal, self.id):
+            return await deciding.complete(await snapshot(self._temporal, self.id), completion)
+
     async def follow_up(self, decision_id: str) -> FollowUp:
         """What has come so far of the decision with this `verdict.decision.id`, and of its call."""
         with explained(self._temporal, self.id):
-            return await follow_up(await snapshot(self._temporal, self.id), decision_id)
+            return await follow_up(
+                await snapshot(self._temporal, self._decided_in.get(decision_id, self.id)), decision_id
+            )
 
     async def _decide(self, **fields: object) -> Verdict:
+        decision = deciding.decision_of(**fields)
         with explained(self._temporal, self.id):
-            return await deciding.decide(self._temporal, self.id, deciding.decision_of(**fields))
+            seen = await deciding.run_that_asked(self._temporal, self.id, decision.request_id)
+            if seen.id != self.id:
+                self._decided_in[decision.id] = seen.id
+            return await deciding.decide(seen, decision)
 
     async def _failure(self, error: WorkflowFailureError) -> RunFailed:
         cause = error.cause

@@ -1,7 +1,6 @@
 """A run as it is now."""
 
-from toolbridge.records.decisions import OpenRequests
-from toolbridge.records.runs import Backlog, Progress, Status, Summary
+from toolbridge.records.runs import Backlog, OpenRequests, Progress, Status, Summary
 from toolbridge.workflows.run import AgentRun
 
 from . import history_tail, listing
@@ -22,10 +21,12 @@ async def backlog_of(seen: Snapshot) -> Backlog:
 async def status_of(seen: Snapshot) -> Status:
     summary = await listing.summary(seen.temporal, seen.description.raw_info)
     progress = await progress_of(seen)
-    waiting = None if seen.ended else await seen.execution.ask(AgentRun.requests)
+    awaited = (None if seen.ended else await seen.execution.ask(AgentRun.requests)) or OpenRequests()
     status = combined(summary, progress, await history_tail.unread(seen))
-    status.requests = (waiting or OpenRequests()).requests
-    status.state = summary.state if seen.ended else "waiting" if status.requests else "running"
+    status.requests, status.waits = awaited.requests, awaited.waits or []
+    status.state = (
+        summary.state if seen.ended else "waiting" if status.requests or status.waits else "running"
+    )
     return status
 
 

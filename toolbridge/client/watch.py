@@ -49,6 +49,12 @@ class Snapshot:
         """While this stays the same, so does all that the run can be asked."""
         return self.description.run_id, self.description.history_length
 
+    @property
+    def children(self) -> list[str]:
+        """The IDs of its sub-agents' runs that are open."""
+        pending = self.description.raw_description.pending_children
+        return [child.workflow_id for child in pending if child.workflow_type_name == names.WORKFLOW]
+
     async def stall(self) -> Stall | None:
         """Why the run has been waiting for a worker, if it has."""
         raw, late = self.description.raw_description, datetime.now(UTC) - STALL

@@ -40,7 +40,7 @@ class Access:
         return self._dev is not None and self._dev.token_sha256 == token_digest(token)
 
     def sign_in(self, request: Request, response: Response, token: str) -> bool:
-        if self._holder(token_digest(token)) is None:
+        if (holder := self._holder(token_digest(token))) is None or holder.role == "webhook":
             return False
         self._sessions.pop(_session_key(request), None)
         key = secrets.token_urlsafe(32)
@@ -90,4 +90,10 @@ async def _reviewer(request: Request) -> Person:
     return person
 
 
+async def _completer(request: Request) -> Person:
+    person: Person = request.state.person
+    return person if person.role == "webhook" else await _reviewer(request)
+
+
 Reviewer = Annotated[Person, Depends(_reviewer)]
+Completer = Annotated[Person, Depends(_completer)]

@@ -24,7 +24,7 @@ from toolbridge.records.events import Event
 from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary, title_of
 from toolbridge.records.text import public
 
-from .access import Reviewer
+from .access import Completer, Reviewer
 from .choosing import WantedRequests, WantedRuns
 from .context import Here, RunId, Site
 from .reviewers import Person
@@ -72,6 +72,12 @@ class Resolve(OnRequest):
     action: Literal["resolve"]
     happened: StrictBool = Field(description="If false, the call runs again.")
     result: Note | None = Field(None, description="What the model is told, if it happened.")
+
+
+class Complete(OnRun):
+    call_id: Name
+    result: Any = Field(None, description="Text or any JSON, for the model to read.")
+    error: str | None = Field(None, description="In place of `result`: nothing happened, and this is why.")
 
 
 class Edited(OnRequest):
@@ -161,7 +167,26 @@ async def decide(
     temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
     decision = deciding.decision_of(by=who.name, **body.model_dump(exclude={"workflow_id"}))
     with explained(temporal, id):
-        verdict = await deciding.decide(temporal, id, decision, _VERDICT_SECONDS)
+        seen = await deciding.run_that_asked(temporal, id, decision.request_id)
+        verdict = await deciding.decide(seen, decision, _VERDICT_SECONDS)
+    if verdict.status == "unconfirmed":
+        response.status_code = 202
+    return verdict
+
+
+@router.post(
+    "/completions",
+    responses={
+        202: {"model": Verdict, "description": "Recorded; no worker has judged it yet"},
+        409: {"model": Problem, "description": "It changed nothing; the message says why"},
+    },
+)
+async def complete(site: Here, who: Completer, response: Response, body: Complete) -> Verdict:
+    """End the wait of a call whose tool returned `Pending`. A webhook's token can do this and no more."""
+    completion = deciding.completion_of(body.call_id, body.result, body.error, who.name)
+    seen = await site.reader.snapshot(body.workflow_id)
+    with explained(site.client.temporal, seen.id):
+        verdict = await deciding.complete(seen, completion, _VERDICT_SECONDS)
     if verdict.status == "unconfirmed":
         response.status_code = 202
     return verdict

@@ -65,6 +65,8 @@ class Guard:
         person, shown = request.state.person, request.headers.get("x-shown-as")
         if person and shown is not None and unquote(shown) != person.name:
             return problem(request, 412, f"This browser is now signed in as {person.name}.")
+        if person and person.role == "webhook" and path != "/api/completions":
+            return problem(request, 403, "A webhook's token can only complete calls.")
         if person or _OPEN.fullmatch(path):
             return None
         if request.method == "GET" and wants_page(request):

@@ -18,7 +18,7 @@ from toolbridge.records.base import explain
 from toolbridge.records.decisions import Name, person
 from toolbridge.records.text import visible
 
-Role = Literal["viewer", "reviewer"]
+Role = Literal["viewer", "reviewer", "webhook"]
 
 
 def _legible(name: str) -> str:

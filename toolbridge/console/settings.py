@@ -2,14 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from toolbridge.settings import Settings
-
-from .reviewers import Role
 
 _commas = BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
 
@@ -22,7 +20,7 @@ class ConsoleSettings(BaseSettings):
     session_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 12
     proxy: Annotated[list[IPvAnyNetwork], NoDecode, _commas] = []
     proxy_header: str | None = None
-    proxy_role: Role = "viewer"
+    proxy_role: Literal["viewer", "reviewer"] = "viewer"
 
     @field_validator("hosts")
     @classmethod

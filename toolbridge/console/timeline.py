@@ -55,6 +55,18 @@ async def run_page(
     )
 
 
+@router.get("/stories/{id:path}")
+async def child_story(site: Here, id: RunId) -> dict[str, object]:
+    """A child's latest events, for its parent's page."""
+    seen = await site.reader.snapshot(id)
+    events = await site.reader.of_run(seen, ("story", None), story.page)
+    return {
+        "events": list(map(Narrator(id).draw, events)),
+        "first": events[0].seq if events else 0,
+        "ended": seen.ended,
+    }
+
+
 @router.get("/live/{id:path}", response_class=EventSourceResponse)
 async def live(
     site: Here, request: Request, id: RunId, start: int = 0, after: int = -1

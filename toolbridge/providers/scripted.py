@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from pydantic import Field
+
 from toolbridge.records.base import Record, read
 from toolbridge.records.messages import Message
 from toolbridge.records.usage import Usage
@@ -30,6 +32,8 @@ class Script(Record):
     agent: str
     prompts: list[str]
     turns: list[ScriptedTurn]
+    children: "list[Script]" = Field(default_factory=list)
+    """One for each sub-agent's run in the tree, in the order that they began."""
 
 
 Line: TypeAlias = str | ScriptedCall | list[ScriptedCall] | ScriptedTurn

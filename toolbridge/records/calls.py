@@ -26,6 +26,10 @@ class Policy(Record):
     reconciles: bool = False
     settle: timedelta | None = None
     remember: timedelta | None = None
+    waits: bool | None = None
+    """Its annotation says that it may return `Pending`."""
+    agent: str | None = None
+    """Set if it runs that agent as a child."""
 
 
 class Plan(Record):
@@ -42,7 +46,7 @@ class Plan(Record):
     """`args` was recovered from damaged text, which the record keeps."""
 
 
-AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset"]
+AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset", "pending"]
 
 
 class Attempt(Record):
@@ -86,6 +90,9 @@ class Call(Record):
     decisions: list[Verdict] = Field(default_factory=list)
     attempts: list[Attempt] = Field(default_factory=list)
     findings: list[Finding] = Field(default_factory=list)
+    completions: list[Verdict] | None = None
+    child: str | None = None
+    """The ID of the run that it started."""
     started_at: datetime
     duration: timedelta | None = None
 

@@ -61,18 +61,14 @@ class Request(Record):
     """The run's context, without the names that begin with `_`. A call's own record leaves it out."""
     files: list[FileRef] | None = None
     """The run's latest files."""
+    parent: str | None = None
+    """The run that handed this one its task."""
     edit: Edit | None = None
     """Set if an edit led to these values."""
     may_land_until: datetime | None = None
     """For a call in doubt: the lost attempt may still have its effect until then."""
     reruns: bool | None = None
     """For a call in doubt: whether it goes on if it did not happen, as of when the request opened."""
-
-
-class OpenRequests(Record):
-    requests: list[Request] = Field(default_factory=list)
-    complete: bool = True
-    """False in a memo that had no room for them all."""
 
 
 class Decision(Record):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from .base import Record
+from .callbacks import Wait
 from .calls import Attempt, Call, Finding
 from .decisions import Request, Verdict
 from .files import FileRef
@@ -35,6 +36,8 @@ class BaseEvent(Record):
     finding: Finding | None = None
     call: Call | None = None
     result: Result | None = None
+    wait: Wait | None = None
+    child: str | None = None
 
 
 class TextEvent(BaseEvent):
@@ -84,6 +87,25 @@ class DecisionEvent(BaseEvent):
     verdict: Verdict
 
 
+class PendingEvent(BaseEvent):
+    """A call waits for a callback."""
+
+    kind: Literal["pending"]
+    wait: Wait
+
+
+class CompletionEvent(BaseEvent):
+    kind: Literal["completion"]
+    verdict: Verdict
+
+
+class ChildEvent(BaseEvent):
+    """A call has started the run `child`, of the agent in `text`."""
+
+    kind: Literal["child"]
+    child: str
+
+
 class AttemptEvent(BaseEvent):
     kind: Literal["attempt"]
     attempt: Attempt
@@ -129,6 +151,9 @@ Event: TypeAlias = Annotated[
     | RetryEvent
     | RequestEvent
     | DecisionEvent
+    | PendingEvent
+    | CompletionEvent
+    | ChildEvent
     | AttemptEvent
     | FindingEvent
     | CallEvent

@@ -23,6 +23,13 @@ def key_digest(tool: str, key: object) -> str:
     return digest(tool, *spelt)[:40]
 
 
+class Tree(Record):
+    """A run with its sub-agents and theirs, named by that first run."""
+
+    workflow_id: str
+    first_run_id: str
+
+
 class Claimant(Record):
     """A call that asks for a key."""
 
@@ -48,6 +55,8 @@ class HeldKey(Record):
 
     tool: str
     key: str
+    tree: Tree | None = None
+    """Set if the key holds only among these runs."""
     owner: Claimant | None = None
     """The call that may attempt the effect."""
     attempt: Claimant | None = None
@@ -92,6 +101,7 @@ class KeyAnswer(Record):
 class KeyTask(Record):
     tool: str
     key: str
+    tree: Tree | None = None
     change: KeyChange
     instead_of: str | None = None
     """For an edit: the call's present key, which it leaves if it gets this one."""

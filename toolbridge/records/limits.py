@@ -30,6 +30,10 @@ FILES_AT_ONCE = 10  # in a message or a result
 FILES_IN_VIEW = 20  # Anthropic takes more only if they are smaller
 FILE_BYTES_IN_VIEW = 14_000_000  # in base64, within the 20 MB that every vendor takes
 
+COMPLETION_BYTES = 500_000
+CHILDREN_PER_TURN = 10
+CHILD_DEPTH = 3
+
 EDITS_PER_CALL = 10
 NAME_CHARS = 200
 NOTE_CHARS = 2_000  # previews, reasons and error messages

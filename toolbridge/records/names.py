@@ -7,13 +7,17 @@ KEY_WORKFLOW = "toolbridge.key"
 DECIDE = "decide"
 SAY = "say"
 CLOSE = "close"
+COMPLETE = "complete"
 LATE = "late"
+CHILD = "child"
 
 SETTINGS = "toolbridge.settings"
 PREPARE = "toolbridge.prepare"
 MODEL = "toolbridge.model"
 REVIEW = "toolbridge.review"
 RECONCILE = "toolbridge.reconcile"
+ACCEPT = "toolbridge.accept"
+ACCOUNT = "toolbridge.account"
 NOTIFY = "toolbridge.notify"
 CLAIM = "toolbridge.claim"
 CLAIMANT_IS_OPEN = "toolbridge.claimant_is_open"
@@ -41,6 +45,9 @@ ATTRIBUTES = {
     EXPIRES_ATTRIBUTE: "Datetime",
     INDEX_ATTRIBUTE: "KeywordList",
 }
+
+CALLBACK = "callback"
+"""What a run is waiting for if it has no request. Otherwise that is the kind of its request."""
 
 AGENT_NAME = r"\w[\w.-]{0,99}"
 """Nothing that this matches needs quoting in a visibility query."""

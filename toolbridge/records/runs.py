@@ -18,7 +18,9 @@ from pydantic import (
 
 from . import limits
 from .base import Record, digest
+from .callbacks import Wait
 from .calls import Call
+from .children import Parent
 from .decisions import Decision, Name, Request
 from .files import Files
 from .messages import unfenced
@@ -83,7 +85,7 @@ def _checked_history(history: list[Said]) -> list[Said]:
 class Start(Record):
     """The workflow's input. With no prompt, the run is a chat."""
 
-    ADDED_FIELDS = frozenset({"max_cost", "history", "files"})
+    ADDED_FIELDS = frozenset({"max_cost", "history", "files", "parent"})
 
     model_config = ConfigDict(extra="forbid")
 
@@ -94,6 +96,7 @@ class Start(Record):
     max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
     history: Annotated[list[Said], AfterValidator(_checked_history)] | None = None
     files: Files | None = None
+    parent: Parent | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -133,6 +136,7 @@ class About(Record):
     context: dict[str, Any] | None = None
     by: str | None = None
     """Who started it."""
+    parent: str | None = None
 
     @classmethod
     def of(cls, start: Start, first_message: str, by: str | None = None) -> "About":
@@ -146,6 +150,7 @@ class About(Record):
             fingerprint=digest(start.agent, start.prompt, start.context, *added),
             context=public(start.context),
             by=by,
+            parent=start.parent.workflow_id if start.parent else None,
         )
 
 
@@ -210,6 +215,15 @@ class Progress(Record):
     deadline: datetime | None = None
 
 
+class OpenRequests(Record):
+    """What a run waits for."""
+
+    requests: list[Request] = Field(default_factory=list)
+    complete: bool = True
+    """False in a memo that had no room for them all."""
+    waits: list[Wait] | None = None
+
+
 class Backlog(Record):
     """What a run has been sent and has not acted on. If it has ended, it never will."""
 
@@ -245,6 +259,10 @@ class Summary(Record):
     stopped: Stopped | None = None
     started_at: datetime
     started_by: str | None = None
+    parent: str | None = None
+    """Set for a sub-agent's run."""
+    waits: list[Wait] = Field(default_factory=list)
+    """Its calls that wait for a callback."""
     closed_at: datetime | None = None
     spend: Spend = Spend()
     """As of the last time that the run waited, answered or ended."""
@@ -296,7 +314,9 @@ class SpendSheet(Record):
     """The memo that `toolbridge costs` totals."""
 
     rows: list[SpendRow] = Field(default_factory=list)
+    children: Spend | None = None
+    """Apart from the rows, since each child has a sheet of its own."""
 
     @property
     def total(self) -> Spend:
-        return sum((row.spend for row in self.rows), Spend())
+        return sum((row.spend for row in self.rows), self.children or Spend())

@@ -9,10 +9,12 @@ import zstandard
 from pydantic import Field
 
 from .base import Record
+from .callbacks import Completion, Wait
 from .calls import Call, Policy
+from .children import Account, ChildNews, Parent
 from .decisions import Decision, Edit, Request, Verdict
 from .files import FileRef
-from .keys import Claimant
+from .keys import Claimant, Tree
 from .messages import Message
 from .runs import Receipt, Result, Say, SpendSheet
 from .tasks import AgentSettings, Grant, LateReport, Review
@@ -32,6 +34,10 @@ class Stage(StrEnum):
     READY = "ready"
     MARKING = "marking"
     RUNNING = "running"
+    AWAITING_CALLBACK = "awaiting_callback"
+    ACCEPTING = "accepting"
+    DELEGATED = "delegated"
+    ACCOUNTING = "accounting"
     RECONCILING = "reconciling"
     SETTLING = "settling"
     IN_DOUBT = "in_doubt"
@@ -79,6 +85,18 @@ class OpenCall(Record):
     """Another run's call, whose attempt with this key has no known outcome."""
     cleared_claimant: str | None = None
     """The ID of such a call, once its attempt was found not to have happened."""
+    key_tree: Tree | None = None
+    """Set if its key is held only among the runs of a tree."""
+
+    wait: Wait | None = None
+    """The latest wait for a callback, even if that is over."""
+    completion: Completion | None = None
+    """One that has yet to be acted on."""
+
+    allowance: Decimal | None = None
+    """The child's share of `max_cost`."""
+    news: ChildNews | None = None
+    account: Account | None = None
 
 
 class Ruling(Record):
@@ -86,6 +104,8 @@ class Ruling(Record):
 
     happened: bool
     words: str
+    waited: bool | None = None
+    """The call waited for a callback, which may yet come."""
 
 
 class Claim(Record):
@@ -116,6 +136,9 @@ class State(Record):
     agent: str
     context: dict[str, Any] = Field(default_factory=dict)
     max_cost: Decimal | None = None
+    parent: Parent | None = None
+    acted: list[str] | None = None
+    """In a child: a line for each effect, for its parent."""
     idle_timeout: timedelta | None = None
     """Set for a chat."""
     idle_since: datetime | None = None

@@ -28,6 +28,8 @@ class AgentSettings(Record):
     halt_on_error: bool | None = None
     prepares: bool | None = None
     """The agent has hooks that run for each user message."""
+    delegates: bool | None = None
+    """The agent has sub-agents."""
     hook_time: timedelta | None = None
     """What a guard or a hook may add to a turn or an attempt."""
     calls_queue: str | None = None
@@ -108,6 +110,17 @@ class ToolTask(CallTask):
     """The gate has just been checked again, by a review."""
     key_marked: bool | None = None
     """The key's holder knows of this attempt."""
+    agent: str | None = None
+    """The sub-agent that the call was planned to run."""
+
+
+class ResultTask(CallTask):
+    """A result that comes from no attempt, and must be guarded and cut like any other."""
+
+    max_result_chars: int
+    text: str = ""
+    child: str | None = None
+    """The run to ask for it."""
 
 
 class Report(Record):
@@ -119,6 +132,8 @@ class Report(Record):
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
     files: list[FileRef] | None = None
+    wait: timedelta | None = None
+    """With the status `pending`: how long to wait for the callback."""
     reset: str | None = None
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the message."""

@@ -80,7 +80,7 @@ class ActivitySpans(ActivityInboundInterceptor):
             attributes["gen_ai.tool.call.arguments"] = compact_json(task.args)
         with self._span(input, f"execute_tool {task.tool}", task.scope, attributes) as span:
             report: Report = await self.next.execute_activity(input)
-            if report.status != "ok":
+            if report.status not in ("ok", "pending"):
                 self._failed(span, report.status, report.text)
             elif self._content:
                 span.set_attribute("gen_ai.tool.call.result", report.text)

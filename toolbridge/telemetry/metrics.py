@@ -91,7 +91,9 @@ class Metrics(Instrument):
             name: meter.create_counter(f"toolbridge_{name}", text) for name, text in _COUNTERS.items()
         }
         self._latency = meter.create_histogram_float(_LATENCY, "How long a model took to answer")
-        self._waiting = meter.create_gauge("toolbridge_waiting_runs", "Runs with an open request")
+        self._waiting = meter.create_gauge(
+            "toolbridge_waiting_runs", "Runs that wait for a person or a callback"
+        )
         self._counted_at = meter.create_gauge(
             "toolbridge_waiting_counted_at_seconds", "When the waiting runs were last counted"
         )
@@ -174,7 +176,7 @@ class Metrics(Instrument):
         while True:
             try:
                 counts = await self._count(f"{runs} AND {names.WAITING_ATTRIBUTE} IS NOT NULL")
-                for agent, kind in product(self._registry.agents, get_args(RequestKind)):
+                for agent, kind in product(self._registry.agents, (*get_args(RequestKind), names.CALLBACK)):
                     self._waiting.set(counts[agent, kind], {"agent": agent, "kind": kind})
                 self._counted_at.set(int(time.time()))
             except RPCError as error:

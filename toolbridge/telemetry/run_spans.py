@@ -17,13 +17,19 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pydantic import AwareDatetime, Field
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
-from temporalio.worker import ContinueAsNewInput, StartActivityInput, WorkflowOutboundInterceptor
+from temporalio.worker import (
+    ContinueAsNewInput,
+    StartActivityInput,
+    StartChildWorkflowInput,
+    WorkflowOutboundInterceptor,
+)
 
 from toolbridge.activities.registry import Registry
 from toolbridge.records.base import Record, Unreadable, digest, read
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import AnswerEvent, EndedEvent, Event
 from toolbridge.records.messages import AssistantMessage, UserMessage
+from toolbridge.records.runs import Start
 
 from . import conventions
 from .conventions import Attributes
@@ -164,6 +170,13 @@ class _Carrying(WorkflowOutboundInterceptor):
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
         self._attach(input)
         return super().start_activity(input)
+
+    async def start_child_workflow(self, input: StartChildWorkflowInput) -> Any:
+        if (span := self._run.span) and isinstance(next(iter(input.args), None), Start):
+            caller = _Caller(traceparent=f"00-{span.trace_id}-{span.span_id}-{span.sampled:02d}")
+            header = Payload(metadata={"encoding": b"json/plain"}, data=caller.to_json())
+            input.headers = {**input.headers, caller.NAME: header}
+        return await super().start_child_workflow(input)
 
     def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
         self._attach(input)

@@ -1,12 +1,9 @@
 """Running an agent to its end in a test."""
 
-import copy
-import inspect
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,15 +12,17 @@ from toolbridge.client.client import Client
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
-from toolbridge.providers.model import Model
-from toolbridge.providers.scripted import Line, Script, ScriptedCall, ScriptedModel, ScriptedTurn
+from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
 from toolbridge.records.base import Unreadable, read
+from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import Result
+from toolbridge.tools.context import ToolError
 from toolbridge.worker import serve
 
 from .racing import first_of
 from .sandbox import discarding, isolated_client, worker_process
+from .stand_ins import StandIn, models_of, with_stand_ins
 
 Decide = Literal["approve", "deny"]
 
@@ -60,8 +59,9 @@ class Harness:
         agent: Agent,
         prompt: str,
         *,
-        model: str | Model | Sequence[Line] | None = None,
+        model: StandIn | Mapping[str, StandIn] | None = None,
         decide: Decide = "approve",
+        complete: Mapping[str, object] | None = None,
         context: Mapping[str, Any] | None = None,
         deps: object = None,
         by: str | None = None,
@@ -69,16 +69,15 @@ class Harness:
     ) -> Result:
         """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
 
+        For sub-agents too, `model` maps agents' names to models. `complete` maps the name of each tool that
+        returns `Pending` to its result, or to a `ToolError`.
         `deps` replaces the agent's: it is the value for `ctx.deps`, or a function that opens one.
         """
-        if isinstance(model, str):
-            model = Model(model)
-        elif isinstance(model, Sequence):
-            model = ScriptedModel(model)
-        async with self._serving(agent, model, deps) as client:
+        models = model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}
+        async with self._serving(with_stand_ins(agent, models, deps)) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(run):
-                return await _Reviewer(run, decide).attend()
+                return await _Reviewer(client, run, decide, complete).attend()
 
     async def replay(
         self,
@@ -86,6 +85,7 @@ class Harness:
         path: str | Path,
         *,
         decide: Decide = "approve",
+        complete: Mapping[str, object] | None = None,
         context: Mapping[str, Any] | None = None,
         deps: object = None,
     ) -> list[Result]:
@@ -95,9 +95,9 @@ class Harness:
         except Unreadable as error:
             raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
         replies: list[Result] = []
-        async with self._serving(agent, ScriptedModel(script.turns), deps) as client:
+        async with self._serving(with_stand_ins(agent, models_of(agent, script), deps)) as client:
             chat = client.chat(agent.name, context=context)
-            reviewer = _Reviewer(chat, decide)
+            reviewer = _Reviewer(client, chat, decide, complete)
             async with discarding(chat):
                 for prompt in script.prompts:
                     message = await chat.post(prompt)
@@ -127,7 +127,7 @@ class Harness:
             script.write_bytes(Script(agent=agent, prompts=["Go."], turns=turns).to_json())
             async with worker_process(client, str(app), script=script, hold_after=call.name) as doomed:
                 run = await client.start(agent, "Go.", context=context)
-                reviewer = _Reviewer(run, "approve")
+                reviewer = _Reviewer(client, run, "approve", None)
                 async with discarding(run):
                     await first_of(reviewer.attend(), doomed.until("holding"))
                     if not doomed.has("holding"):
@@ -142,12 +142,7 @@ class Harness:
         return CrashReport(effects, result)
 
     @asynccontextmanager
-    async def _serving(self, agent: Agent, model: Model | None, deps: object) -> AsyncIterator[Client]:
-        agent = copy.copy(agent)
-        if model:
-            agent.models, agent.model_hook = (model,), None
-        if deps is not None:
-            agent.deps = deps if inspect.isfunction(deps) else partial(nullcontext, deps)
+    async def _serving(self, agent: Agent) -> AsyncIterator[Client]:
         client = await isolated_client(self._address)
         async with serve(client, [agent]):
             yield client
@@ -156,10 +151,13 @@ class Harness:
 class _Reviewer:
     """Decides every request of a run the same way. It can be interrupted, and goes on where it was."""
 
-    def __init__(self, run: Run, decide: Decide) -> None:
+    def __init__(
+        self, client: Client, run: Run, decide: Decide, results: Mapping[str, object] | None
+    ) -> None:
         if decide not in ("approve", "deny"):
             raise ValueError(f"decide must be 'approve' or 'deny', not {decide!r}.")
         self._run, self._denies, self._position = run, decide == "deny", 0
+        self._client, self._results = client, results or {}
 
     async def attend(self) -> Result:
         await self.until_answered()
@@ -171,14 +169,28 @@ class _Reviewer:
                 self._position = event.seq + 1
             if event.kind == "request" and event.request:
                 await self._decide(event.request)
+            elif event.kind == "pending":
+                await self._complete(event.wait)
             elif event.kind == "answer":
                 return
+
+    async def _complete(self, wait: Wait) -> None:
+        if wait.tool not in self._results:
+            raise ToolbridgeError(
+                f"{wait.tool} waits for a callback. Pass complete={{{wait.tool!r}: RESULT}}."
+            )
+        run, result = self._client.run(wait.workflow_id), self._results[wait.tool]
+        if isinstance(result, ToolError):
+            await run.complete(wait.call_id, error=str(result))
+        else:
+            await run.complete(wait.call_id, result=result)
 
     async def _decide(self, request: Request) -> None:
         if request.kind == "in_doubt":
             raise _InDoubt(f"The call to {request.tool} is in doubt. {request.doubt}")
+        run = self._client.run(request.workflow_id)
         if self._denies:
-            await self._run.deny(request.id, by="reviewer-1", reason="Denied by the test.")
+            await run.deny(request.id, by="reviewer-1", reason="Denied by the test.")
         else:
             for number in range(1, request.quorum + 1):
-                await self._run.approve(request.id, by=f"reviewer-{number}")
+                await run.approve(request.id, by=f"reviewer-{number}")

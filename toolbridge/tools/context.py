@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Enum
 from typing import Any, Final, Generic, cast
 
 from typing_extensions import TypeVar
+
+from .options import require_duration
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
@@ -59,6 +62,17 @@ class ToolContext(RunContext[Deps]):
 
 class ToolError(Exception):
     """This attempt did nothing. The model reads the message, so say how to mend the call."""
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Returned by a tool whose result comes later, by `run.complete`. `note` says what it waits for."""
+
+    note: str
+    timeout: timedelta = timedelta(hours=24)
+
+    def __post_init__(self) -> None:
+        require_duration("Pending's timeout", self.timeout)
 
 
 class NotHappened(Enum):

@@ -11,6 +11,8 @@ from toolbridge.records import limits
 from toolbridge.records.calls import Effect, Policy
 
 from .approval import Approval, Args, Hook, RunHook
+from .callables import Target
+from .context import Pending
 from .options import require_count, require_duration, require_hook
 from .parameters import Parameters
 
@@ -47,6 +49,8 @@ class Declaration:
     parameters: Parameters
     resource: AbstractAsyncContextManager[object] | None = None
     """What a worker holds open for as long as it serves the tool."""
+    agent: Any = None
+    """The `Agent` that it runs as a child."""
     effect: Effect = "once"
     approval: bool | Approval[Any] | None = None
     reconcile: Hook[Any, object] | None = None
@@ -103,4 +107,6 @@ class Declaration:
             reconciles=self.reconcile is not None,
             settle=self.settle,
             remember=self.remember,
+            waits=(not self.agent and Target(self.fn).may_return(Pending)) or None,
+            agent=self.agent and self.agent.name,
         )

@@ -14,6 +14,7 @@ from toolbridge.activities.model import ModelActivities
 from toolbridge.activities.notify import NotifyActivities
 from toolbridge.activities.reconcile import ReconcileActivities
 from toolbridge.activities.registry import Registry
+from toolbridge.activities.results import ResultActivities
 from toolbridge.activities.review import ReviewActivities
 from toolbridge.activities.tool import ToolActivities
 from toolbridge.errors import ToolbridgeError
@@ -58,9 +59,9 @@ class QueueWorker:
         tools = map(ToolActivities(registry, self._delivery).named, registry.tool_names(self.declared_queue))
         served: list[Callable[..., Any]] = [*tools, ReconcileActivities(registry).reconcile]
         if self.declared_queue == registry.settings.task_queue:
-            claims = ClaimActivities(registry.settings)
+            claims, results = ClaimActivities(registry.settings), ResultActivities(registry)
             served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
-            served += [claims.claim, claims.claimant_is_open]
+            served += [claims.claim, claims.claimant_is_open, results.accept, results.account]
         if self._models:
             lookups = LookupActivities(registry)
             served += [self._models.settings, self._models.chooser.prepare, self._models.turn]

@@ -18,6 +18,7 @@ _WARNINGS = {
     "attempt reset",
     "request in_doubt",
     "decision refused",
+    "completion refused",
     "call denied",
     "call expired",
     "run failed",
@@ -69,6 +70,10 @@ def _line(event: Event) -> tuple[str, dict[str, object]]:
             sent = event.verdict.decision
             message = f"decision {event.verdict.status}"
             return message, {"request_id": sent.request_id, "action": sent.action} if sent else {}
+        case "completion":
+            return f"completion {event.verdict.status}", {}
+        case "child":
+            return "child started", {"child": event.child}
         case "attempt" if event.attempt.status != "ok":
             seconds = (event.attempt.ended_at - event.attempt.started_at).total_seconds()
             return f"attempt {event.attempt.status}", {"latency": seconds}

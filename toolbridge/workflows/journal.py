@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from toolbridge.records import limits
 from toolbridge.records.events import Event
+from toolbridge.records.keys import Tree
 from toolbridge.records.messages import latest_prompt
 from toolbridge.records.state import Exchange, State
 from toolbridge.records.tasks import Scope
@@ -47,6 +48,17 @@ class Journal:
     def exchange(self) -> Exchange:
         assert self.state.exchange is not None
         return self.state.exchange
+
+    @property
+    def tree(self) -> Tree | None:
+        """Set for a run that is a child, or may have some."""
+        if self.state.parent:
+            return self.state.parent.tree
+        return self.own_tree if self.exchange.settings.delegates else None
+
+    @property
+    def own_tree(self) -> Tree:
+        return Tree(workflow_id=self.workflow_id, first_run_id=self.first_run_id)
 
     def scope(self, prompt: str | None = None) -> Scope:
         state = self.state

@@ -10,6 +10,8 @@ from temporalio.exceptions import ApplicationError
 from toolbridge.records import names
 from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
 
+TREE_KEY_TIME = timedelta(days=1)
+"""A tree's key is kept for this long again and again, until the tree has ended."""
 _LOOK_AGAIN = timedelta(hours=1)
 
 
@@ -66,9 +68,9 @@ class KeyHolder:
             await workflow.wait_condition(lambda: self._changes != seen, timeout=patience)
 
     async def _expire(self) -> None:
-        """Unless its call is still open, which may take longer than the key is remembered."""
+        """Unless its call or its tree is still open, which may take longer than the key is remembered."""
         held, seen = self._held, self._changes
-        is_open = held.owner is not None and await workflow.execute_activity(
+        is_open = (held.owner or held.tree) is not None and await workflow.execute_activity(
             names.CLAIMANT_IS_OPEN,
             held,
             result_type=bool,
@@ -78,7 +80,7 @@ class KeyHolder:
         if self._changes != seen:
             return
         if is_open:
-            held.until = workflow.now() + _LOOK_AGAIN
+            held.until = workflow.now() + (TREE_KEY_TIME if held.tree else _LOOK_AGAIN)
         else:
             held.owner = held.attempt = held.result = None
         self._changed()

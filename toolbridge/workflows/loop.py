@@ -18,6 +18,7 @@ from .calls.batch import Calls
 from .calls.driver import CallDriver
 from .continuation import Continuation
 from .failures import MessageFailed
+from .family import ParentLink
 from .journal import Journal
 from .model.steps import Steps
 from .model.transcript import Transcript
@@ -43,6 +44,7 @@ class Loop:
         self.waiter = Waiter(journal)
         self._driver = CallDriver(journal, self.calls, self.waiter)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
+        self._parent = ParentLink(journal)
         self._continuation = Continuation(journal, self.transcript)
 
     async def serve(self) -> Result | None:
@@ -104,7 +106,8 @@ class Loop:
     async def _finish_calls(self) -> None:
         while self.state.calls:
             self._driver.advance()
-            self.visibility.waiting_for(self.calls.requests)
+            self.visibility.waiting_for(self.calls.requests, self.calls.waits)
+            self._parent.tell(self.calls.awaited_in_tree())
             if self.calls.finished:
                 self.transcript.append(*self.calls.close())
             else:
@@ -149,11 +152,13 @@ class Loop:
         state, text = self.state, say.text if prepared.text is None else prepared.text
         settings.models = prepared.models or settings.models
         settings.model_timeout = prepared.model_timeout or settings.model_timeout
+        deadlines = [workflow.now() + settings.deadline if settings.deadline else None]
+        deadlines.append(state.parent.deadline if state.parent else None)
         state.exchange = Exchange(
             message_id=say.id,
             prompt=clip(text, 500),
             settings=settings,
-            deadline=workflow.now() + settings.deadline if settings.deadline else None,
+            deadline=min(filter(None, deadlines), default=None),
             choices=prepared.choices,
             blocked=prepared.blocked is not None or None,
             result=Result(text=prepared.blocked or "", failure=prepared.failure),

@@ -5,13 +5,15 @@ from itertools import islice
 
 from temporalio import workflow
 
-from toolbridge.records.decisions import Decision, OpenRequests, Verdict
+from toolbridge.records.children import Account
+from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.records.events import EventPage
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
-from toolbridge.records.runs import Progress, Receipt, Result, Utterance
+from toolbridge.records.runs import OpenRequests, Progress, Receipt, Result, Utterance
 from toolbridge.records.tasks import ReviewTask
 from toolbridge.records.text import excerpt, public
 
+from .calls.accounts import account_of
 from .journal import Journal
 from .loop import Loop
 
@@ -29,7 +31,7 @@ class Queries:
         queued = state.queue if state.idle_timeout else []
         return Progress(
             steps=state.step,
-            spend=state.spend.total,
+            spend=sum((news.spend for news in self._loop.calls.news), state.spend.total),
             asked_at=state.asked_at,
             record=exchange.result if exchange else Result(),
             context=public(state.context),
@@ -44,7 +46,11 @@ class Queries:
 
     @workflow.query
     def requests(self) -> OpenRequests:
-        return OpenRequests(requests=self._loop.calls.requests)
+        return self._loop.calls.awaited_in_tree()
+
+    @workflow.query
+    def account(self) -> Account:
+        return account_of(self._journal)
 
     @workflow.query
     def events(self, start: int) -> EventPage:

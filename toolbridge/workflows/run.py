@@ -12,7 +12,9 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
+from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import Finding
+from toolbridge.records.children import ChildNews
 from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
 from toolbridge.records.keys import Claimant
@@ -105,7 +107,11 @@ class AgentRun(Queries):
                 self._journal.state.closing = True
             elif name == names.LATE and self._journal.patched("late-reports"):
                 self._loop.calls.report_late(_only(args, self._journal.patched, LateReport))
-            else:
+            elif name == names.COMPLETE and self._journal.patched("callbacks"):
+                self._loop.calls.complete(_only(args, self._journal.patched, Completion))
+            elif name == names.CHILD and any(call.record.child for call in self._journal.state.calls):
+                self._loop.calls.hear(_only(args, self._journal.patched, ChildNews))
+            elif name != names.CHILD or not self._journal.patched("children"):  # news that came too late
                 raise Unreadable(f"the signals are {names.DECIDE}, {names.SAY} and {names.CLOSE}")
         except Unreadable as fault:
             if name == names.DECIDE:
@@ -139,6 +145,8 @@ class AgentRun(Queries):
 
 
 def _observe(agent: str, event: Event) -> None:
+    if (subject := event.request or event.wait) and subject.workflow_id != workflow.info().workflow_id:
+        return  # a child's, which logs and counts its own
     tell_listeners(agent, event)
     log_event(agent, event)
 
@@ -177,4 +185,5 @@ def _beginning(raw: object) -> tuple[State, list[Said]]:
         idle_timeout=start.idle_timeout,
         queue=queue,
         max_cost=start.max_cost,
+        parent=start.parent,
     ), start.history or []

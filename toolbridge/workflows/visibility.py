@@ -14,7 +14,9 @@ from temporalio.common import (
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.decisions import OpenRequests, Request
+from toolbridge.records.callbacks import Wait
+from toolbridge.records.decisions import Request
+from toolbridge.records.runs import OpenRequests
 from toolbridge.records.text import clip, compact_json, visible
 from toolbridge.records.usage import dollars
 from toolbridge.temporal.labels import fenced
@@ -29,7 +31,8 @@ INDEX = SearchAttributeKey.for_keyword_list(names.INDEX_ATTRIBUTE)
 
 _MEMO_BYTES = 24_000
 _INDEX_ENTRIES = 135  # an attribute holds 2 KB
-_DETAILED_REQUESTS = 3
+_DETAILED = 3
+_LISTED_WAITS = 10
 _DETAIL_CHARS = 1200
 _RULINGS = {"approve": "approved", "deny": "denied", "resolve": "resolved"}
 
@@ -37,28 +40,30 @@ _RULINGS = {"approve": "approved", "deny": "denied", "resolve": "resolved"}
 class Visibility:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._requests: list[tuple[str, int]] | None = None if journal.state.calls else []
+        self._shown = None if journal.state.calls else version_of(OpenRequests())
         self._awaited = ""
 
-    def waiting_for(self, requests: list[Request]) -> None:
-        """Publish the inbox's view of this run, if it has changed."""
-        if self._requests == (shown := [(request.id, len(request.votes)) for request in requests]):
+    def waiting_for(self, requests: list[Request], waits: list[Wait]) -> None:
+        """Publish the lists' and the inbox's view of this run, if it has changed."""
+        awaited = OpenRequests(requests=requests, waits=waits[:_LISTED_WAITS] or None)
+        if self._shown == (version := version_of(awaited)):
             return
-        self._requests = shown
+        self._shown = version
         workflow.upsert_memo(
-            {names.REQUESTS_MEMO: _memo_of(requests), names.SPEND_MEMO: self._journal.state.spend}
+            {names.REQUESTS_MEMO: _memo_of(awaited), names.SPEND_MEMO: self._journal.state.spend}
         )
         if requests:
             kind = "in_doubt" if any(request.kind == "in_doubt" for request in requests) else "approval"
             due = min(request.expires_at or request.opened_at for request in requests)
             self._set(WAITING.value_set(kind), EXPIRES.value_set(due))
+        elif waits:
+            self._set(WAITING.value_set(names.CALLBACK), EXPIRES.value_set(min(wait.until for wait in waits)))
         else:
             self._set(WAITING.value_unset(), EXPIRES.value_unset())
-        self._awaited = "\n\n".join(map(_instructions, requests[:_DETAILED_REQUESTS]))
-        if len(requests) > _DETAILED_REQUESTS:
-            self._awaited += (
-                f"\n\n{len(requests) - _DETAILED_REQUESTS} more: `toolbridge approvals` lists them."
-            )
+        details = [*map(_instructions, requests[:_DETAILED]), *map(_how_to_complete, waits[:_DETAILED])]
+        if more := len(requests) + len(waits) - len(details):
+            details.append(f"{more} more: `toolbridge show` lists them.")
+        self._awaited = "\n\n".join(details)
         self.progressed()
 
     def progressed(self) -> None:
@@ -88,11 +93,27 @@ class _TooLarge(OpenRequests):
     """Differs whenever the requests do, so that a reader knows when to ask for them again."""
 
 
-def _memo_of(requests: list[Request]) -> OpenRequests:
-    memo = OpenRequests(requests=requests)
-    if len(memo.to_json()) <= _MEMO_BYTES:
-        return memo
-    return _TooLarge(complete=False, version=digest([(r.id, r.votes) for r in requests])[:16])
+def version_of(awaited: OpenRequests) -> str:
+    requests = [(request.id, request.votes) for request in awaited.requests]
+    return digest(
+        requests, [(wait.workflow_id, wait.call_id, str(wait.until)) for wait in awaited.waits or ()]
+    )[:16]
+
+
+def _memo_of(awaited: OpenRequests) -> OpenRequests:
+    if len(awaited.to_json()) <= _MEMO_BYTES:
+        return awaited
+    return _TooLarge(complete=False, waits=awaited.waits, version=version_of(awaited))
+
+
+def attributes_for_child(journal: Journal, agent: str) -> TypedSearchAttributes:
+    """It has this run's context, so a search that finds this run finds it."""
+    own_tools = _tool_entries(journal)
+    index = [
+        entry for entry in workflow.info().typed_search_attributes.get(INDEX, ()) if entry not in own_tools
+    ]
+    attributes = TypedSearchAttributes([SearchAttributePair(AGENT, agent)])
+    return attributes.updated(SearchAttributePair(INDEX, index)) if index else attributes
 
 
 def carried_attributes(journal: Journal) -> TypedSearchAttributes:
@@ -109,10 +130,13 @@ def tool_entry(tool: str) -> str:
 def _index_with_tools(journal: Journal) -> list[str]:
     """Empty for a run that started without the attribute, since it may not be registered."""
     index = list(workflow.info().typed_search_attributes.get(INDEX, ()))
+    return list(dict.fromkeys(index + _tool_entries(journal)))[:_INDEX_ENTRIES] if index else []
+
+
+def _tool_entries(journal: Journal) -> list[str]:
     finished = (event.call.known_tool for event in journal.events if event.call)
     under_way = (call.record.tool for call in journal.state.calls if call.policy)
-    tools = [tool_entry(tool) for tool in dict.fromkeys([*finished, *under_way]) if tool]
-    return list(dict.fromkeys(index + tools))[:_INDEX_ENTRIES] if index else []
+    return [tool_entry(tool) for tool in dict.fromkeys([*finished, *under_way]) if tool]
 
 
 def after_decisions(journal: Journal) -> str:
@@ -155,4 +179,14 @@ def _instructions(request: Request) -> str:
     return (
         f"**{heading}**\n\n{fenced(clip(seen, _DETAIL_CHARS))}\n\n"
         f"Send the signal `{names.DECIDE}` with:\n\n{fenced(json.dumps(signal, indent=2))}\n\n{other}"
+    )
+
+
+def _how_to_complete(wait: Wait) -> str:
+    signal = json.dumps({"call_id": wait.call_id, "result": "WHAT CAME OF IT"}, indent=2)
+    return (
+        f"**Waiting for a callback until {wait.until:%Y-%m-%d %H:%M} UTC**\n\n"
+        f"{fenced(visible(f'{wait.tool}: {wait.note}'))}\n\n"
+        f"Send the signal `{names.COMPLETE}` with:\n\n{fenced(signal)}\n\n"
+        'If nothing happened, send `"error"` in place of `"result"`.'
     )

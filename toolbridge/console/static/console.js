@@ -1,4 +1,5 @@
 import "./chat.js";
+import { followChildren } from "./children.js";
 import "./dialogs.js";
 import { keepFresh, localise, reloadOnceAvailable } from "./live.js";
 import { followSent } from "./sent.js";
@@ -6,6 +7,7 @@ import { follow } from "./timeline.js";
 
 localise(document);
 keepFresh();
+followChildren();
 if (document.body.dataset.person) followSent();
 if (document.querySelector("[data-retry]")) reloadOnceAvailable();
 const timeline = document.querySelector("[data-stream]");

@@ -30,6 +30,7 @@ def new_request(journal: Journal, call: OpenCall, kind: RequestKind) -> Request:
         expires_at=call.wake_at,
         quorum=call.quorum,
         edit=call.edit,
+        parent=journal.state.parent.workflow_id if journal.state.parent else None,
         files=journal.state.files,
         context=public(journal.state.context),
     )

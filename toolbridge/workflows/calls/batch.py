@@ -2,16 +2,20 @@
 
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
+from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import Call
+from toolbridge.records.children import ChildNews
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
+from toolbridge.records.runs import OpenRequests
 from toolbridge.records.state import OpenCall, Stage
 from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
 from toolbridge.workflows.journal import Journal
+from toolbridge.workflows.key_holder import TREE_KEY_TIME
 
-from . import approval, rulings
+from . import approval, completions, rulings
 from .inputs import NotRun, Tick
 from .machine import CallMachine
 
@@ -34,6 +38,22 @@ class Calls:
     def requests(self) -> list[Request]:
         return [machine.call.request for machine in self.machines if machine.call.request]
 
+    @property
+    def waits(self) -> list[Wait]:
+        calls = self._journal.state.calls
+        return [call.wait for call in calls if call.wait and call.stage is Stage.AWAITING_CALLBACK]
+
+    @property
+    def news(self) -> list[ChildNews]:
+        return [call.news for call in self._journal.state.calls if call.news]
+
+    def awaited_in_tree(self) -> OpenRequests:
+        """This run's, and then those of its children and theirs."""
+        return OpenRequests(
+            requests=self.requests + [request for news in self.news for request in news.requests],
+            waits=self.waits + [wait for news in self.news for wait in news.waits] or None,
+        )
+
     def open(self, turn: Turn) -> None:
         journal, now = self._journal, self._journal.now()
         for asked, plan in zip(turn.message.calls, turn.plans, strict=True):
@@ -47,6 +67,8 @@ class Calls:
                 started_at=now,
             )
             call = OpenCall(record=record, policy=plan.policy, key=plan.key, entered_at=now)
+            if plan.key and plan.policy and not plan.policy.remember and (tree := journal.tree):
+                call.policy, call.key_tree = plan.policy.model_copy(update={"remember": TREE_KEY_TIME}), tree
             journal.state.calls.append(call)
             self.machines.append(machine := CallMachine(journal, call))
             if plan.problem:
@@ -75,10 +97,25 @@ class Calls:
         for machine in self.machines:
             if any(request.id == decision.request_id for request in machine.record.requests):
                 return machine.on(decision)
+        for request in self.awaited_in_tree().requests:
+            if request.id == decision.request_id:
+                return self.refuse(decision, f"Send it to the run that asked: {request.workflow_id!r}.")
         return self.refuse(decision, approval.staleness(self._journal, None, decision) or "")
 
     def refuse(self, decision: Decision | None, why: str) -> None:
         approval.record_verdict(self._journal, None, decision, "refused", why)
+
+    def complete(self, completion: Completion) -> None:
+        for machine in self.machines:
+            if machine.record.id == completion.call_id:
+                return machine.on(completion)
+        completions.refuse_as_not_open(self._journal, completion)
+        return None
+
+    def hear(self, news: ChildNews) -> None:
+        for machine in self.machines:
+            if (machine.record.id, machine.record.child) == (news.call_id, news.workflow_id):
+                machine.on(news)
 
     def report_late(self, late: LateReport) -> None:
         if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID

@@ -20,10 +20,12 @@ from toolbridge.workflows.waiting import Waiter, abandon
 from .batch import Calls
 from .executors import EXECUTORS, HOOK_RETRIES, Executor, title
 from .machine import CallMachine
+from .rulings import BEGAN
 
 _ALARMS = {
     Stage.AWAITING_APPROVAL: "Approval expires",
     Stage.READY: "Retry",
+    Stage.AWAITING_CALLBACK: "The wait for a callback ends",
     Stage.SETTLING: "Check again",
     Stage.WAITING_OUT: "The lost attempt can no longer land",
 }
@@ -85,11 +87,11 @@ class CallDriver:
             if call.stage in EXECUTORS:
                 executor = EXECUTORS[call.stage](self._journal, call)
                 self._working[machine.record.id] = _Work(call.stage, executor, executor.start())
-        elif call.stage is Stage.RUNNING and not (work.recalled or work.unclaimed):
+        elif call.stage in (Stage.RUNNING, Stage.DELEGATED) and not (work.recalled or work.unclaimed):
             late = call.late
-            done_before = late and late.report.status == "ok" and late.attempt <= len(call.record.attempts)
-            if self._journal.halt or done_before:
-                # This takes an attempt off its queue. An effect that has started ignores it.
+            done_before = late and late.report.status in BEGAN and late.attempt <= len(call.record.attempts)
+            if self._journal.halt or done_before or (call.completion and call.wait):
+                # This takes an attempt off its queue, or cancels a child. An effect that has started goes on.
                 work.recalled = True
                 work.activity.cancel()
 

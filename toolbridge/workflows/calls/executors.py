@@ -11,21 +11,25 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import limits, names
 from toolbridge.records.calls import Finding, Policy
+from toolbridge.records.children import Account
 from toolbridge.records.keys import KeyAnswer, KeyChange, KeyTask
 from toolbridge.records.state import OpenCall, Stage
-from toolbridge.records.tasks import Report, Review, ReviewTask, ToolTask
+from toolbridge.records.tasks import Report, ResultTask, Review, ReviewTask, ToolTask
 from toolbridge.records.text import clip, cut, describe
 from toolbridge.temporal.labels import label
 from toolbridge.workflows import failures, priorities
+from toolbridge.workflows.family import run_child
 from toolbridge.workflows.journal import Journal
 
 from . import keys, reset
-from .inputs import Input, Postponed
+from .completions import sender
+from .inputs import ChildEnded, Input, Postponed
 
 # A frozen worker's open polls can take an attempt and lose it, for up to a minute. Ten attempts last longer.
 # A hook that itself fails is given up sooner, by its activity.
 HOOK_RETRIES = RetryPolicy(maximum_attempts=10, maximum_interval=timedelta(seconds=8))
 _KEY_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
+_UNTIL_IT_HAS_ENDED = RetryPolicy(maximum_attempts=3000, maximum_interval=timedelta(seconds=30))  # a day
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)  # so that the workflow sees every outcome
 _REMEMBERED_CHARS = 20_000
 
@@ -67,6 +71,12 @@ class Executor(ABC):
 
     def _note(self, text: str) -> None:
         self._journal.add("notice", call_id=self._record.id, text=text)
+
+    @property
+    def _max_result_chars(self) -> int:
+        return min(
+            self._policy.max_result_chars, limits.RESULT_CHARS_PER_TURN // len(self._journal.state.calls)
+        )
 
     @property
     def _about(self) -> dict[str, Any]:
@@ -122,7 +132,9 @@ class KeyExecutor(Executor):
             change.claimant = call.inherited or change.claimant
             change.result = cut(self._record.result, _REMEMBERED_CHARS)
         key, instead_of = (call.edit_review.key, call.key) if call.edit_review else (call.key, None)
-        return KeyTask(tool=self._record.tool, key=key or "", change=change, instead_of=instead_of)
+        return KeyTask(
+            tool=self._record.tool, key=key or "", tree=call.key_tree, change=change, instead_of=instead_of
+        )
 
     def failed(self, error: ActivityError) -> Input:
         self._note(f"The key's holder did not answer. {failures.why(error)}")
@@ -146,13 +158,14 @@ class _OnToolsQueue(Executor):
             effect=policy.effect,
             timeout=policy.timeout,
             attempt=len(self._record.attempts) + (call.stage is Stage.RUNNING),
-            max_result_chars=min(policy.max_result_chars, limits.RESULT_CHARS_PER_TURN // len(state.calls)),
+            max_result_chars=self._max_result_chars,
             grant=call.grant,
             not_after=retried_since and retried_since + reset.KEY_LIFETIME,
             first=not call.unknown_since or None,
             edited=call.edited or None,
             gate_confirmed=call.gate_confirmed,
-            key_marked=call.holding == "marked" or None,
+            key_marked=(call.holding == "marked" and not call.key_tree) or None,
+            agent=policy.agent,
         )
 
 
@@ -212,6 +225,50 @@ class AttemptExecutor(_OnToolsQueue):
         return None
 
 
+class AcceptExecutor(Executor):
+    def start(self) -> "asyncio.Future[Any]":
+        completion = self._call.completion
+        assert completion is not None
+        text = completion.error or completion.result or ""
+        task = ResultTask(**self._about, args={}, max_result_chars=self._max_result_chars, text=text)
+        summary, id = f"{sender(completion)} completed: {title(self._call)}", f"{self._record.id}-accept"
+        return self._start(names.ACCEPT, task, summary, result_type=Report, activity_id=id)
+
+    def failed(self, error: ActivityError) -> Input:
+        """The guard fails closed, and the outcome stands."""
+        self._note(f"The callback's result could not be checked. {failures.why(error)}")
+        return Report(status="ok", text="[Its text is withheld, since it could not be checked.]")
+
+
+class ChildExecutor(Executor):
+    """While it is at work the run does not continue as new, which would cut the child off."""
+
+    def start(self) -> "asyncio.Future[Any]":
+        return asyncio.create_task(run_child(self._journal, self._call))
+
+    def failed(self, error: ActivityError) -> Input:
+        return ChildEnded()
+
+
+class AccountExecutor(Executor):
+    def start(self) -> "asyncio.Future[Any]":
+        return self._start(
+            names.ACCOUNT,
+            ResultTask(
+                **self._about, args={}, max_result_chars=self._max_result_chars, child=self._record.child
+            ),
+            f"What did it do? {title(self._call)}",
+            result_type=Account,
+            activity_id=f"{self._record.id}-account",
+            start_to_close_timeout=timedelta(minutes=3),
+            retry_policy=_UNTIL_IT_HAS_ENDED,
+        )
+
+    def failed(self, error: ActivityError) -> Input:
+        why = f"What the agent did could not be read. {failures.why(error)}"
+        return Account(unsure=[why], text=why)
+
+
 EXECUTORS: dict[Stage, type[Executor]] = {
     Stage.CLAIMING: KeyExecutor,
     Stage.REVIEWING: ReviewExecutor,
@@ -219,6 +276,9 @@ EXECUTORS: dict[Stage, type[Executor]] = {
     Stage.CLAIMING_EDIT: KeyExecutor,
     Stage.MARKING: KeyExecutor,
     Stage.RUNNING: AttemptExecutor,
+    Stage.ACCEPTING: AcceptExecutor,
+    Stage.DELEGATED: ChildExecutor,
+    Stage.ACCOUNTING: AccountExecutor,
     Stage.RECONCILING: ReconcileExecutor,
     Stage.RELEASING: KeyExecutor,
 }

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import Finding, Outcome
+from toolbridge.records.children import Account, ChildNews
 from toolbridge.records.decisions import Decision
 from toolbridge.records.keys import KeyAnswer
 from toolbridge.records.tasks import LateReport, Report, Review
@@ -29,4 +31,23 @@ class Postponed:
     why: str
 
 
-Input: TypeAlias = Tick | NotRun | Postponed | Review | Decision | KeyAnswer | Report | LateReport | Finding
+@dataclass(frozen=True)
+class ChildEnded:
+    """Or it could not be started, since it had been."""
+
+
+Input: TypeAlias = (
+    Tick
+    | NotRun
+    | Postponed
+    | Review
+    | Decision
+    | KeyAnswer
+    | Report
+    | LateReport
+    | Finding
+    | Completion
+    | ChildNews
+    | ChildEnded
+    | Account
+)

@@ -9,6 +9,9 @@ from toolbridge.workflows.journal import remember
 
 from . import reset
 
+BEGAN = ("ok", "pending")
+"""What an attempt reports if it did something."""
+
 
 def rests_on(state: State, call: OpenCall, attempt: int) -> bool:
     """The call is in doubt only because this attempt was lost."""
@@ -20,19 +23,18 @@ def note(state: State, call: OpenCall, words: str, *, happened: bool) -> None:
     for attempt in call.lost or ():
         if not happened or rests_on(state, call, attempt):  # else it may be another attempt that happened
             state.rulings = state.rulings or {}
-            remember(
-                state.rulings, f"{call.record.id}/{attempt}", Ruling(happened=happened, words=words), most=200
-            )
+            ruling = Ruling(happened=happened, words=words, waited=bool(call.wait) or None)
+            remember(state.rulings, f"{call.record.id}/{attempt}", ruling, most=200)
 
 
 def finding_of(state: State, late: LateReport, doubters: list[str]) -> Finding:
     """`doubters` have voted, short of a quorum, that the call did not happen."""
-    happened = late.report.status == "ok"
+    happened = late.report.status in BEGAN
     ruling = (state.rulings or {}).get(f"{late.call_id}/{late.attempt}")
     if doubters:
         ruling = Ruling(happened=False, words=f"{' and '.join(doubters)} said that it did not happen.")
     return Finding(
-        status="happened" if happened else "not_happened",
+        status="unknown" if late.report.status == "pending" else "happened" if happened else "not_happened",
         text=clip(late.report.text, limits.NOTE_CHARS),
         attempt=late.attempt,
         contradicts=ruling.words if ruling and ruling.happened != happened else None,

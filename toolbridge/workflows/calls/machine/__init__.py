@@ -10,20 +10,28 @@ failure. It ends with a result, or first learns that nothing happened.
 from collections.abc import Callable
 from typing import Any
 
+from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import Finding
+from toolbridge.records.children import Account, ChildNews
 from toolbridge.records.decisions import Decision
 from toolbridge.records.keys import KeyAnswer
 from toolbridge.records.state import OpenCall, Stage
 from toolbridge.records.tasks import LateReport, Report, Review
-from toolbridge.workflows.calls.inputs import Input, NotRun, Postponed, Tick
+from toolbridge.workflows.calls.inputs import ChildEnded, Input, NotRun, Postponed, Tick
 from toolbridge.workflows.journal import Journal
 
-from . import attempts, claims, doubts, gate
+from . import attempts, callbacks, children, claims, doubts, gate
 from .moves import Moves
 
 Handlers = dict[type, Callable[[Moves, Any], object]]
 
-AT_ANY_STAGE: Handlers = {Tick: lambda *_: None, Decision: gate.decided, LateReport: attempts.reported_late}
+AT_ANY_STAGE: Handlers = {
+    Tick: lambda *_: None,
+    Decision: gate.decided,
+    LateReport: attempts.reported_late,
+    Completion: callbacks.completed,
+    ChildNews: children.heard,
+}
 HANDLERS: dict[Stage, Handlers] = {
     Stage.PLANNED: {Tick: claims.begin, NotRun: claims.ruled_out},
     Stage.SHARING: {Tick: claims.share},
@@ -35,9 +43,13 @@ HANDLERS: dict[Stage, Handlers] = {
     Stage.READY: {Tick: attempts.start_if_due},
     Stage.MARKING: {KeyAnswer: claims.answered},
     Stage.RUNNING: {Report: attempts.reported, Postponed: attempts.postponed},
-    Stage.RECONCILING: {Finding: doubts.reconciled, Tick: attempts.take_late_report},
+    Stage.AWAITING_CALLBACK: {Tick: callbacks.keep_waiting},
+    Stage.ACCEPTING: {Report: callbacks.accepted},
+    Stage.DELEGATED: {ChildEnded: children.ended},
+    Stage.ACCOUNTING: {Account: children.accounted},
+    Stage.RECONCILING: {Finding: doubts.reconciled, Tick: attempts.take_news},
     Stage.SETTLING: {Tick: doubts.check_again_if_due},
-    Stage.IN_DOUBT: {Tick: attempts.take_late_report},
+    Stage.IN_DOUBT: {Tick: attempts.take_news},
     Stage.WAITING_OUT: {Tick: doubts.resume_if_due},
     Stage.RELEASING: {KeyAnswer: claims.released},
     Stage.DONE: {},

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
+from toolbridge.records.callbacks import Wait
 from toolbridge.records.calls import Attempt, Policy
 from toolbridge.records.state import Stage
 from toolbridge.records.tasks import LateReport, Report
@@ -11,14 +12,19 @@ from toolbridge.records.text import clip
 from toolbridge.workflows.calls import reset, rulings
 from toolbridge.workflows.calls.inputs import Postponed, Tick
 
+from . import children
 from .moves import Moves
 
 _MOST_UNCOUNTED_ATTEMPTS = 20
+_NOTE_CHARS = 300
 
 
 def start_if_due(moves: Moves, tick: Tick) -> None:
     call, now = moves.call, moves.now()
-    if take_late_report(moves, tick) or moves.stop_if_halted() or not moves.due:
+    if call.account:  # a child is never started again
+        children.conclude(moves)
+        return
+    if take_news(moves, tick) or moves.stop_if_halted() or not moves.due:
         return
     if call.unknown_since and call.first_try_at and now >= call.first_try_at + reset.KEY_LIFETIME:
         moves.find_out()
@@ -32,13 +38,20 @@ def start_if_due(moves: Moves, tick: Tick) -> None:
 
 def reported(moves: Moves, report: Report) -> None:
     call = moves.call
+    if (
+        call.completion
+        and not moves.expects_callback
+        and report.status not in ("pending", "unknown", "reset")
+    ):
+        call.completion = None
+        moves.note("The completion was set aside, since the tool did not wait for one.")
     if report.stricter and moves.journal.patched("stricter"):
         return _check_again(moves, report.stricter)
     _record(moves, report)
     call.reset = report.reset or call.reset
     call.tries -= report.status == "reset"
     if moves.policy.effect != "read":
-        if report.status == "unknown":
+        if report.status == "unknown" and not moves.policy.agent:  # whose attempt does nothing
             call.lost = [*(call.lost or ()), len(call.record.attempts)]
             moves.lose_track(may_be_running=not report.tool_ended)
         if reset.found_by_attempt(call):
@@ -60,24 +73,42 @@ def _record(moves: Moves, report: Report) -> None:
 
 def _follow_up(moves: Moves, report: Report) -> None:
     tries, status = moves.call.tries, report.status
-    if report.blocked is not None and moves.journal.patched("blocked-result"):
-        exchange = moves.journal.exchange
-        exchange.blocked, exchange.result.text = True, report.blocked
+    moves.heed_guard(report.blocked)
     repeatable = status == "not_started" or (status == "unknown" and moves.policy.effect != "once")
     if status == "ok":
         moves.record.files = report.files if report.files and moves.journal.patched("files") else None
         moves.end("ok", report.text)
+    elif status == "pending" and moves.policy.agent:
+        children.begin(moves)
+    elif status == "pending":
+        _await_callback(moves, report)
+    elif moves.call.completion and moves.expects_callback:
+        moves.enter(Stage.ACCEPTING)
     elif repeatable and (tries < moves.policy.attempts or moves.journal.halt):
         moves.enter(Stage.READY, until=moves.now() + timedelta(seconds=min(2 ** (tries - 2), 60)))
     else:
         moves.give_up("error", report.text)
 
 
+def _await_callback(moves: Moves, report: Report) -> None:
+    journal, record = moves.journal, moves.record
+    moves.call.wait = wait = Wait(
+        workflow_id=journal.workflow_id,
+        call_id=record.id,
+        tool=record.tool,
+        note=clip(report.text, _NOTE_CHARS),
+        until=moves.now() + (report.wait or timedelta(0)),
+    )
+    moves.enter(Stage.AWAITING_CALLBACK, until=wait.until)
+    journal.add("pending", call_id=record.id, wait=wait)
+
+
 def _check_again(moves: Moves, declared: Policy) -> None:
     """The tool's worker began nothing, since a deploy may have raised the gate or added `remember`."""
     call = moves.call
     call.tries, call.first_try_at = call.tries - 1, None
-    if declared.remember and not call.holding:
+    if declared.remember and (call.key_tree or not call.holding):
+        call.key_tree = None
         call.policy = moves.policy.model_copy(update={"remember": declared.remember})
         call.holding = "claimed"  # marking the key claims it too
     moves.enter_gate()
@@ -102,22 +133,29 @@ def reported_late(moves: Moves, late: LateReport) -> None:
     doubters = moves.request.votes if call.stage is Stage.IN_DOUBT else []
     moves.add_finding(rulings.finding_of(moves.state, late, doubters))
     tried = record.attempts or call.stage is Stage.RUNNING
-    if not tried or record.outcome or late.args_digest != digest(record.arguments):
+    if not tried or record.outcome or moves.policy.agent or late.args_digest != digest(record.arguments):
         return
-    if late.report.status == "ok":
+    if late.report.status in rulings.BEGAN:
         call.late, call.unknown_since = late, moves.now()
     elif call.late is None:
         call.late = late
 
 
-def take_late_report(moves: Moves, _: Tick) -> bool:
+def take_news(moves: Moves, _: Tick) -> bool:
+    """Act on a completion or a late report, if the call holds one that settles anything."""
     call = moves.call
+    if call.completion and moves.expects_callback:
+        if call.request:
+            moves.settle_request("It was withdrawn: its callback has come.")
+        moves.enter(Stage.ACCEPTING)
+        return True
     late, call.late = call.late, None
-    if late is None or not (late.report.status == "ok" or rulings.rests_on(moves.state, call, late.attempt)):
+    began = late is not None and late.report.status in rulings.BEGAN
+    if late is None or not (began or (not call.wait and rulings.rests_on(moves.state, call, late.attempt))):
         return False
     if call.request:
         moves.settle_request("It was withdrawn: the worker has reported the outcome.")
-    if late.report.status != "ok":
+    if not began:
         moves.clear_doubt(asked_at=moves.now())
     if late.report.status == "not_started":  # the worker was too busy, which must not use up an approval
         call.tries = max(call.tries - (len(call.record.attempts) < _MOST_UNCOUNTED_ATTEMPTS), 0)

@@ -9,7 +9,7 @@ from toolbridge.records.text import clip
 from toolbridge.workflows.calls import keys, reset, rulings
 from toolbridge.workflows.calls.inputs import Tick
 
-from .attempts import take_late_report
+from .attempts import take_news
 from .moves import Moves
 
 
@@ -21,7 +21,7 @@ def reconciled(moves: Moves, finding: Finding) -> None:
         happened(moves, "A check found that it happened.", finding.text)
     elif finding.status == "unknown":
         moves.ask_whether_it_happened(f"Checking gave no answer: {noted.text}")
-    elif moves.policy.settle is None:
+    elif moves.policy.settle is None or moves.call.wait:
         moves.ask_whether_it_happened("A check found no trace of it, but it may still be on its way.")
     elif reset.hides_from_reconcile(moves.state, moves.call):
         moves.ask_whether_it_happened(
@@ -45,13 +45,14 @@ def _found_no_trace(moves: Moves, settle: timedelta) -> None:
 
 
 def check_again_if_due(moves: Moves, tick: Tick) -> None:
-    if not take_late_report(moves, tick) and moves.due:
+    if not take_news(moves, tick) and moves.due:
         moves.enter(Stage.RECONCILING)
 
 
 def happened(moves: Moves, words: str, result: str) -> None:
     rulings.note(moves.state, moves.call, words, happened=True)
-    moves.end("ok", result)
+    account = moves.call.account
+    moves.end("ok", f"{account.text}\n{result}" if account else result)
 
 
 def said_not_to_have_happened(moves: Moves, words: str) -> None:
@@ -66,5 +67,5 @@ def said_not_to_have_happened(moves: Moves, words: str) -> None:
 
 
 def resume_if_due(moves: Moves, tick: Tick) -> None:
-    if not take_late_report(moves, tick) and moves.due:
+    if not take_news(moves, tick) and moves.due:
         moves.resume(asked_at=moves.record.requests[-1].opened_at)

@@ -3,21 +3,24 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from toolbridge.records import limits
 from toolbridge.records.calls import Finding, Outcome, Policy
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.state import OpenCall, Stage
 from toolbridge.records.text import clip, compact_json
 from toolbridge.workflows.calls import approval, keys, reset
+from toolbridge.workflows.calls.accounts import effects_of
 from toolbridge.workflows.journal import Journal, remember
 
 from .transitions import TRANSITIONS
 
-_HALTS = {
+HALTS = {
     "cancelled": "the run was cancelled",
     "blocked": "a guard blocked the message",
     "interrupted": "the user interrupted with a new message",
     "deadline": "the run's deadline passed",
 }
+_EFFECTS_KEPT = 200
 
 
 class Moves:
@@ -43,6 +46,12 @@ class Moves:
     def may_predate_reset(self) -> bool:
         return reset.may_have_run_before(self.state, self.call)
 
+    @property
+    def expects_callback(self) -> bool:
+        """Never for an ordinary tool, whose doubts a webhook must not be able to settle."""
+        lost = any(attempt.status in ("unknown", "reset") for attempt in self.record.attempts)
+        return self.call.wait is not None or (lost and bool(self.policy.waits))
+
     def enter(self, stage: Stage, *, until: datetime | None = None) -> None:
         assert stage in TRANSITIONS[self.call.stage], f"A call cannot go from {self.call.stage} to {stage}."
         self.call.stage, self.call.entered_at, self.call.wake_at = stage, self.now(), until
@@ -52,6 +61,11 @@ class Moves:
 
     def note(self, text: str) -> None:
         self.journal.add("notice", call_id=self.record.id, text=text)
+
+    def heed_guard(self, blocked: str | None) -> None:
+        if blocked is not None and self.journal.patched("blocked-result"):
+            exchange = self.journal.exchange
+            exchange.blocked, exchange.result.text = True, blocked
 
     def add_finding(self, finding: Finding) -> None:
         self.record.findings.append(finding)
@@ -92,8 +106,12 @@ class Moves:
         cause = lost[-1] if lost else reset.WARNING
         if call.inherited:
             cause = f"The run {call.inherited.workflow_id!r} attempted the same thing, and left no outcome."
+        elif call.account:
+            cause, check = clip(call.account.text, limits.NOTE_CHARS), f"Its run is {self.record.child!r}."
+        elif call.wait:
+            cause = f"It began, and its callback has not come: {call.wait.note}"
         self.enter(Stage.IN_DOUBT)
-        reruns = not self.journal.halt
+        reruns = not (self.journal.halt or self.record.child)
         self.ask("in_doubt", doubt=f"{cause} {check}", may_land_until=call.may_land_until, reruns=reruns)
 
     def clear_doubt(self, *, asked_at: datetime) -> None:
@@ -116,8 +134,8 @@ class Moves:
     def stop_if_halted(self, _tick: object = None) -> bool:
         if halt := self.journal.halt:
             if self.call.request:
-                self.settle_request(f"It was withdrawn: {_HALTS[halt]}.")
-            self.give_up("stopped", f"Not run: {_HALTS[halt]}.")
+                self.settle_request(f"It was withdrawn: {HALTS[halt]}.")
+            self.give_up("stopped", f"Not run: {HALTS[halt]}.")
         return halt is not None
 
     def give_up(self, outcome: Outcome, text: str) -> None:
@@ -144,6 +162,8 @@ class Moves:
     def finish(self) -> None:
         record = self.record
         keys.end_claim(self.state, self.call, record.result if record.outcome == "ok" else None)
+        if self.state.parent:
+            self.state.acted = [*(self.state.acted or ()), *effects_of(self.call)][-_EFFECTS_KEPT:]
         record.duration = self.now() - record.started_at
         self.enter(Stage.DONE)
         # A copy, as decisions and reports that come late are still added to the record until the turn ends.

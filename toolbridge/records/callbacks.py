@@ -1,0 +1,44 @@
+"""A call that waits for word from outside, and that word."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, ConfigDict, model_validator
+
+from . import limits
+from .base import Record
+from .decisions import Name
+
+_Text = Annotated[
+    str, AfterValidator(lambda text: limits.require_text("result", text, limits.COMPLETION_BYTES))
+]
+
+
+class Wait(Record):
+    """A call whose tool returned `Pending`."""
+
+    workflow_id: str
+    call_id: str
+    tool: str
+    note: str
+    until: datetime
+
+
+class Completion(Record):
+    """The payload of the `complete` signal."""
+
+    # A misspelt `error` must not be taken for a success.
+    model_config = ConfigDict(extra="forbid")
+
+    call_id: Name
+    result: _Text | None = None
+    error: _Text | None = None
+    by: Name | None = None
+    id: Name | None = None
+    """Lets the sender ask for the verdict."""
+
+    @model_validator(mode="after")
+    def _one_outcome(self) -> Self:
+        if (self.result is None) == (self.error is None):
+            raise ValueError("give either `result` or `error`")
+        return self

@@ -1,0 +1,60 @@
+"""Copies of an agent and its sub-agents, with a test's models and dependencies in place of their own."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import TypeAlias
+
+from toolbridge.agent import Agent, with_children
+from toolbridge.errors import ToolbridgeError
+from toolbridge.providers.model import Model
+from toolbridge.providers.scripted import Line, Script, ScriptedModel
+from toolbridge.tools.approval import RunHook
+from toolbridge.tools.context import RunContext
+
+StandIn: TypeAlias = str | Model | Sequence[Line] | RunHook[Model]
+
+
+def with_stand_ins(root: Agent, models: Mapping[str, StandIn], deps: object) -> Agent:
+    """`deps` goes to the root, and to each sub-agent that shares the root's."""
+    agents = with_children([root])
+    copies = {agent: copy.copy(agent) for agent in agents}
+    if unknown := models.keys() - {agent.name for agent in agents}:
+        raise ToolbridgeError(f"model: {min(unknown)!r} is neither this agent nor one of its sub-agents.")
+    opens = deps if inspect.isfunction(deps) else partial(nullcontext, deps)
+    for agent, stand_in in copies.items():
+        if agent.name in models:
+            _replace_model(stand_in, models[agent.name])
+        if deps is not None and agent.deps is root.deps:
+            stand_in.deps = opens
+        stand_in.tools = tuple(map(copy.copy, agent.tools))
+        for tool in stand_in.tools:
+            if child := tool.declaration.agent:
+                tool.declaration = dataclasses.replace(tool.declaration, agent=copies[child])
+    return copies[root]
+
+
+def _replace_model(agent: Agent, model: StandIn) -> None:
+    if callable(model):
+        agent.models, agent.model_hook = (), model
+    else:
+        made = Model(model) if isinstance(model, str) else model
+        agent.models, agent.model_hook = (made if isinstance(made, Model) else ScriptedModel(made),), None
+
+
+def models_of(root: Agent, script: Script) -> dict[str, StandIn]:
+    """Each child's run gets the next script that was made for its agent and its task."""
+    unused, chosen = list(script.children), dict[str, Model]()
+
+    def choose(agent: str, ctx: RunContext) -> Model:
+        if ctx.workflow_id not in chosen:
+            own = [each for each in unused if each.agent == agent]
+            unused.remove(played := next((each for each in own if each.prompts == [ctx.prompt]), own[0]))
+            chosen[ctx.workflow_id] = ScriptedModel(played.turns)
+        return chosen[ctx.workflow_id]
+
+    hooks = {child.name: partial(choose, child.name) for child in with_children(root.children)}
+    return {**hooks, root.name: script.turns}
