@@ -2,7 +2,7 @@ FROM python:3.11.14-slim-bookworm AS build
 COPY pyproject.toml constraints.txt README.md /source/
 COPY toolbridge /source/toolbridge
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir \
-    --constraint /source/constraints.txt "/source[mcp,telemetry]"
+    --constraint /source/constraints.txt "/source[mcp,slack,telemetry]"
 
 FROM python:3.11.14-slim-bookworm
 # A new volume takes its owner from the folder that it is mounted on.

@@ -27,6 +27,7 @@ x-app: &app
 x-app-environment: &app-environment
   TEMPORAL_ADDRESS: temporal:7233
   TOOLBRIDGE_ENCRYPTION_KEYS:
+  TOOLBRIDGE_TRUSTED_KEYS: # from `toolbridge keygen`: only signed decisions count
   TOOLBRIDGE_STORE: file:///store
   TOOLBRIDGE_LOG_FORMAT: json
   TOOLBRIDGE_LOG_LEVEL:
@@ -174,6 +175,7 @@ services:
     command: [toolbridge, console, --host, 0.0.0.0, --port, "8787"]
     environment:
       <<: *app-environment
+      TOOLBRIDGE_SIGNING_KEY: # no worker has it
       TOOLBRIDGE_UI_URL: http://127.0.0.1:8233
       TOOLBRIDGE_CONSOLE_REVIEWERS: /data/reviewers.json
       TOOLBRIDGE_CONSOLE_HOSTS:
@@ -182,6 +184,22 @@ services:
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8787/healthz')"]
+
+  # In Socket Mode, so it opens no port. It starts only with `--profile slack`.
+  slack:
+    <<: *app
+    profiles: [slack]
+    command: [toolbridge, slack]
+    environment:
+      <<: *app-environment
+      TOOLBRIDGE_SIGNING_KEY:
+      TOOLBRIDGE_CONSOLE_REVIEWERS: /data/reviewers.json
+      TOOLBRIDGE_SLACK_BOT_TOKEN:
+      TOOLBRIDGE_SLACK_APP_TOKEN:
+      TOOLBRIDGE_SLACK_CHANNEL:
+      TOOLBRIDGE_SLACK_CHANNELS:
+      TOOLBRIDGE_SLACK_CONSOLE_URL:
+    volumes: ["reviewers:/data:ro", "store:/store"]
 
 configs:
   temporal:

@@ -9,6 +9,7 @@ import pytest
 from tests.support.histories import save_histories
 from tests.support.tidying import tidy
 from toolbridge import connect
+from toolbridge.signing import new_pair
 from toolbridge.temporal.devserver import DevServer
 from toolbridge.worker import serve as serve_agents
 
@@ -114,3 +115,12 @@ def launch(client, serve):
         return await client.start(agent.name, prompt, **options)
 
     return start
+
+
+@pytest.fixture
+def signing(env):
+    """Every client signs, and every worker wants it. Name it before `client`, or use it by a mark."""
+    private, public = new_pair()
+    env.setenv("TOOLBRIDGE_SIGNING_KEY", private)
+    env.setenv("TOOLBRIDGE_TRUSTED_KEYS", public)
+    return public

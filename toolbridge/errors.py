@@ -63,3 +63,7 @@ class RunFailed(ToolbridgeError):
         self.record = record
         """What the run had done by then. Its effects stand."""
         self.cancelled = cancelled
+
+
+class UnreadableRecords(ToolbridgeError):
+    """Some of the archive's records are damaged, or need a key that this process lacks."""

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 DEV_STORE = Path(".toolbridge/store")
 ENV_FILE = ".env"
 ENV_ENCODING = "utf-8-sig"  # Windows editors put a byte order mark before the first name
+_CHECKED_APART = ("CONSOLE_", "SLACK_")
 
 S = TypeVar("S", bound=BaseSettings)
 Seconds = Annotated[float, Field(gt=0, le=86_400 * 365)]
@@ -60,6 +61,19 @@ def _parse_keys(written: object) -> object:
             raise ValueError(f"entry {place} has the ID of an earlier one")
         keys[parts[1]] = base64.urlsafe_b64decode(f"{parts[2]}==")
     return keys
+
+
+def _ed25519(written: object) -> object:
+    if not isinstance(written, str):
+        return written
+    if not (parts := re.fullmatch(r"([\w+/-]{43})=?", written.strip(), re.ASCII)):
+        raise ValueError("a key is 32 bytes in base64. Make a pair with `toolbridge keygen`")
+    return base64.urlsafe_b64decode(f"{parts[1]}=")
+
+
+def _listed(written: object) -> object:
+    """Nothing but commas is a fault, and not a way to turn a check off."""
+    return (written.replace(",", " ").split() or [written]) if isinstance(written, str) else written
 
 
 def _checked_address(address: str) -> str:
@@ -105,6 +119,10 @@ class Settings(BaseSettings):
     queue_timeout_seconds: Seconds = 300
     model_patience_seconds: Seconds = 35 * 60
     encryption_keys: Annotated[dict[str, SecretBytes], NoDecode, BeforeValidator(_parse_keys)] = {}
+    signing_key: Annotated[SecretBytes | None, BeforeValidator(_ed25519)] = None
+    trusted_keys: Annotated[
+        list[Annotated[bytes, BeforeValidator(_ed25519)]], NoDecode, BeforeValidator(_listed)
+    ] = []
     store: Annotated[str, AfterValidator(_checked_store)] | None = Field(default_factory=_dev_store)
     log_format: Annotated[Literal["text", "json"], _spelt()] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error", "critical"], _spelt(warn="warning")] = (
@@ -138,7 +156,7 @@ def read_settings(kind: type[S]) -> S:
 def _warn_if_unknown(name: str, kind: type[BaseSettings]) -> None:
     """A misspelt name would otherwise be ignored, which for the encryption keys leaves data in the clear."""
     prefix = kind.model_config["env_prefix"]
-    if not name.startswith(prefix) or name.removeprefix(prefix).startswith("CONSOLE_"):  # it checks its own
+    if not name.startswith(prefix) or name.removeprefix(prefix).startswith(_CHECKED_APART):
         return
     known = [field.upper() for field in kind.model_fields]
     if (field := name.removeprefix(prefix)) not in known:

@@ -87,6 +87,7 @@ class Run:
             now=lambda: self.world.now,
             observe=lambda event: self.world.observe(self, event),
             patched=lambda id: True,
+            flaw_in=lambda subject, decision: None,
         )
         self.journal.cancelled = self.cancelled
         self.calls = Calls(self.journal)

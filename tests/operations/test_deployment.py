@@ -16,16 +16,19 @@ import pytest
 
 from tests.support.agents import unique
 from tests.support.waiting import eventually
-from toolbridge import connect
+from toolbridge import DecisionRefused, connect
 from toolbridge.desk import payments
 from toolbridge.providers.vendors import VENDORS
 from toolbridge.settings import Settings
+from toolbridge.signing import new_pair
 from toolbridge.temporal.devserver import free_port, temporal_cli
 
 ROOT = Path(__file__).parents[2]
 MODEL_KEYS = {vendor.key_env: "model-key" for vendor in VENDORS.values() if vendor.key_env}
 KEYS = "k1:" + base64.b64encode(bytes(32)).decode()
 DOTENV = {"POSTGRES_PASSWORD": "database-password", "TOOLBRIDGE_ENCRYPTION_KEYS": KEYS, **MODEL_KEYS}
+SIGNING, TRUSTED = new_pair()
+DOTENV |= {"TOOLBRIDGE_SIGNING_KEY": SIGNING, "TOOLBRIDGE_TRUSTED_KEYS": TRUSTED}
 
 
 def compose_config(folder, dotenv):
@@ -57,7 +60,8 @@ def test_each_secret_reaches_only_the_services_that_need_it(services):
     assert MODEL_KEYS.items() <= services["worker"]["environment"].items()
     assert holders("model-key") == {"worker"}
     assert holders("database-password") == {"postgres", "schema", "temporal"}
-    assert holders(KEYS) == {"worker", "payments", "console"}
+    assert holders(KEYS) == holders(TRUSTED) == {"worker", "payments", "console"}
+    assert holders(SIGNING) == {"console"}
 
 
 def test_services_are_pinned_checked_and_published_only_on_loopback(services):
@@ -145,11 +149,19 @@ async def test_the_services_commands_pay_a_refund_that_the_console_approves(serv
         client = await connect(task_queue="toolbridge")
         run = await client.start("support", "Refund A-2088.", context={"customer": "c-1"})
         [request] = await eventually(client.pending)
+        with pytest.raises(DecisionRefused, match="not signed"):
+            await run.approve(request.id, by="reviewer-1")
         async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token.strip()}"}) as http:
             decision = {"workflow_id": run.id, "request_id": request.id, "action": "approve"}
             answer = await http.post(f"http://127.0.0.1:{console.port}/api/decisions", json=decision)
         assert answer.status_code == 200
         assert "It has been paid" in (await run.result()).text
+        await eventually(lambda: len(list(tmp_path.glob("store/audit/*/*/*/*.json"))) == 2)
+        status, listed = await console.run(["toolbridge", "audit", "--verify", "--json"])
+        assert (status, [record["proof"] for record in json.loads(listed)]) == (
+            0,
+            ["verified", "no decision"],
+        )
 
         for process in running.values():
             process.terminate()

@@ -23,6 +23,7 @@ from toolbridge.tools.context import ToolError
 from toolbridge.tools.tool import AnyTool
 
 from .contexts import Contexts
+from .gate import Gate
 from .user_code import call_hook, message_of
 
 logger = logging.getLogger(__name__)
@@ -117,15 +118,18 @@ async def _plan(
     try:
         args, value, was_repaired = _read_arguments(tool, wire.arguments)
         key = await key_of(tool, value, contexts, call.id)
+        gate = tool.declaration.gate and Gate(tool, args, contexts, call.id, key)
+        deciders = await gate.deciders() if gate else None
     except arguments.InvalidArguments as error:
         return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
     except ToolError as error:
         return call, Plan(problem=message_of(error))
     except Exception as error:
-        logger.exception("The validators or `key` of %s failed on call %s", name, call.id)
+        logger.exception("The validators, `key` or `groups` of %s failed on call %s", name, call.id)
         problem = f"Not run: the application raised {type(error).__name__} while preparing this call."
         return call, Plan(problem=problem, app_failed=True)
-    return call, Plan(args=args, policy=tool.declaration.policy, key=key, repaired=was_repaired or None)
+    policy = tool.declaration.policy
+    return call, Plan(args=args, policy=policy, key=key, repaired=was_repaired or None, deciders=deciders)
 
 
 def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:

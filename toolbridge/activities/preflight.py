@@ -9,6 +9,7 @@ from toolbridge.records.base import digest
 from toolbridge.records.tasks import Report, ReviewTask, ToolTask
 from toolbridge.tools.tool import AnyTool
 
+from . import proofs
 from .contexts import Contexts
 from .review import review_call
 
@@ -37,7 +38,7 @@ def repetition(task: ToolTask) -> Report | None:
     return None
 
 
-async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts) -> Report | None:
+async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: list[bytes]) -> Report | None:
     declared = tool.declaration
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
@@ -46,6 +47,8 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts) -> Report |
         return _refused("the tool's declaration has changed. Call it again.")
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")
+    if trusted and declared.gate and (report := await proofs.refusal(tool, task, contexts, trusted)):
+        return report
     unmarked = declared.remember and not task.key_marked
     if task.first and (unmarked or not await _still_passes_gate(tool, task, contexts)):
         report = _refused("the tool's rules have changed. Call it again.")
@@ -70,7 +73,7 @@ async def _still_passes_gate(tool: AnyTool, task: ToolTask, contexts: Contexts) 
             review = await review_call(tool, asked, contexts)
     except Exception:  # this worker may lack what the hooks need
         return False
-    return review.status == "waived" or len(task.grant.by) >= review.quorum
+    return review.status == "waived" or len(task.grant.voters_among(review.deciders)) >= review.quorum
 
 
 def _refused(why: str) -> Report:

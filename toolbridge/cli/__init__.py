@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 
-from . import chat, check, console, decisions, demo, export, init, keys, reports, runs, serving, smoke
+from . import audit, chat, check, console, decisions, demo, export, init, keys, reports, runs, serving, smoke
 from .common import Exit, say
 
 
@@ -33,7 +33,12 @@ class _Commands(TyperGroup):
 app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Start here": {"demo": demo.demo, "init": init.init, "dev": serving.dev},
-    "Serve": {"worker": serving.worker, "console": console.console},
+    "Serve": {
+        "worker": serving.worker,
+        "console": console.console,
+        "slack": console.slack,
+        "keygen": audit.keygen,
+    },
     "Runs": {
         "run": runs.run,
         "chat": chat.chat,
@@ -48,6 +53,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "approve": decisions.approve,
         "deny": decisions.deny,
         "resolve": decisions.resolve,
+        "audit": audit.audit,
     },
     "Test": {"check": check.check, "smoke": smoke.smoke, "export": export.export},
 }

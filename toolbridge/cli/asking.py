@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import termios
+from typing import Any
 
 from toolbridge.client.following_up import if_approved, if_voted_for
 from toolbridge.client.run import Run
@@ -12,7 +13,7 @@ from toolbridge.records.decisions import Request, Verdict
 from toolbridge.records.runs import Preview
 from toolbridge.records.text import compact_json, visible
 
-from .common import interactive, reviewer, say
+from .common import decider, interactive, say
 from .lines import backlog_lines, how_to_decide, print_line
 from .narrator import OnRequest
 
@@ -46,7 +47,7 @@ def offer(by: str | None, *, stderr: bool = False) -> OnRequest:
 
     async def on_request(run: Run, request: Request) -> None:
         try:
-            verdict = await _decide(run, request, reviewer(by)) if interactive() and not stderr else None
+            verdict = await _decide(run, request, decider(by)) if interactive() and not stderr else None
         except DecisionRefused as refusal:
             print_line(("refused", "red", str(refusal)))
             verdict = None
@@ -58,9 +59,11 @@ def offer(by: str | None, *, stderr: bool = False) -> OnRequest:
     return on_request
 
 
-async def _decide(run: Run, request: Request, by: str) -> Verdict | None:
+async def _decide(run: Run, request: Request, who: dict[str, Any]) -> Verdict | None:
     status = await run.status()
     request = next((now for now in status.requests if now.id == request.id), request)  # with its votes
+    if barred := request.why_not(**who):
+        raise DecisionRefused(barred)
     for line in backlog_lines(status.backlog, request.id):
         print_line(line)
     print_line(("if yes" if request.kind == "approval" else "if no", "dim", if_voted_for(request, status)))
@@ -71,15 +74,15 @@ async def _decide(run: Run, request: Request, by: str) -> Verdict | None:
         if not answer:
             return None
         if request.kind == "in_doubt":
-            return await run.resolve(request.id, by=by, happened=answer == "y")
+            return await run.resolve(request.id, **who, happened=answer == "y")
         if answer == "y":
-            return await run.approve(request.id, by=by)
+            return await run.approve(request.id, **who)
         if answer == "n":
-            return await run.deny(request.id, by=by, reason=await ask("Why? The agent reads this: ") or None)
+            return await run.deny(request.id, **who, reason=await ask("Why? The agent reads this: ") or None)
         try:
             args = await _edited(request)
             if seen := await confirmed(await run.preview(request.id, args=args)):
-                return await run.approve(request.id, by=by, args=args, seen=seen)
+                return await run.approve(request.id, **who, args=args, seen=seen)
         except ToolbridgeError as fault:
             print_line(("refused", "red", str(fault)))
 
@@ -112,6 +115,8 @@ async def _edited(request: Request) -> Arguments:
 def print_preview(preview: Preview) -> None:
     print_line(("edited", "bold magenta", preview.text))
     print_line(("", "", compact_json(preview.args)))
+    if preview.groups:
+        print_line(("for", "dim", " or ".join(preview.groups)))
     print_line(("", "", if_approved(0, preview.quorum)))
 
 

@@ -1,97 +1,130 @@
-"""What `toolbridge show` prints."""
+"""`toolbridge audit` and `toolbridge keygen`. Neither needs Temporal."""
 
-import shlex
+import json
 import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Annotated
 
-from toolbridge.records.events import Event
-from toolbridge.records.runs import Status
-from toolbridge.records.text import compact_json
+import typer
 
-from .common import say
-from .lines import (
-    Line,
-    backlog_lines,
-    context_text,
-    counted,
-    how_to_decide,
-    lines,
-    print_line,
-    request_lines,
-    spend_text,
-)
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.text import clip, compact_json
 
-Stories = dict[str, list[Event]]
-"""The events of a run and of each of its children, by their IDs."""
+from .common import AsJson, OfTool, Since, Until, WithContext, filters, print_json, say, table
 
-_WHOLE = sys.maxsize  # an audit record is never cut
+if TYPE_CHECKING:
+    from toolbridge.records.audit import AuditRecord
+
+    Records = AsyncIterator[AuditRecord]
+    Prove = Callable[[AuditRecord], str] | None
+
+_TABLE_ROWS = 500  # a table is laid out whole, so a long one is printed in parts
 
 
-def print_run(status: Status, stories: Stories, link: str | None) -> None:
-    """The conversation in order, with each call's audit record under the turn that made it."""
-    events = stories[status.id]
-    say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
-    by = f" by {status.started_by}" if status.started_by else ""
-    say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
-    if status.context:
-        say(("Context: ", "dim"), context_text(status.context))
-    if events and events[0].seq:
-        earlier = f"toolbridge show {shlex.quote(status.id)} --before {events[0].seq}"
-        say((f"For what came earlier: {earlier}  (or --all)", "dim"))
-    _print_story(status.id, status.agent, stories, "")
-    for line in backlog_lines(status.backlog, ended=status.closed_at is not None):
-        print_line(line)
-    for request in status.requests:
-        say(how_to_decide(request))
-    say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
+def keygen(as_json: AsJson = False) -> None:
+    """Make a pair of keys for signing decisions, as two lines for a .env file."""
+    from toolbridge.signing import new_pair
+
+    pair = dict(zip(("TOOLBRIDGE_SIGNING_KEY", "TOOLBRIDGE_TRUSTED_KEYS"), new_pair(), strict=True))
+    if as_json:
+        return print_json(pair)
+    print("\n".join(f"{name}={key}" for name, key in pair.items()))
+    return say("The first is a secret, for the console. The second is for every worker.", stderr=True)
 
 
-def _print_story(id: str, agent: str, stories: Stories, indent: str) -> None:
-    events = [
-        e
-        for e in stories.get(id, [])
-        if (subject := e.request or e.wait) is None or subject.workflow_id == id
+def audit(
+    since: Since = None,
+    until: Until = None,
+    tool: OfTool = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what they started or decided.")
+    ] = None,
+    context: WithContext = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check signatures, and fail if any does not hold.")
+    ] = False,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+) -> None:
+    """List archived calls, oldest first, from TOOLBRIDGE_STORE."""
+    import asyncio
+
+    from toolbridge.audit.archive import Archive, AuditFilter
+    from toolbridge.audit.verifying import SOUND, proof_of, require_keys
+    from toolbridge.client.starting import checked
+    from toolbridge.settings import load_settings
+    from toolbridge.store.objects import Store
+    from toolbridge.temporal.encryption import Codec
+
+    if as_json and as_csv:
+        raise typer.BadParameter("give --json or --csv, not both")
+    settings, proofs = load_settings(), Counter[str]()
+    if verify:
+        require_keys(settings.trusted_keys)
+
+    def prove(record: "AuditRecord") -> str:
+        proofs[proof := proof_of(record, settings.trusted_keys)] += 1
+        return proof
+
+    wanted = checked(AuditFilter, **filters(context, since, until, tool=tool, person=person))
+    store = Store(settings.store, Codec(settings.encryption_keys) if settings.encryption_keys else None)
+    show = _print_json if as_json else _print_csv if as_csv else _print_table
+    asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
+    tally = ", ".join(f"{count:,} {proof}" for proof, count in sorted(proofs.items()))
+    if proofs.keys() - set(SOUND):
+        raise ToolbridgeError(f"Not every record is proved: {tally}.")
+    if tally:
+        say(f"Checked: {tally}.", stderr=True)
+
+
+async def _print_json(records: "Records", prove: "Prove") -> None:
+    opening = "["
+    try:
+        async for record in records:
+            fields = record.model_dump(mode="json") | ({"proof": prove(record)} if prove else {})
+            print(opening, json.dumps(fields), sep="\n", end="")
+            opening = ","
+    finally:
+        print("[]" if opening == "[" else "\n]")
+
+
+async def _print_csv(records: "Records", prove: "Prove") -> None:
+    from toolbridge.audit.sheet import csv_lines
+
+    async for line in csv_lines(records, prove):
+        sys.stdout.buffer.write(line.encode())
+
+
+async def _print_table(records: "Records", prove: "Prove") -> None:
+    from toolbridge.audit.sheet import told
+
+    headings = [
+        "Ended (UTC)",
+        "Run",
+        "Tool",
+        "Outcome",
+        *(["Proof"] if prove else []),
+        "What, and who decided",
     ]
-    made = {call.id for event in events for call in event.calls or ()}
-    about: dict[str | None, list[Event]] = {}
-    for event in events:  # a call whose turn is on an earlier page is told where its events fall
-        about.setdefault(event.call_id if event.call_id in made else None, []).append(event)
-
-    def tell(event: Event, shown: list[Line]) -> None:
-        stamp = f"{event.at:%m-%d %H:%M:%S} "
-        for number, line in enumerate(shown):
-            print_line(line, prefix=(" " * len(stamp) if number else stamp) + indent)
-        if event.kind == "child":
-            _print_story(event.child, event.text, stories, f"{indent}  | ")
-
-    for event in about.get(None, []):
-        tell(event, (_audit_lines if event.call_id else _plain_lines)(event))
-        for call in event.calls or ():
-            asked = f"asked by {event.charge.model if event.charge else 'the model'} for {agent}"
-            tell(event, [("call", "cyan", f"{call.id}, {asked}"), ("", "", f"{call.name} {call.arguments}")])
-            for step in about.get(call.id, []):
-                tell(step, _audit_lines(step))
-
-
-def _plain_lines(event: Event) -> list[Line]:
-    return lines(event.model_copy(update={"calls": []}), width=_WHOLE)
-
-
-def _audit_lines(event: Event) -> list[Line]:
-    if event.kind == "request" and event.request:
-        return [*request_lines(event.request), ("", "", f"request {event.request.id}")]
-    if event.verdict and (decision := event.verdict.decision):
-        said = decision.model_dump(include={"args", "happened", "result", "reason"}, exclude_none=True)
-        sent = f"{decision.by}: {decision.action} {compact_json(said) if said else ''}".strip()
-        when = f", sent {decision.sent_at:%Y-%m-%d %H:%M:%S%z}" if decision.sent_at else ""
-        refusal = f". {event.verdict.message}" if event.verdict.status != "settled" else ""
-        label = "decision" if event.verdict.status == "settled" else event.verdict.status
-        shown: list[Line] = [(label, "magenta", sent + when + refusal)]
-        if decision.seen or decision.args is not None:
-            shown.append(
-                ("", "", f"They {'saw' if decision.seen else 'did not see'} the edit's preview first.")
-            )
-        return shown
-    if attempt := event.attempt:
-        seconds = (attempt.ended_at - attempt.started_at).total_seconds()
-        return [("attempt", "yellow", f"{attempt.status} after {seconds:.2f} s. {attempt.detail}".rstrip())]
-    return lines(event, width=_WHOLE)
+    rows: list[list[str]] = []
+    try:
+        async for record in records:
+            if len(rows) == _TABLE_ROWS:
+                table(headings, rows)
+                rows.clear()
+            call = record.call
+            what = call.requests[-1].preview if call.requests else clip(compact_json(call.arguments), 200)
+            about = [
+                f"{record.ended_at:%Y-%m-%d %H:%M:%S}",
+                record.run.workflow_id,
+                call.tool,
+                call.outcome or "",
+            ]
+            story = " · ".join([what, *map(told, record.decisions)])
+            rows.append([*about, *([prove(record)] if prove else []), " ".join(story.split())])
+    finally:
+        if rows:
+            table(headings, rows)
+    if not rows:
+        say("No records match.")

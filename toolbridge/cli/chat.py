@@ -21,6 +21,7 @@ from .common import (
     NewId,
     Starter,
     interactive,
+    known_name,
     parse_context,
     say,
 )
@@ -63,7 +64,7 @@ def chat(
     logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
     forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
-        talk = loop.run(connect()).chat(agent, id=id, context=values, by=by, max_cost=max_cost)
+        talk = loop.run(connect()).chat(agent, id=id, context=values, by=known_name(by), max_cost=max_cost)
         narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)
         again = f"toolbridge chat {agent} --id {shlex.quote(talk.id)}"
         say((f"/close ends this chat. If you leave, come back with: {again}", "dim"), stderr=True)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")]
 Starter = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Who starts it. They decide, too; else your login name does."),
+    typer.Option(metavar="NAME", help="Who starts it, and decides here. Default: your login name."),
 ]
 MaxCost = Annotated[str | None, typer.Option(metavar="USD", help="Lowers the agent's limit on cost.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -172,3 +172,12 @@ def known_name(by: str | None) -> str | None:
         return reviewer(by)
     except ToolbridgeError:
         return None
+
+
+def decider(by: str | None) -> dict[str, Any]:
+    """The `by` and `groups` of a decision. Nobody names their own groups: the reviewers file does."""
+    from toolbridge.console.reviewers import named
+    from toolbridge.console.settings import reviewers_file
+
+    known = named(reviewers_file().read(), name := reviewer(by))
+    return {"by": name, "groups": known.groups if known and known.may_decide else None}

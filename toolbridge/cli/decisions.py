@@ -18,11 +18,11 @@ from .common import (
     Since,
     Until,
     WithContext,
+    decider,
     filters,
     interactive,
     json_object,
     print_json,
-    reviewer,
     say,
     with_client,
 )
@@ -131,7 +131,7 @@ def approve(
             read = await confirmed(await found.preview(request, args=edited))
             if read is None:
                 raise DecisionRefused("Nothing was changed.")
-        return await found.approve(request, by=reviewer(by), args=edited, seen=read)
+        return await found.approve(request, **decider(by), args=edited, seen=read)
 
     if preview:
         with_client(only_preview)
@@ -148,7 +148,7 @@ def deny(
     as_json: AsJson = False,
 ) -> None:
     """Deny a request."""
-    _decide(request, run, wait, as_json, lambda found: found.deny(request, by=reviewer(by), reason=reason))
+    _decide(request, run, wait, as_json, lambda found: found.deny(request, **decider(by), reason=reason))
 
 
 def resolve(
@@ -169,7 +169,7 @@ def resolve(
         run,
         wait,
         as_json,
-        lambda found: found.resolve(request, by=reviewer(by), happened=happened, result=result),
+        lambda found: found.resolve(request, **decider(by), happened=happened, result=result),
     )
 
 

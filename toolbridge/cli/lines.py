@@ -46,6 +46,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
             return [("callback", "magenta", event.verdict.message)]
         case "child":
             return [("child", "cyan", f"{event.text} runs as {event.child}")]
+        case "escalated":
+            return [("escalated", "magenta", event.text)]
         case "settled":
             return [("decided", "magenta", event.text)]
         case "decision" if (verdict := event.verdict).status != "settled":
@@ -84,6 +86,10 @@ def request_lines(request: Request) -> list[Line]:
     ]
     if request.context:
         shown.append(("context", "dim", context_text(request.context)))
+    if request.groups:
+        shown.append(("for", "dim", " or ".join(request.groups)))
+    if request.excluded:
+        shown.append(("not for", "dim", f"{request.excluded}, who started the run"))
     if request.parent:
         shown.append(("from", "dim", f"{request.agent}, in {request.workflow_id}, for {request.parent}"))
     shown += file_lines(request.files)

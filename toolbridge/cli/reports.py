@@ -130,8 +130,8 @@ def show(
     from toolbridge.client.given import given_at
 
     from . import runs
-    from .audit import print_run
     from .given import print_given
+    from .showing import print_run
 
     async def work(client: "Client") -> None:
         if step:

@@ -48,7 +48,7 @@ def run(
 
     async def work(client: "Client") -> None:
         started = await client.start(
-            agent, prompt, id=id, context=values, by=by, max_cost=max_cost, files=files
+            agent, prompt, id=id, context=values, by=known_name(by), max_cost=max_cost, files=files
         )
         if detach:
             return print_json({"id": started.id}) if as_json else say(started.id)

@@ -1,7 +1,7 @@
 """Connecting to Temporal, and what can be done across runs."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,13 +12,16 @@ from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
+from toolbridge.audit.archive import Archive, AuditFilter
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.files.file import File
 from toolbridge.records import names
+from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Start, Summary
 from toolbridge.settings import Settings, environment, load_settings
+from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
@@ -192,6 +195,21 @@ class Client:
         """Totals by UTC day, agent and model, over the runs that Temporal retains."""
         with explained(self.temporal):
             return await listing.costs(self.temporal, since)
+
+    def audit(
+        self,
+        *,
+        tool: str | None = None,
+        person: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        since: date | None = None,
+        until: date | None = None,
+    ) -> AsyncIterator[AuditRecord]:
+        """The archive's records, oldest first. It reads TOOLBRIDGE_STORE, and asks Temporal nothing."""
+        wanted = starting.checked(
+            AuditFilter, tool=tool, person=person, context=context, since=since, until=until
+        )
+        return Archive(Store(self.settings.store, self.temporal.data_converter.payload_codec)).read(wanted)
 
     async def key(self, tool: str, key: object) -> HeldKey:
         """What holds a remembered key. `key` is what the tool's own `key` returns."""

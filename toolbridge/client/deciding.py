@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import SecretBytes, TypeAdapter, ValidationError
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError
@@ -17,9 +17,11 @@ from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.decisions import Decision, Name, Verdict
+from toolbridge.records.decisions import Decision, Verdict
+from toolbridge.records.people import Name
 from toolbridge.records.runs import Preview
 from toolbridge.records.tasks import Review
+from toolbridge.signing import signed
 from toolbridge.tools.values import render
 from toolbridge.workflows.run import AgentRun
 
@@ -43,6 +45,7 @@ def decision_of(**fields: object) -> Decision:
         raise DecisionRefused("Not a decision: `seen` goes with the `args` that were previewed.")
     if decision.reason and decision.reason.isspace():
         decision.reason = None
+    decision.groups = decision.groups or None  # a released worker refuses the field
     return decision
 
 
@@ -60,10 +63,27 @@ async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) ->
     return seen
 
 
-async def decide(seen: Snapshot, decision: Decision, patience: float = _PATIENCE) -> Verdict:
-    """`patience` is how many seconds to wait for workers that are busy."""
+async def decide(
+    seen: Snapshot, decision: Decision, key: SecretBytes | None, patience: float = _PATIENCE
+) -> Verdict:
+    """It is signed if there is a `key`. `patience` is how many seconds to wait for workers that are busy."""
+    if key and not seen.ended:
+        seen.execution.patience = patience
+        decision = await _signed(seen, decision, key.get_secret_value())
     verdict = await _send(seen, names.DECIDE, decision, patience)
     return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
+
+
+async def _signed(seen: Snapshot, decision: Decision, key: bytes) -> Decision:
+    subject = await seen.execution.ask(AgentRun.subject, decision.request_id)
+    if subject is None:  # it is not open, and the run will say why
+        return decision
+    if decision.args is not None and (decision.seen or decision.args != subject.args):
+        # What is signed must be what the tool will get, with its defaults filled in.
+        shown = await preview(seen, decision.request_id, decision.args)
+        decision = decision.model_copy(update={"args": shown.args})
+        subject = subject.model_copy(update={"args": shown.args, "preview": shown.text})
+    return signed(key, subject, decision)
 
 
 def completion_of(call_id: str, result: Any, error: str | None, by: str | None) -> Completion:
@@ -160,7 +180,10 @@ async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
         ) from None
     if review.status != "ask":
         raise DecisionRefused(f"The edit was refused: {review.text}")
-    return Preview(args=review.args, text=review.text, quorum=review.quorum, seen=review.digest)
+    groups = (review.deciders.groups or None) if review.deciders else None
+    return Preview(
+        args=review.args, text=review.text, quorum=review.quorum, seen=review.digest, groups=groups
+    )
 
 
 async def cancel(seen: Snapshot, by: str | None) -> None:

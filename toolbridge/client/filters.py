@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 from datetime import date
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import BaseModel
 
 from toolbridge.records import limits, names
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.runs import Ending, RunState
-from toolbridge.temporal.search import Index, has_text, has_values
+from toolbridge.temporal.search import Index, Sought, has_text, has_values
 from toolbridge.workflows.visibility import tool_entry
 
 STATES: dict[RunState, str] = {
@@ -24,18 +24,12 @@ STATES: dict[RunState, str] = {
 LATEST = "ExecutionStatus != 'ContinuedAsNew'"
 
 
-def _public_only(context: dict[str, Any]) -> dict[str, Any]:
-    if hidden := [name for name in context if name.startswith("_")]:
-        raise ValueError(f"{hidden[0]!r} begins with _, so it is hidden, and nothing is found by it.")
-    return context
-
-
 class Filter(BaseModel):
     """All that is set must hold."""
 
     search: str | None = None
     """A run's ID, or any whole value in its context."""
-    context: Annotated[dict[str, Any], AfterValidator(_public_only)] | None = None
+    context: Sought | None = None
     agent: str | None = None
     tool: str | None = None
     since: date | None = None

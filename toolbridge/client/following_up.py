@@ -66,6 +66,10 @@ async def follow_up(seen: Snapshot, decision_id: str) -> FollowUp:
             return FollowUp(status="done", message=f"It went through. {clip(event.call.result, 500)}")
         if event.kind == "settled":  # so any doubt before it is over
             break
+        if event.kind == "request" and event.request.kind == "approval" and verdict.status == "settled":
+            return FollowUp(
+                status="failed", message="It has not run: it needs another approval, in the inbox."
+            )
         if event.kind == "request" and event.request.kind == "in_doubt" and not seen.ended:
             return FollowUp(
                 status="in_doubt", message="It may or may not have happened, and is in the inbox."

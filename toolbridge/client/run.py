@@ -1,6 +1,6 @@
 """A handle on one run."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from temporalio.client import Client, WorkflowFailureError
@@ -72,21 +72,38 @@ class Run:
             )
 
     async def approve(
-        self, request_id: str, *, by: str, args: Arguments | None = None, seen: str | None = None
+        self,
+        request_id: str,
+        *,
+        by: str,
+        groups: Sequence[str] | None = None,
+        args: Arguments | None = None,
+        seen: str | None = None,
     ) -> Verdict:
-        """With `args`, approve those values in place of the model's; with `seen`, only as previewed."""
-        return await self._decide(request_id=request_id, action="approve", by=by, args=args, seen=seen)
+        """With `args`, approve those values in place of the model's; with `seen`, only as previewed.
 
-    async def deny(self, request_id: str, *, by: str, reason: str | None = None) -> Verdict:
+        You vouch for `by` and `groups`, so take them from your own sign-on.
+        """
+        return await self._decide(request_id, "approve", by=by, groups=groups, args=args, seen=seen)
+
+    async def deny(
+        self, request_id: str, *, by: str, groups: Sequence[str] | None = None, reason: str | None = None
+    ) -> Verdict:
         """The model reads the reason."""
-        return await self._decide(request_id=request_id, action="deny", by=by, reason=reason)
+        return await self._decide(request_id, "deny", by=by, groups=groups, reason=reason)
 
-    async def resolve(self, request_id: str, *, by: str, happened: bool, result: Any = None) -> Verdict:
+    async def resolve(
+        self,
+        request_id: str,
+        *,
+        by: str,
+        groups: Sequence[str] | None = None,
+        happened: bool,
+        result: Any = None,
+    ) -> Verdict:
         """Say whether a call in doubt happened. If so, the model reads `result`; if not, it runs again."""
         text = result if result is None or isinstance(result, str) else compact_json(result)
-        return await self._decide(
-            request_id=request_id, action="resolve", by=by, happened=happened, result=text
-        )
+        return await self._decide(request_id, "resolve", by=by, groups=groups, happened=happened, result=text)
 
     async def complete(
         self, call_id: str, *, result: Any = None, error: str | None = None, by: str | None = None
@@ -103,13 +120,13 @@ class Run:
                 await snapshot(self._temporal, self._decided_in.get(decision_id, self.id)), decision_id
             )
 
-    async def _decide(self, **fields: object) -> Verdict:
-        decision = deciding.decision_of(**fields)
+    async def _decide(self, request_id: str, action: str, **fields: object) -> Verdict:
+        decision = deciding.decision_of(request_id=request_id, action=action, **fields)
         with explained(self._temporal, self.id):
             seen = await deciding.run_that_asked(self._temporal, self.id, decision.request_id)
             if seen.id != self.id:
                 self._decided_in[decision.id] = seen.id
-            return await deciding.decide(seen, decision)
+            return await deciding.decide(seen, decision, self._settings.signing_key)
 
     async def _failure(self, error: WorkflowFailureError) -> RunFailed:
         cause = error.cause

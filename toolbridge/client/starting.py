@@ -15,8 +15,8 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import limits, names
 from toolbridge.records.base import explain
-from toolbridge.records.decisions import Name
 from toolbridge.records.files import FileRef
+from toolbridge.records.people import Name
 from toolbridge.records.runs import About, Say, Start
 from toolbridge.settings import Settings
 from toolbridge.store.files import save_files

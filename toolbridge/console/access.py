@@ -27,7 +27,7 @@ class Access:
 
     def identify(self, request: Request) -> Person | None:
         if names := self._from_proxy(request):
-            return self._vouched_for(names)
+            return self._vouched_for(names, request.headers.getlist(self._settings.proxy_groups_header or ""))
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self._holder(token_digest(token))
@@ -54,8 +54,14 @@ class Access:
         response.delete_cookie(_cookie(request))
 
     def _holder(self, digest: str | None) -> Entry | None:
-        entries = [*self._reviewers.read(), self._dev] if digest else []
+        listed = self._reviewers.read() if digest else []
+        entries = [*listed, self._dev_with_groups(listed)]
         return next((entry for entry in entries if entry and entry.token_sha256 == digest), None)
+
+    def _dev_with_groups(self, entries: list[Entry]) -> Entry | None:
+        """The developer's own token has the groups that the file gives their name."""
+        known = self._dev and named(entries, self._dev.name)
+        return self._dev.model_copy(update={"groups": known.groups}) if self._dev and known else self._dev
 
     def _from_proxy(self, request: Request) -> list[str]:
         if not (self._settings.proxy_header and request.client):
@@ -64,14 +70,17 @@ class Access:
         trusted = any(peer in network for network in self._settings.proxy)
         return request.headers.getlist(self._settings.proxy_header) if trusted else []
 
-    def _vouched_for(self, names: list[str]) -> Person | None:
-        if len(names) > 1 or "," in names[0]:  # the proxy added its name to one that the browser sent
+    def _vouched_for(self, names: list[str], group_lists: list[str]) -> Person | None:
+        # Two of either mean that the proxy added its header to one that the browser sent.
+        if len(names) > 1 or "," in names[0] or len(group_lists) > 1:
             return None
         try:
-            guest = Person(name=names[0].encode("latin-1").decode(), role=self._settings.proxy_role)
+            name, listed = (header.encode("latin-1").decode() for header in (names[0], "".join(group_lists)))
+            known = named(self._reviewers.read(), name) or Person(name=name, role=self._settings.proxy_role)
+            groups = [*known.groups, *filter(str.strip, listed.split(","))]
+            return Person(name=known.name, role=known.role, groups=groups)
         except (UnicodeDecodeError, ValidationError):
             return None
-        return named(self._reviewers.read(), guest.name) or guest
 
 
 def _cookie(request: Request) -> str:

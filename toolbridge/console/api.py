@@ -19,8 +19,9 @@ from toolbridge.errors import Incomplete, NoSuchRun, ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
-from toolbridge.records.decisions import Name, Request, Verdict
+from toolbridge.records.decisions import Request, Verdict
 from toolbridge.records.events import Event
+from toolbridge.records.people import Name
 from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary, title_of
 from toolbridge.records.text import public
 
@@ -163,12 +164,14 @@ async def decide(
     response: Response,
     body: Annotated[Approve | Deny | Resolve, Field(discriminator="action")],
 ) -> Verdict:
-    """Decide a request, in the name of the token's holder."""
+    """Decide a request, in the name and with the groups of the token's holder."""
     temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
-    decision = deciding.decision_of(by=who.name, **body.model_dump(exclude={"workflow_id"}))
+    decision = deciding.decision_of(
+        by=who.name, groups=who.groups, **body.model_dump(exclude={"workflow_id"})
+    )
     with explained(temporal, id):
         seen = await deciding.run_that_asked(temporal, id, decision.request_id)
-        verdict = await deciding.decide(seen, decision, _VERDICT_SECONDS)
+        verdict = await deciding.decide(seen, decision, site.client.settings.signing_key, _VERDICT_SECONDS)
     if verdict.status == "unconfirmed":
         response.status_code = 202
     return verdict

@@ -11,14 +11,27 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolbridge.errors import DecisionRefused, NoSuchRun, ToolbridgeError, Unreachable, UnreadableRun
+from toolbridge.errors import (
+    DecisionRefused,
+    NoSuchRun,
+    ToolbridgeError,
+    Unreachable,
+    UnreadableRecords,
+    UnreadableRun,
+)
 
-from . import api, codec, edits, files, keys, pages, signing_in, starting, steps, timeline
+from . import api, audit, codec, edits, files, keys, pages, signing_in, starting, steps, timeline
 from .context import Site
 from .guard import Guard
 from .rendering import problem
 
-_STATUSES = {NoSuchRun: 404, DecisionRefused: 409, Unreachable: 503, UnreadableRun: 503}
+_STATUSES = {
+    NoSuchRun: 404,
+    DecisionRefused: 409,
+    Unreachable: 503,
+    UnreadableRun: 503,
+    UnreadableRecords: 503,
+}
 _BODY_BYTES = 8_000_000  # Temporal's largest message, in base64, with room to spare
 _UPLOAD_BYTES = 70_000_000  # 50 MB of files, in base64
 
@@ -43,7 +56,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, codec, edits, files, keys, pages, signing_in, starting, steps, timeline):
+    for module in (api, audit, codec, edits, files, keys, pages, signing_in, starting, steps, timeline):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

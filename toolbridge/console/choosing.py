@@ -21,7 +21,8 @@ async def _common(
     since: Annotated[date | Blank, Query(description="The first UTC day.")] = "",
     until: Annotated[date | Blank, Query(description="The last UTC day.")] = "",
 ) -> dict[str, Any]:
-    if not all("=" in pair for pair in context or ()):
+    context = [pair for pair in context or () if pair.strip()]
+    if not all("=" in pair for pair in context):
         raise HTTPException(422, "context: write NAME=TEXT, such as customer=c-1")
     chosen = {
         "search": search.strip() and search,
@@ -30,7 +31,7 @@ async def _common(
         "since": since,
         "until": until,
     }
-    chosen["context"] = dict(pair.split("=", 1) for pair in context or ())  # type: ignore[assignment]
+    chosen["context"] = dict(pair.split("=", 1) for pair in context)  # type: ignore[assignment]
     return {name: value for name, value in chosen.items() if value}
 
 

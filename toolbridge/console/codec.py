@@ -7,7 +7,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from temporalio.api.common.v1 import Payload, Payloads
 
 from toolbridge.records.base import Unreadable, read
-from toolbridge.records.decisions import Decision, person
+from toolbridge.records.decisions import Decision
+from toolbridge.records.people import person
 
 from .access import Reviewer
 from .context import Here
@@ -43,7 +44,7 @@ async def encode(site: Here, who: Reviewer, request: Request) -> Response:
 
 
 def _require_own(payload: Payload, who: Person) -> None:
-    """The console's key must not vouch for a run's inner state, or for a decision in another's name."""
+    """The console's key must not vouch for a run's inner state, nor for a false name or group."""
     if payload.metadata.get("encoding") != b"json/plain":
         raise HTTPException(403, "Only JSON can be encoded.")
     try:
@@ -52,6 +53,8 @@ def _require_own(payload: Payload, who: Person) -> None:
         return
     if person(decision.by) != person(who.name):
         raise HTTPException(403, f"You are signed in as {who.name}, so `by` must say that.")
+    if claimed := [group for group in decision.groups or () if group not in who.groups]:
+        raise HTTPException(403, f"{who.name} is not in {claimed[0]}, so `groups` must not say that.")
 
 
 async def _received(request: Request) -> list[Payload]:

@@ -4,7 +4,8 @@ from fastapi import APIRouter, Response
 
 from toolbridge.client.following_up import if_approved
 from toolbridge.errors import ToolbridgeError
-from toolbridge.records.decisions import Name, Verdict
+from toolbridge.records.decisions import Verdict
+from toolbridge.records.people import Name
 
 from . import api
 from .access import Reviewer

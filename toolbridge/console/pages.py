@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_right
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -16,6 +16,7 @@ from .chart import Chart
 from .choosing import WantedRequests, WantedRuns
 from .context import Here, Site
 from .rendering import page
+from .reviewers import Person
 
 router = APIRouter(include_in_schema=False)
 
@@ -26,20 +27,32 @@ RUNS_PER_PAGE = 50
 
 @router.get("/")
 async def inbox(
-    site: Here, request: Request, wanted: WantedRequests, after: str = "", number: PageNumber = 1
+    site: Here,
+    request: Request,
+    wanted: WantedRequests,
+    after: str = "",
+    number: PageNumber = 1,
+    show: Literal["mine", "all", ""] = "",
 ) -> Response:
     size = REQUESTS_PER_PAGE
-    found, unreadable = await site.reader.inbox(wanted)
+    everyones, unreadable = await site.reader.inbox(wanted)
+    person: Person = request.state.person
+    mine = [r for r in everyones if not person.why_not(r)] if person.may_decide else everyones
+    found = everyones if show == "all" else mine
     first = bisect_right(found, after, key=position) if after else (number - 1) * size
     # A request whose dialog is open stays on the page, even if others have pushed it off.
     held = request.headers.get("x-open-request")
-    shown = [r for place, r in enumerate(found) if first <= place < first + size or r.id == held]
+    on_page = {held, *(r.id for r in found[first : first + size])}
+    shown = [r for r in everyones if r.id in on_page]
     back = min(first, len(found)) - size
     return page(
         request,
         "inbox.html",
         cards=list(zip(shown, await asyncio.gather(*map(site.reader.around, shown)), strict=True)),
         total=len(found),
+        others=len(everyones) - len(mine),
+        show_all=show == "all",
+        other_view=_link(request, show="mine" if show == "all" else "all"),
         first=first,
         last=min(first + size, len(found)),
         previous=first and _link(request, after=position(found[back - 1]) if back > 0 else None),

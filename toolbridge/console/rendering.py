@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from toolbridge.audit.sheet import told
 from toolbridge.client.deciding import described
 from toolbridge.client.following_up import if_voted_for
 from toolbridge.records import limits
@@ -30,6 +31,7 @@ templates.globals.update(
 templates.filters.update(
     clip=clip,
     described=described,
+    told=told,
     excerpt=excerpt,
     tokens=formats.tokens,
     compact_json=compact_json,

@@ -2,45 +2,58 @@
 
 import hashlib
 import os
+import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from filelock import FileLock
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.base import explain
-from toolbridge.records.decisions import Name, person
-from toolbridge.records.text import visible
+from toolbridge.records.decisions import Request
+from toolbridge.records.people import Groups, Name, legible, person
 
 Role = Literal["viewer", "reviewer", "webhook"]
+M = TypeVar("M", bound=BaseModel)
 
 
-def _legible(name: str) -> str:
-    if not name.isprintable() or visible(name) != name:
-        raise ValueError("a name cannot hold control or invisible characters")
-    return name
+def _address(email: str) -> str:
+    if not re.fullmatch(r"[^@\s,<>]+@[^@\s,<>]+", email):
+        raise ValueError("give one address, such as name@example.com")
+    return email
 
 
 class Person(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: Annotated[Name, AfterValidator(_legible)]
+    name: Annotated[Name, AfterValidator(legible)]
     role: Role
+    groups: Groups = []
 
     @property
     def may_decide(self) -> bool:
         return self.role == "reviewer"
 
+    def why_not(self, request: Request) -> str | None:
+        """What to tell them, if they may not decide it."""
+        return request.why_not(self.name, self.groups) if self.may_decide else "Only a reviewer can decide."
+
 
 class Entry(Person):
     token_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     added_at: datetime
+    email: Annotated[Name, AfterValidator(legible), AfterValidator(_address)] | None = None
+
+    @property
+    def address(self) -> str:
+        """What Slack knows them by. A name that is an email address will do."""
+        return (self.email or self.name).lower()
 
 
 class _Contents(BaseModel):
@@ -53,11 +66,14 @@ class _Contents(BaseModel):
     def _each_once(self) -> Self:
         people: dict[str, Entry] = {}
         tokens: dict[str, Entry] = {}
+        addresses: dict[str, Entry] = {}
         for entry in self.reviewers:
             if (first := people.setdefault(person(entry.name), entry)) is not entry:
                 raise ValueError(f"{first.name!r} and {entry.name!r} are the same person")
             if (first := tokens.setdefault(entry.token_sha256, entry)) is not entry:
                 raise ValueError(f"{first.name!r} and {entry.name!r} have the same token")
+            if (first := addresses.setdefault(entry.address, entry)) is not entry:
+                raise ValueError(f"{first.name!r} and {entry.name!r} have the same email address")
         return self
 
 
@@ -66,18 +82,30 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.strip().encode()).hexdigest()
 
 
-def new_entry(name: str, role: Role) -> tuple[Entry, str]:
+def new_entry(name: str, role: Role, **details: object) -> tuple[Entry, str]:
     """A person and their token."""
     token = f"tb_{secrets.token_urlsafe(32)}"
     now = datetime.now(UTC).replace(microsecond=0)
+    return _checked(
+        Entry, name=name, role=role, token_sha256=token_digest(token), added_at=now, **details
+    ), token
+
+
+def _checked(kind: type[M], **fields: object) -> M:
     try:
-        return Entry(name=name, role=role, token_sha256=token_digest(token), added_at=now), token
+        return kind.model_validate(fields)
     except ValidationError as error:
         raise ToolbridgeError(f"{explain(error)}.") from None
 
 
 def named(entries: list[Entry], name: str) -> Entry | None:
     return next((entry for entry in entries if person(entry.name) == person(name)), None)
+
+
+def _existing(entries: list[Entry], name: str) -> Entry:
+    if (entry := named(entries, name)) is None:
+        raise ToolbridgeError(f"Nobody is called {name!r}. `toolbridge reviewers list` shows who is.")
+    return entry
 
 
 class Reviewers:
@@ -99,8 +127,10 @@ class Reviewers:
                 "Mend it, or delete it and add people again with `toolbridge reviewers add`."
             ) from None
 
-    def add(self, name: str, role: Role) -> tuple[Entry, str]:
-        entry, token = new_entry(name, role)
+    def add(
+        self, name: str, role: Role, groups: Sequence[str] = (), email: str | None = None
+    ) -> tuple[Entry, str]:
+        entry, token = new_entry(name, role, groups=groups, email=email)
         with self._changing() as entries:
             if existing := named(entries, name):
                 raise ToolbridgeError(
@@ -111,10 +141,13 @@ class Reviewers:
 
     def revoke(self, name: str) -> Entry:
         with self._changing() as entries:
-            entry = named(entries, name)
-            if entry is None:
-                raise ToolbridgeError(f"Nobody is called {name!r}. `toolbridge reviewers list` shows who is.")
-            entries.remove(entry)
+            entries.remove(entry := _existing(entries, name))
+        return entry
+
+    def change(self, name: str, **details: object) -> Entry:
+        with self._changing() as entries:
+            before = _existing(entries, name)
+            entries[entries.index(before)] = entry = _checked(Entry, **dict(before) | details)
         return entry
 
     @contextmanager
@@ -126,9 +159,11 @@ class Reviewers:
             with FileLock(f"{path}.lock"):
                 entries = self.read()
                 yield entries
+                contents = _checked(_Contents, version=1, reviewers=entries)
                 descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # mode 600
                 with open(descriptor, "w", encoding="utf-8") as file:
-                    print(_Contents(version=1, reviewers=entries).model_dump_json(indent=2), file=file)
+                    # Without empty fields, so that a released console can read a file that uses none.
+                    print(contents.model_dump_json(indent=2, exclude_defaults=True), file=file)
                     file.flush()
                     os.fsync(descriptor)  # a revocation must survive a power cut
                 os.replace(draft, path)

@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from toolbridge.settings import Settings
+from toolbridge.settings import Settings, read_settings
+
+from .reviewers import Reviewers
 
 _commas = BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
 
@@ -20,6 +22,7 @@ class ConsoleSettings(BaseSettings):
     session_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 12
     proxy: Annotated[list[IPvAnyNetwork], NoDecode, _commas] = []
     proxy_header: str | None = None
+    proxy_groups_header: str | None = None
     proxy_role: Literal["viewer", "reviewer"] = "viewer"
 
     @field_validator("hosts")
@@ -36,3 +39,14 @@ class ConsoleSettings(BaseSettings):
         if bool(header) != bool(info.data.get("proxy")):
             raise ValueError("set both this and TOOLBRIDGE_CONSOLE_PROXY, the proxy's address, or neither")
         return header
+
+    @field_validator("proxy_groups_header")
+    @classmethod
+    def _with_the_name(cls, header: str | None, info: ValidationInfo) -> str | None:
+        if header and not info.data.get("proxy_header"):
+            raise ValueError("it needs TOOLBRIDGE_CONSOLE_PROXY_HEADER, which says whose groups they are")
+        return header
+
+
+def reviewers_file() -> Reviewers:
+    return Reviewers(read_settings(ConsoleSettings).reviewers)

@@ -26,6 +26,7 @@ _MIGRATIONS = [
             ('A-2088', 'c-1', 'delivered', 5400, 1),
             ('B-3001', 'c-2', 'delivered', 31050, 2)""",
     ],
+    ["INSERT OR IGNORE INTO orders VALUES ('C-7500', 'c-3', 'delivered', 189000, 1)"],
 ]
 
 

@@ -12,6 +12,7 @@ from .database import transaction, usd
 from .orders import Order, OrderId, Reason, customer_of, own_order, refundable_cents
 
 TWO_PEOPLE_OVER_CENTS = 250_00
+FINANCE_OVER_CENTS = 1000_00
 
 
 @tool(effect="read")
@@ -63,13 +64,22 @@ def people_needed(args: Refund, ctx: ToolContext) -> int:
     return 2 if refundable_cents(args.order_id, args.reason, ctx) > TWO_PEOPLE_OVER_CENTS else 1
 
 
+def who_decides(args: Refund, ctx: ToolContext) -> list[str]:
+    return ["finance"] if refundable_cents(args.order_id, args.reason, ctx) > FINANCE_OVER_CENTS else []
+
+
 @tool(
     effect="idempotent",
     queue="payments",
     # One refund for an order, however often and wherever it is asked for.
     key=lambda args, ctx: args.order_id,
     remember=timedelta(days=90),
-    approval=Approval(preview=describe_refund, quorum=people_needed),
+    approval=Approval(
+        preview=describe_refund,
+        quorum=people_needed,
+        groups=who_decides,
+        escalate={timedelta(hours=4): ["leads"]},
+    ),
 )
 def issue_refund(args: Refund, ctx: ToolContext) -> payments.Receipt:
     """Pay a refund for a delivered order. A person approves it first."""

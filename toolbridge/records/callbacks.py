@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ConfigDict, model_validator
 
 from . import limits
 from .base import Record
-from .decisions import Name
+from .people import Name
 
 _Text = Annotated[
     str, AfterValidator(lambda text: limits.require_text("result", text, limits.COMPLETION_BYTES))

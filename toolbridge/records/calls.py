@@ -8,6 +8,7 @@ from pydantic import Field
 from .base import Arguments, Record
 from .decisions import Request, Verdict
 from .files import FileRef
+from .people import Deciders
 
 Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
@@ -44,6 +45,8 @@ class Plan(Record):
     """The `problem` is the application's fault, and not the model's."""
     repaired: bool | None = None
     """`args` was recovered from damaged text, which the record keeps."""
+    deciders: Deciders | None = None
+    """For a doubt about a call that nobody has been asked to approve."""
 
 
 AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset", "pending"]

@@ -1,6 +1,6 @@
 """What a person is asked, what they answer, and what came of it."""
 
-import unicodedata
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -10,16 +10,15 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictBool,
-    StringConstraints,
     model_validator,
 )
 
 from . import limits
 from .base import Arguments, Record
 from .files import FileRef
+from .people import Escalation, Groups, Name, barred
 from .text import well_formed
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARS)]
 # Half of an emoji in a reason must not cost a reviewer their denial.
 Note = Annotated[
     str,
@@ -69,12 +68,31 @@ class Request(Record):
     """For a call in doubt: the lost attempt may still have its effect until then."""
     reruns: bool | None = None
     """For a call in doubt: whether it goes on if it did not happen, as of when the request opened."""
+    groups: list[str] | None = None
+    """Only people in one of these may decide. Escalation adds to them. `None` means anyone."""
+    excluded: str | None = None
+    """The run's starter, if they may not decide."""
+    escalations: list[Escalation] | None = None
+    """Those whose wait has passed."""
+
+    def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
+        """Why this person may not decide it, if they may not."""
+        return barred(by, groups or (), self.groups or (), self.excluded)
+
+
+class Signature(Record):
+    """Ed25519, in base64. `records/proofs.py` says what it covers."""
+
+    key: Name
+    value: Name
+    preview: Name
+    """A digest of the sentence that the signer read."""
 
 
 class Decision(Record):
     """The payload of the `decide` signal."""
 
-    ADDED_FIELDS = frozenset({"seen"})
+    ADDED_FIELDS = frozenset({"seen", "groups", "signature"})
 
     # A misspelt `args` must not approve the values that it was meant to replace.
     model_config = ConfigDict(extra="forbid")
@@ -91,6 +109,9 @@ class Decision(Record):
     sent_at: AwareDatetime | None = None
     seen: Name | None = None
     """With `args`: the digest of the preview that the editor read. If that has changed, it is refused."""
+    groups: Groups | None = None
+    """Those that `by` is in, as the sender vouches."""
+    signature: Signature | None = None
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
@@ -114,9 +135,3 @@ class Verdict(Record):
     at: datetime
     decision: Decision | None = None
     """`None` if the signal was malformed."""
-
-
-def person(name: str) -> str:
-    """One person, however their name is cased, spaced or padded with invisible characters."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(char for char in folded if unicodedata.category(char)[0] not in "CZ")

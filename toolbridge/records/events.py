@@ -76,9 +76,9 @@ class RetryEvent(BaseEvent):
 
 
 class RequestEvent(BaseEvent):
-    """A person is asked, or the request has ended as `text` says."""
+    """A person is asked, more people are, or the request has ended as `text` says."""
 
-    kind: Literal["request", "settled"]
+    kind: Literal["request", "escalated", "settled"]
     request: Request
 
 

@@ -8,7 +8,8 @@ from uuid import UUID
 from pydantic import AfterValidator, Field, computed_field
 
 from .base import Record, digest
-from .decisions import Name, Note
+from .decisions import Note
+from .people import Name
 
 
 def key_digest(tool: str, key: object) -> str:

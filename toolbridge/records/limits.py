@@ -36,6 +36,7 @@ CHILD_DEPTH = 3
 
 EDITS_PER_CALL = 10
 NAME_CHARS = 200
+GROUPS_CHARS = 8_000
 NOTE_CHARS = 2_000  # previews, reasons and error messages
 
 PAGE_BYTES = 500_000

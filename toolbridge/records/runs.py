@@ -21,10 +21,11 @@ from .base import Record, digest
 from .callbacks import Wait
 from .calls import Call
 from .children import Parent
-from .decisions import Decision, Name, Request
+from .decisions import Decision, Request
 from .files import Files
 from .messages import unfenced
 from .names import AGENT_NAME
+from .people import Name
 from .text import clip, public, well_formed
 from .usage import Spend, Usage
 
@@ -293,6 +294,8 @@ class Preview(Record):
     quorum: int
     seen: str
     """Give it to `approve`, which then commits this preview or nothing."""
+    groups: list[str] | None = None
+    """Those that these values are for, before any escalation."""
 
 
 class FollowUp(Record):

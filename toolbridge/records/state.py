@@ -16,6 +16,7 @@ from .decisions import Decision, Edit, Request, Verdict
 from .files import FileRef
 from .keys import Claimant, Tree
 from .messages import Message
+from .people import Deciders
 from .runs import Receipt, Result, Say, SpendSheet
 from .tasks import AgentSettings, Grant, LateReport, Review
 from .turns import Briefing, Choices
@@ -60,6 +61,9 @@ class OpenCall(Record):
     """An edit under review, then the decisions that arrived behind it."""
     grant: Grant | None = None
     quorum: int = 1
+    deciders: Deciders | None = None
+    asked_at: datetime | None = None
+    """Escalations count from then. An edit does not move it."""
     preview: str = ""
     edited: bool = False
     tries: int = 0

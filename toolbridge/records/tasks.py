@@ -8,7 +8,9 @@ from pydantic import Field
 
 from .base import Arguments, Record, digest
 from .calls import AttemptStatus, Effect, Policy
+from .decisions import Decision
 from .files import FileRef
+from .people import Deciders, person
 
 
 class AgentSettings(Record):
@@ -72,11 +74,14 @@ class Review(Record):
     quorum: int = 1
     timeout: timedelta = timedelta(0)
     args_schema: dict[str, Any] | None = None
+    deciders: Deciders | None = None
 
     @property
     def digest(self) -> str:
         """Names what a reviewer is shown."""
-        return digest(self.args, self.text, self.quorum)[:32]
+        return digest(self.args, self.text, self.quorum, *(self.deciders.groups if self.deciders else ()))[
+            :32
+        ]
 
 
 class Grant(Record):
@@ -85,6 +90,21 @@ class Grant(Record):
     args_digest: str
     by: list[str]
     """Empty if `when` waived the review."""
+    votes: list[Decision] | None = None
+    """Those of their decisions that have groups or a signature."""
+
+    def vote_of(self, name: str) -> Decision | None:
+        return next((vote for vote in self.votes or () if vote.by == name), None)
+
+    def voters_among(self, deciders: Deciders | None) -> list[str]:
+        """Each person once. Any escalation is taken to have been reached."""
+        return [
+            name
+            for name in {person(name): name for name in self.by}.values()
+            if not (
+                deciders and deciders.why_not(name, ((vote := self.vote_of(name)) and vote.groups) or None)
+            )
+        ]
 
 
 class ToolTask(CallTask):
@@ -141,6 +161,8 @@ class Report(Record):
     """The outcome is unknown, but the tool's own code is no longer running."""
     stricter: Policy | None = None
     """The tool's policy now, if the call was refused because it may no longer satisfy the declaration."""
+    unproved: list[str] | None = None
+    """With `stricter`: the people whose votes lack a signature that the tool's worker trusts."""
 
 
 class LateReport(Record):

@@ -56,6 +56,10 @@ class Store:
         with _explained():
             return sorted(found["path"] for found in await _opened(self._url).list(folder).collect_async())
 
+    async def folders(self, folder: str) -> list[str]:
+        with _explained():
+            return sorted((await _opened(self._url).list_with_delimiter_async(folder))["common_prefixes"])
+
     async def delete(self, name: str) -> None:
         with _explained(), suppress(FileNotFoundError):
             await _opened(self._url).delete_async(name)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from itertools import product
-from typing import get_args
+from typing import Literal, get_args
 
 from temporalio import workflow
 from temporalio.client import Client
@@ -44,6 +44,10 @@ _COUNTERS = {
     "cost_microdollars": "The cost of priced turns, in millionths of a US dollar",
     "unpriced_turns": "Turns whose cost is unknown",
 }
+_ALARMS = {
+    "contradictions": "Late results that contradict what was said of a call in doubt",
+    "archive_failures": "Failed tries at writing an audit record, which is kept and tried again",
+}
 _LATENCY = "toolbridge_model_latency_seconds"
 _LATENCY_BUCKETS = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 
@@ -73,11 +77,11 @@ def meter_of(temporal: Client, registry: Registry) -> MetricMeter:
     )
 
 
-def contradiction_counter(temporal: Client, registry: Registry) -> Callable[[str], None]:
-    """On every queue's worker, since the one that has a late result may find its run ended."""
-    counter = meter_of(temporal, registry).create_counter(
-        "toolbridge_contradictions", "Late results that contradict what was said of a call in doubt"
-    )
+def alarm_counter(
+    temporal: Client, registry: Registry, name: Literal["contradictions", "archive_failures"]
+) -> Callable[[str], None]:
+    """For what an activity finds, perhaps on a tool's worker, and perhaps after its run has ended."""
+    counter = meter_of(temporal, registry).create_counter(f"toolbridge_{name}", _ALARMS[name])
     for agent in registry.agents:
         counter.add(0, {"agent": agent})
     return lambda agent: counter.add(1, {"agent": agent})
@@ -86,7 +90,7 @@ def contradiction_counter(temporal: Client, registry: Registry) -> Callable[[str
 class Metrics(Instrument):
     def __init__(self, temporal: Client, registry: Registry, meter: MetricMeter) -> None:
         self._temporal, self._registry = temporal, registry
-        self._contradicted = contradiction_counter(temporal, registry)
+        self._contradicted = alarm_counter(temporal, registry, "contradictions")
         self._counters = {
             name: meter.create_counter(f"toolbridge_{name}", text) for name, text in _COUNTERS.items()
         }

@@ -6,8 +6,9 @@ The digests only narrow a search. Whoever searches checks each run that they fin
 import hmac
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
 from temporalio.converter import PayloadCodec
 
 from toolbridge.records.text import public
@@ -16,6 +17,15 @@ from .encryption import Codec
 
 _MOST_DIGESTS = 70  # an attribute holds 2 KB, and the names of a run's tools go in it too
 _UNKEYED, _UNLISTED, _KEYED = "unkeyed", "unlisted", "keyed"
+
+
+def _public_only(context: dict[str, Any]) -> dict[str, Any]:
+    if hidden := [name for name in context if name.startswith("_")]:
+        raise ValueError(f"{hidden[0]!r} begins with _, so it is hidden, and nothing is found by it.")
+    return context
+
+
+Sought = Annotated[dict[str, Any], AfterValidator(_public_only)]
 
 
 def has_values(context: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

@@ -45,7 +45,9 @@ async def _main(options: argparse.Namespace) -> None:
             agent.models, agent.model_hook = (ScriptedModel.load(options.script),), None
     for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.hold_after}:
         _hold_after(tool, options.marks / "holding")
-    async with serve(await connect(), agents):
+    client = await connect()
+    client.settings.trusted_keys = []  # the test decides, and has no key
+    async with serve(client, agents):
         (options.marks / "serving").touch()
         await asyncio.Event().wait()
 

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -188,9 +189,10 @@ class _Reviewer:
     async def _decide(self, request: Request) -> None:
         if request.kind == "in_doubt":
             raise _InDoubt(f"The call to {request.tool} is in doubt. {request.doubt}")
-        run = self._client.run(request.workflow_id)
+        run, groups = self._client.run(request.workflow_id), request.groups
+        names = (name for n in count(1) if not request.why_not(name := f"reviewer-{n}", groups))
         if self._denies:
-            await run.deny(request.id, by="reviewer-1", reason="Denied by the test.")
+            await run.deny(request.id, by=next(names), groups=groups, reason="Denied by the test.")
         else:
-            for number in range(1, request.quorum + 1):
-                await run.approve(request.id, by=f"reviewer-{number}")
+            for name in islice(names, request.quorum):
+                await run.approve(request.id, by=name, groups=groups)

@@ -52,6 +52,7 @@ async def isolated_client(address: str) -> Client:
     client = await connect(address, task_queue=queue)
     client.settings.queue_prefix = f"{queue}-"
     client.settings.rate_limits = {}
+    client.settings.signing_key, client.settings.trusted_keys = None, []
     client.settings.store = Path(_scratch().name, queue).as_uri()
     client.settings.model_patience_seconds = 10
     return client

@@ -1,14 +1,14 @@
 """Declaring that a tool waits for a person."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from .context import RunContext, ToolContext
-from .options import require_count, require_duration, require_hook
+from .options import checked_groups, require_count, require_duration, require_hook
 
 
 class Untyped(Any):  # type: ignore[misc]
@@ -33,6 +33,9 @@ class _Options(TypedDict, Generic[Args], total=False):
     preview: Hook[Args, str] | None
     timeout: timedelta
     quorum: int | Hook[Args, int]
+    groups: Sequence[str] | Hook[Args, Sequence[str]]
+    exclude_starter: bool
+    escalate: Mapping[timedelta, Sequence[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,12 @@ class Approval(Generic[Args]):
     timeout: timedelta = timedelta(hours=24)
     quorum: int | Hook[Args, int] = 1
     """How many distinct people must approve."""
+    groups: Sequence[str] | Hook[Args, Sequence[str]] = ()
+    """Only people in one of these may approve, edit, deny or resolve. Empty means anyone."""
+    exclude_starter: bool = False
+    """Whoever started the run may not decide."""
+    escalate: Mapping[timedelta, Sequence[str]] = field(default_factory=dict, hash=False)
+    """After each wait, those groups may decide too, and `on_request` is called again."""
 
     if TYPE_CHECKING:  # without the first, pyright takes a lambda's `args` for an `object`
 
@@ -61,3 +70,20 @@ class Approval(Generic[Args]):
             require_hook("Approval's quorum", self.quorum)
         else:
             require_count("Approval's quorum", self.quorum)
+        if callable(self.groups):
+            require_hook("Approval's groups", self.groups)
+        else:
+            checked_groups("Approval's groups", self.groups)
+        if not isinstance(self.exclude_starter, bool):
+            raise TypeError(
+                f"Approval's exclude_starter must be True or False, not {self.exclude_starter!r}."
+            )
+        if not isinstance(self.escalate, Mapping):
+            raise TypeError(
+                "Approval's escalate maps waits to groups, as in {timedelta(hours=2): ['leads']}."
+            )
+        for wait, groups in self.escalate.items():
+            require_duration("A wait in Approval's escalate", wait)
+            checked_groups("The groups in Approval's escalate", groups)
+            if wait >= self.timeout:
+                raise ValueError(f"Approval's escalate waits {wait}, but its timeout is {self.timeout}.")

@@ -3,7 +3,13 @@
 import inspect
 from datetime import timedelta
 
+from pydantic import TypeAdapter, ValidationError
+
+from toolbridge.records.base import explain
+from toolbridge.records.people import Groups
+
 LONGEST = timedelta(days=3650)
+_GROUPS: TypeAdapter[list[str]] = TypeAdapter(Groups)
 
 
 def require_duration(name: str, value: object) -> None:
@@ -27,3 +33,12 @@ def require_hook(name: str, hook: object, parameters: tuple[str, ...] = ("args",
         inspect.signature(hook).bind(*parameters)  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"{name} must be a function that takes ({', '.join(parameters)}).") from None
+
+
+def checked_groups(name: str, value: object) -> list[str]:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise TypeError(f"{name} must be a list of names, such as ['finance'], not {value!r}.")
+    try:
+        return _GROUPS.validate_python(value)
+    except ValidationError as error:
+        raise ValueError(f"{name}: {explain(error)}.") from None

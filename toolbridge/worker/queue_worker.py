@@ -7,6 +7,7 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.worker import Interceptor
 
+from toolbridge.activities.archive import ArchiveActivities
 from toolbridge.activities.claims import ClaimActivities
 from toolbridge.activities.delivery import Delivery
 from toolbridge.activities.lookups import LookupActivities
@@ -20,16 +21,18 @@ from toolbridge.activities.tool import ToolActivities
 from toolbridge.errors import ToolbridgeError
 from toolbridge.store.objects import NO_STORE
 from toolbridge.telemetry import instruments
-from toolbridge.telemetry.metrics import contradiction_counter
+from toolbridge.telemetry.metrics import alarm_counter
 from toolbridge.temporal.presence import announcing
+from toolbridge.workflows.archiving import Archival
 from toolbridge.workflows.key_holder import KeyHolder
 from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run import AgentRun
 
 from . import deps
 from .eagerness import OnlyOwnAgentsEagerly
+from .rules import GivingRules
 
-WORKFLOWS: list[type] = [AgentRun, EditPreview, KeyHolder]
+WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyHolder]
 
 
 class QueueWorker:
@@ -46,11 +49,12 @@ class QueueWorker:
         self._instruments = instruments(temporal, registry, queue)
         if not registry.settings.store and (giving := registry.tools_that_give_files(self.declared_queue)):
             raise ToolbridgeError(f"The tool {giving[0]!r} returns a File, and {NO_STORE}")
-        self._delivery = Delivery(contradiction_counter(temporal, registry))
+        self._delivery = Delivery(alarm_counter(temporal, registry, "contradictions"))
 
     def interceptors(self, hosts: Sequence[Interceptor] = ()) -> list[Interceptor]:
         """Ours, around those of the application whose worker it is."""
-        return [self._delivery, *hosts, OnlyOwnAgentsEagerly(self._registry.agents), *self._instruments]
+        ours = [GivingRules(self._registry.settings), OnlyOwnAgentsEagerly(self._registry.agents)]
+        return [self._delivery, *hosts, *ours, *self._instruments]
 
     @property
     def activities(self) -> list[Callable[..., Any]]:
@@ -65,7 +69,8 @@ class QueueWorker:
         if self._models:
             lookups = LookupActivities(registry)
             served += [self._models.settings, self._models.chooser.prepare, self._models.turn]
-            served += [lookups.find_agent, lookups.is_served]
+            archive = ArchiveActivities(registry, alarm_counter(self._temporal, registry, "archive_failures"))
+            served += [lookups.find_agent, lookups.is_served, archive.write]
         return served
 
     @asynccontextmanager

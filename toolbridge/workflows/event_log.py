@@ -66,6 +66,8 @@ def _line(event: Event) -> tuple[str, dict[str, object]]:
         case "request":
             request = event.request
             return f"request {request.kind}", {"request_id": request.id, "tool": request.tool}
+        case "escalated":
+            return "request escalated", {"request_id": event.request.id, "tool": event.request.tool}
         case "decision":
             sent = event.verdict.decision
             message = f"decision {event.verdict.status}"

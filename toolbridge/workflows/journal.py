@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
 from toolbridge.records import limits
+from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
 from toolbridge.records.keys import Tree
 from toolbridge.records.messages import latest_prompt
+from toolbridge.records.proofs import Flaw, Origin, Subject
 from toolbridge.records.state import Exchange, State
 from toolbridge.records.tasks import Scope
 
@@ -31,11 +34,13 @@ class Journal:
         now: Callable[[], datetime],
         observe: Callable[[Event], None],
         patched: Callable[[str], bool],
+        flaw_in: Callable[[Subject, Decision], Flaw | None],
     ) -> None:
         self.state = state
         self.workflow_id = workflow_id
         self.first_run_id = first_run_id
         self.now = now
+        self.flaw_in = flaw_in
         self.started_by: str | None = None
         self.cancelled = False
         self.first_event = state.events
@@ -69,6 +74,10 @@ class Journal:
             started_by=self.started_by,
             prompt=prompt,
         )
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.of(self.workflow_id, self.scope())
 
     def call_scope(self) -> Scope:
         prompt = latest_prompt(self.state.messages)

@@ -13,6 +13,7 @@ from toolbridge.records.turns import Prepared, Turn
 
 from . import chat
 from .agent_settings import load_settings
+from .archiving import Archiver
 from .billing import over_budget
 from .calls.batch import Calls
 from .calls.driver import CallDriver
@@ -35,14 +36,14 @@ _WRAP_UP = "You have no tool calls left. Answer now with what you know, and say 
 class Loop:
     """Asks the model, runs its calls, and asks again, until each of the user's messages has an answer."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, archiver: Archiver) -> None:
         self.journal, self.state = journal, journal.state
         self.calls = Calls(journal)
         self.transcript = Transcript(journal)
         self.steps = Steps()
         self.visibility = Visibility(journal)
         self.waiter = Waiter(journal)
-        self._driver = CallDriver(journal, self.calls, self.waiter)
+        self._driver = CallDriver(journal, self.calls, self.waiter, archiver)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._parent = ParentLink(journal)
         self._continuation = Continuation(journal, self.transcript)
@@ -108,7 +109,7 @@ class Loop:
             self._driver.advance()
             self.visibility.waiting_for(self.calls.requests, self.calls.waits)
             self._parent.tell(self.calls.awaited_in_tree())
-            if self.calls.finished:
+            if self._driver.finished:
                 self.transcript.append(*self.calls.close())
             else:
                 self._continue_if_long()

@@ -9,6 +9,7 @@ from toolbridge.records.children import Account
 from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.records.events import EventPage
 from toolbridge.records.messages import Cursor, Message, TranscriptPage
+from toolbridge.records.proofs import Subject
 from toolbridge.records.runs import OpenRequests, Progress, Receipt, Result, Utterance
 from toolbridge.records.tasks import ReviewTask
 from toolbridge.records.text import excerpt, public
@@ -75,6 +76,11 @@ class Queries:
     def edit_task(self, edit: Decision) -> ReviewTask | None:
         """It takes a record, since Temporal would sort a plain object's keys and so change the preview."""
         return self._loop.calls.edit_task(edit.request_id, edit.args or {})
+
+    @workflow.query
+    def subject(self, request_id: str) -> Subject | None:
+        """What to sign, if the request is open."""
+        return self._loop.calls.subject(request_id)
 
     @workflow.query
     def settled(self, request_id: str) -> str | None:

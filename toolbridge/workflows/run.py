@@ -26,12 +26,14 @@ from toolbridge.records.text import clip
 from toolbridge.records.turns import Given
 
 from . import chat
+from .archiving import Archiver
 from .calls import rulings
 from .event_log import log_event
 from .journal import Journal
 from .listeners import tell_listeners
 from .loop import Loop
 from .queries import Queries
+from .worker_rules import RecordedRules
 
 R = TypeVar("R", bound=Record)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,7 +60,7 @@ class AgentRun(Queries):
         except Unreadable as fault:
             state, history = State(agent="unknown"), []
             self._bad_start = f"The run's input is not valid: {fault}"
-        info = workflow.info()
+        info, rules = workflow.info(), RecordedRules()
         self._journal = Journal(
             state,
             workflow_id=info.workflow_id,
@@ -66,11 +68,12 @@ class AgentRun(Queries):
             now=workflow.now,
             observe=partial(_observe, state.agent),
             patched=workflow.patched,
+            flaw_in=rules.flaw_in,
         )
         self._journal.started_by = _starter()
         self._previous_run_id = info.continued_run_id if state.events else None
         chat.seed(self._journal, history)
-        self._loop = Loop(self._journal)
+        self._loop = Loop(self._journal, Archiver(self._journal, rules))
 
     @workflow.run
     @_surplus_hidden

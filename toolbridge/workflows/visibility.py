@@ -22,6 +22,7 @@ from toolbridge.records.usage import dollars
 from toolbridge.temporal.labels import fenced
 
 from .journal import Journal
+from .worker_rules import rules
 
 AGENT = SearchAttributeKey.for_keyword(names.AGENT_ATTRIBUTE)
 WAITING = SearchAttributeKey.for_keyword(names.WAITING_ATTRIBUTE)
@@ -94,7 +95,10 @@ class _TooLarge(OpenRequests):
 
 
 def version_of(awaited: OpenRequests) -> str:
-    requests = [(request.id, request.votes) for request in awaited.requests]
+    requests = [
+        (request.id, request.votes, *(str(step.after) for step in request.escalations or ()))
+        for request in awaited.requests
+    ]
     return digest(
         requests, [(wait.workflow_id, wait.call_id, str(wait.until)) for wait in awaited.waits or ()]
     )[:16]
@@ -169,6 +173,11 @@ def _instructions(request: Request) -> str:
         other += f" The lost attempt may still land until {request.may_land_until:%H:%M:%S} UTC."
     if request.edit:
         whole += f"\n{request.edit.by} edited it from {compact_json(request.edit.before)}"
+    if request.groups:
+        whole += f"\nFor someone in {' or '.join(request.groups)}"
+        signal["groups"] = ["YOUR GROUP"]
+    if request.excluded:
+        whole += f"\nNot for {request.excluded}, who started the run"
     if request.files:
         whole += f"\nFiles, shown in the console: {', '.join(file.name for file in request.files)}"
     if request.context:
@@ -176,10 +185,10 @@ def _instructions(request: Request) -> str:
     seen = visible(whole[: _DETAIL_CHARS + 1])
     if len(seen) > _DETAIL_CHARS:
         other += " The call is cut short above: read all of it in the console before you decide."
-    return (
-        f"**{heading}**\n\n{fenced(clip(seen, _DETAIL_CHARS))}\n\n"
-        f"Send the signal `{names.DECIDE}` with:\n\n{fenced(json.dumps(signal, indent=2))}\n\n{other}"
-    )
+    how = f"Send the signal `{names.DECIDE}` with:\n\n{fenced(json.dumps(signal, indent=2))}\n\n{other}"
+    if rules.get().check:
+        how = "Only signed decisions count, so decide it in the console."
+    return f"**{heading}**\n\n{fenced(clip(seen, _DETAIL_CHARS))}\n\n{how}"
 
 
 def _how_to_complete(wait: Wait) -> str:

@@ -1,10 +1,13 @@
 """Requests to people, the rules that their decisions must pass, and the record of each verdict."""
 
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Any, Literal
 
 from toolbridge.records import limits
-from toolbridge.records.base import digest
+from toolbridge.records.base import Arguments, digest
 from toolbridge.records.decisions import Decision, Request, RequestKind, Verdict
+from toolbridge.records.people import Deciders
+from toolbridge.records.proofs import FLAWS, Subject
 from toolbridge.records.state import OpenCall
 from toolbridge.records.text import compact_json, describe, public
 from toolbridge.workflows.journal import Journal, remember
@@ -33,7 +36,47 @@ def new_request(journal: Journal, call: OpenCall, kind: RequestKind) -> Request:
         parent=journal.state.parent.workflow_id if journal.state.parent else None,
         files=journal.state.files,
         context=public(journal.state.context),
+        **who_may(journal, call),
     )
+
+
+def waited(journal: Journal, call: OpenCall) -> timedelta:
+    return journal.now() - (call.asked_at or journal.now())
+
+
+def who_may(journal: Journal, call: OpenCall) -> dict[str, Any]:
+    """The fields of a request that say so, as of now."""
+    deciders = call.deciders or Deciders()
+    return {
+        "groups": deciders.groups_after(waited(journal, call)) or None,
+        "excluded": deciders.excluded,
+        "escalations": deciders.reached(waited(journal, call)) or None,
+    }
+
+
+def next_escalation(call: OpenCall) -> datetime | None:
+    if not (call.request and call.deciders and call.asked_at) or call.undecided:
+        return None
+    to_come = call.deciders.escalations[len(call.request.escalations or ()) :]
+    return call.asked_at + to_come[0].after if to_come else None
+
+
+def heeded(journal: Journal, deciders: Deciders | None) -> Deciders | None:
+    """A released worker that held the run knew nothing of them."""
+    return deciders if deciders and journal.patched("deciders") else None
+
+
+def subject_of(journal: Journal, request: Request, edit: Arguments | None = None) -> Subject:
+    """An edit's preview is not known until the edit has been reviewed."""
+    args, preview = (request.args, request.preview) if edit is None else (edit, "")
+    return Subject(run=journal.origin, call_id=request.call_id, tool=request.tool, args=args, preview=preview)
+
+
+def lack_of_standing(journal: Journal, request: Request, decision: Decision) -> str | None:
+    """Why the sender is not to be heard. Until the signature is checked, a name and groups prove nothing."""
+    if flaw := journal.flaw_in(subject_of(journal, request, decision.args), decision):
+        return FLAWS[flaw]
+    return request.why_not(decision.by, decision.groups)
 
 
 def for_the_record(request: Request) -> Request:

@@ -7,6 +7,7 @@ from toolbridge.records.calls import Call
 from toolbridge.records.children import ChildNews
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
+from toolbridge.records.proofs import Subject
 from toolbridge.records.runs import OpenRequests
 from toolbridge.records.state import OpenCall, Stage
 from toolbridge.records.tasks import LateReport, ReviewTask
@@ -67,6 +68,7 @@ class Calls:
                 started_at=now,
             )
             call = OpenCall(record=record, policy=plan.policy, key=plan.key, entered_at=now)
+            call.deciders = approval.heeded(journal, plan.deciders)
             if plan.key and plan.policy and not plan.policy.remember and (tree := journal.tree):
                 call.policy, call.key_tree = plan.policy.model_copy(update={"remember": TREE_KEY_TIME}), tree
             journal.state.calls.append(call)
@@ -135,6 +137,11 @@ class Calls:
                     scope=scope, call_id=request.call_id, tool=request.tool, args=args, edited=True
                 )
         return None
+
+    def subject(self, request_id: str) -> Subject | None:
+        return next(
+            (approval.subject_of(self._journal, r) for r in self.requests if r.id == request_id), None
+        )
 
     def wants_key(self, call_id: str, key: str) -> bool:
         return any(

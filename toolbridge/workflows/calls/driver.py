@@ -10,13 +10,16 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
+from toolbridge.records.decisions import Request
 from toolbridge.records.state import Stage
 from toolbridge.temporal.labels import label
 from toolbridge.workflows import priorities
+from toolbridge.workflows.archiving import Archiver
 from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT, never_began, unclaimed
 from toolbridge.workflows.journal import Journal
 from toolbridge.workflows.waiting import Waiter, abandon
 
+from .approval import next_escalation
 from .batch import Calls
 from .executors import EXECUTORS, HOOK_RETRIES, Executor, title
 from .machine import CallMachine
@@ -45,16 +48,21 @@ class _Work:
 class CallDriver:
     """Keeps one executor at work for each call whose stage has one."""
 
-    def __init__(self, journal: Journal, calls: Calls, waiter: Waiter) -> None:
-        self._journal, self._calls, self._waiter = journal, calls, waiter
+    def __init__(self, journal: Journal, calls: Calls, waiter: Waiter, archiver: Archiver) -> None:
+        self._journal, self._calls, self._waiter, self._archiver = journal, calls, waiter, archiver
         self._working: dict[str, _Work] = {}
-        self._announced = {request.id for request in calls.requests}
+        self._announced = set(map(_round_of, calls.requests))
         self._announcements: list[asyncio.Future[Any]] = []
 
     @property
     def idle(self) -> bool:
         """No activity is outstanding, so the run's state is all in `State`."""
-        return not self._working and all(sent.done() for sent in self._announcements)
+        announced = all(sent.done() for sent in self._announcements)
+        return announced and not (self._working or self._archiver.starting)
+
+    @property
+    def finished(self) -> bool:
+        return self._calls.finished and not self._archiver.starting
 
     def advance(self) -> None:
         """Take in what has finished, move the calls on, and start what they need next."""
@@ -66,15 +74,18 @@ class CallDriver:
         for machine in self._calls.machines:
             self._keep_working(machine)
         self._announce()
+        self._archiver.take_ended()
 
     async def wait(self) -> None:
         alarms: dict[datetime, str] = {}
         for call in self._journal.state.calls:
             if call.wake_at:
                 alarms[call.wake_at] = f"{_ALARMS[call.stage]}: {title(call)}"
+            if escalates_at := next_escalation(call):
+                alarms[escalates_at] = f"Escalate: {title(call)}"
         if (deadline := self._journal.exchange.deadline) and not self._journal.halt:
             alarms[deadline] = "Deadline"
-        outstanding = [work.activity for work in self._working.values()]
+        outstanding = [work.activity for work in self._working.values()] + self._archiver.starting
         signalled = self._waiter.next_signal()
         await self._waiter.until(lambda: signalled() or any(a.done() for a in outstanding), alarms)
 
@@ -112,15 +123,15 @@ class CallDriver:
         machine.on(given)
 
     def _announce(self) -> None:
-        """Start `on_request` for each new request. Nothing waits for it or reads its outcome."""
+        """Start `on_request` for each new request and escalation. Nothing waits for it."""
         self._announcements = [sent for sent in self._announcements if not sent.done()]
         for request in self._calls.requests:
-            if self._journal.exchange.settings.notifies and request.id not in self._announced:
-                self._announced.add(request.id)
+            if self._journal.exchange.settings.notifies and _round_of(request) not in self._announced:
+                self._announced.add(_round_of(request))
                 sent = workflow.start_activity(
                     names.NOTIFY,
                     request,
-                    activity_id=f"{request.call_id}-notify-{request.id}",
+                    activity_id=f"{request.call_id}-notify-{_round_of(request)}",
                     summary=label(f"Tell people: {request.preview}"),
                     task_queue=self._journal.exchange.settings.calls_queue,
                     priority=priorities.CALL,
@@ -130,6 +141,10 @@ class CallDriver:
                 )
                 sent.add_done_callback(lambda done: done.cancelled() or done.exception())
                 self._announcements.append(sent)
+
+
+def _round_of(request: Request) -> str:
+    return f"{request.id}-{len(request.escalations)}" if request.escalations else request.id
 
 
 def _ask_if_served(queue: str | None) -> "asyncio.Future[Any]":

@@ -49,7 +49,7 @@ HANDLERS: dict[Stage, Handlers] = {
     Stage.ACCOUNTING: {Account: children.accounted},
     Stage.RECONCILING: {Finding: doubts.reconciled, Tick: attempts.take_news},
     Stage.SETTLING: {Tick: doubts.check_again_if_due},
-    Stage.IN_DOUBT: {Tick: attempts.take_news},
+    Stage.IN_DOUBT: {Tick: doubts.keep_waiting},
     Stage.WAITING_OUT: {Tick: doubts.resume_if_due},
     Stage.RELEASING: {KeyAnswer: claims.released},
     Stage.DONE: {},

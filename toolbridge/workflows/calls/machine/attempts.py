@@ -46,7 +46,7 @@ def reported(moves: Moves, report: Report) -> None:
         call.completion = None
         moves.note("The completion was set aside, since the tool did not wait for one.")
     if report.stricter and moves.journal.patched("stricter"):
-        return _check_again(moves, report.stricter)
+        return _check_again(moves, report.stricter, report.unproved or [])
     _record(moves, report)
     call.reset = report.reset or call.reset
     call.tries -= report.status == "reset"
@@ -103,7 +103,7 @@ def _await_callback(moves: Moves, report: Report) -> None:
     journal.add("pending", call_id=record.id, wait=wait)
 
 
-def _check_again(moves: Moves, declared: Policy) -> None:
+def _check_again(moves: Moves, declared: Policy, unproved: list[str]) -> None:
     """The tool's worker began nothing, since a deploy may have raised the gate or added `remember`."""
     call = moves.call
     call.tries, call.first_try_at = call.tries - 1, None
@@ -111,6 +111,9 @@ def _check_again(moves: Moves, declared: Policy) -> None:
         call.key_tree = None
         call.policy = moves.policy.model_copy(update={"remember": declared.remember})
         call.holding = "claimed"  # marking the key claims it too
+    if unproved and call.grant:
+        moves.note(f"The tool's worker found no trusted signature by {' or '.join(unproved)}.")
+        call.grant.by = [name for name in call.grant.by if name not in unproved]
     moves.enter_gate()
 
 

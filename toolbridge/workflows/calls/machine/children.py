@@ -36,9 +36,12 @@ def heard(moves: Moves, news: ChildNews) -> None:
         return
     _settle_requests(moves, news.settled, but={request.id for request in news.requests})
     call.news = news
+    known = {request.id: request for request in before.requests} if before else {}
     for request in news.requests:
-        if not (before and any(known.id == request.id for known in before.requests)):
+        if request.id not in known:
             journal.add("request", call_id=moves.record.id, request=request)
+        elif request.escalations != known[request.id].escalations:
+            moves.tell_of_escalation(request)
     for wait in news.waits:
         if not (before and wait in before.waits):
             journal.add("pending", call_id=moves.record.id, wait=wait)

@@ -49,6 +49,11 @@ def check_again_if_due(moves: Moves, tick: Tick) -> None:
         moves.enter(Stage.RECONCILING)
 
 
+def keep_waiting(moves: Moves, tick: Tick) -> None:
+    if not take_news(moves, tick):
+        moves.escalate_if_due()
+
+
 def happened(moves: Moves, words: str, result: str) -> None:
     rulings.note(moves.state, moves.call, words, happened=True)
     account = moves.call.account

@@ -2,8 +2,9 @@
 
 from toolbridge.records import limits
 from toolbridge.records.base import digest
-from toolbridge.records.decisions import Decision, Edit, person
+from toolbridge.records.decisions import Decision, Edit
 from toolbridge.records.keys import KeyAnswer
+from toolbridge.records.people import person
 from toolbridge.records.state import Stage
 from toolbridge.records.tasks import Grant, Review
 from toolbridge.records.text import clip, compact_json
@@ -19,14 +20,17 @@ _QUEUED_BEHIND_AN_EDIT = 20
 
 def reviewed(moves: Moves, review: Review) -> None:
     call = moves.call
-    votes = call.grant.by if call.grant else []  # there is a grant if the gate is being checked again
+    if review.status == "ask":
+        call.deciders = approval.heeded(moves.journal, review.deciders)
+    # There is a grant if the gate is being checked again.
+    votes = call.grant.voters_among(call.deciders) if call.grant else []
     if review.status == "refused":
         moves.give_up("error", review.text)
     elif review.status == "waived" or len(votes) >= review.quorum:
         call.gate_confirmed = True if call.grant else None
         _grant(moves, votes)
     else:
-        call.grant, call.record.approved_by = None, []
+        call.grant, call.record.approved_by, call.asked_at = None, [], moves.now()
         moves.enter(Stage.AWAITING_APPROVAL, until=moves.now() + review.timeout)
         _ask(moves, review, votes)
 
@@ -38,7 +42,12 @@ def _ask(moves: Moves, review: Review, votes: list[str]) -> None:
 
 
 def _grant(moves: Moves, by: list[str]) -> None:
-    moves.call.grant = Grant(args_digest=digest(moves.record.arguments), by=by)
+    counted = (v.decision for v in moves.record.decisions if v.decision and v.status != "refused")
+    latest = {vote.by: vote for vote in counted if vote.by in by and vote.action == "approve"}
+    votes = [
+        vote.model_copy(update={"args": None}) for vote in latest.values() if vote.groups or vote.signature
+    ]
+    moves.call.grant = Grant(args_digest=digest(moves.record.arguments), by=by, votes=votes or None)
     moves.record.approved_by = by
     moves.enter(Stage.READY)
 
@@ -53,6 +62,8 @@ def keep_waiting(moves: Moves, _: Tick) -> None:
     elif moves.may_predate_reset and request.doubt is None:
         moves.settle_request("The run was reset, which made a new request.")
         moves.ask("approval", args_schema=request.args_schema, doubt=reset.WARNING, votes=request.votes)
+    else:
+        moves.escalate_if_due()
 
 
 # Decisions
@@ -60,8 +71,10 @@ def keep_waiting(moves: Moves, _: Tick) -> None:
 
 def decided(moves: Moves, decision: Decision) -> None:
     call = moves.call
-    if stale := approval.staleness(moves.journal, call.request, decision):
-        _rule(moves, decision, "refused", stale)
+    moves.escalate_if_due()  # signals are delivered before timers
+    stale = approval.staleness(moves.journal, call.request, decision)
+    if unheard := stale or approval.lack_of_standing(moves.journal, moves.request, decision):
+        _rule(moves, decision, "refused", unheard)
     elif len(call.undecided) >= _QUEUED_BEHIND_AN_EDIT:
         _rule(moves, decision, "refused", "An edit is being checked. Try again in a moment.")
     elif call.undecided:
@@ -145,8 +158,13 @@ def drop_edit_if_halted(moves: Moves, _: Tick) -> None:
 def _edit_refusal(moves: Moves, review: Review) -> str | None:
     if review.status != "ask":
         return f"The edit was refused: {review.text}"
-    if moves.call.undecided[0].seen not in (None, review.digest):
+    edit, deciders = moves.call.undecided[0], approval.heeded(moves.journal, review.deciders)
+    if edit.seen not in (None, review.digest):
         return "The edit was refused: its preview has changed since it was shown. Look at it again."
+    if deciders and (
+        why := deciders.why_not(edit.by, edit.groups, approval.waited(moves.journal, moves.call))
+    ):
+        return f"The edit was refused, for its new values. {why}"
     conflict = keys.conflict(moves.state, moves.record, review.key, review.args)
     return conflict and f"The edit was refused. {conflict}"
 
@@ -173,7 +191,10 @@ def _adopt(moves: Moves, edit: Decision, review: Review) -> None:
         call.holding = None  # the other call holds the new key, and the old one goes to whoever asks next
     record.written = record.written or clip(compact_json(before), limits.NOTE_CHARS)
     record.arguments, call.key, call.edited = review.args, review.key, True
-    call.edit = Edit(by=edit.by, before=before)
+    call.edit, call.deciders = (
+        Edit(by=edit.by, before=before),
+        approval.heeded(moves.journal, review.deciders),
+    )
     if claims.starts_sharing(moves):
         _rule(moves, edit, "settled", "The edit makes this a repeat of another call; it runs once.")
     else:

@@ -79,6 +79,16 @@ class Moves:
         self.record.requests.append(approval.for_the_record(request))
         self.journal.add("request", call_id=self.record.id, request=request.model_copy(deep=True))
 
+    def escalate_if_due(self) -> None:
+        if (due := approval.next_escalation(self.call)) and self.now() >= due:
+            self.call.request = self.request.model_copy(update=approval.who_may(self.journal, self.call))
+            self.tell_of_escalation(self.request.model_copy(deep=True))
+
+    def tell_of_escalation(self, request: Request) -> None:
+        who = f"Anyone in {' or '.join(request.groups)}" if request.groups else "Any reviewer"
+        text = f"It is still open. {who} may decide."
+        self.journal.add("escalated", call_id=self.record.id, request=request, text=text)
+
     def settle_request(self, how: str) -> None:
         self.record.requests[-1] = request = approval.for_the_record(self.request)
         self.call.request = None
@@ -111,6 +121,7 @@ class Moves:
         elif call.wait:
             cause = f"It began, and its callback has not come: {call.wait.note}"
         self.enter(Stage.IN_DOUBT)
+        call.asked_at = self.now()
         reruns = not (self.journal.halt or self.record.child)
         self.ask("in_doubt", doubt=f"{cause} {check}", may_land_until=call.may_land_until, reruns=reruns)
 

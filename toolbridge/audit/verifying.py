@@ -1,0 +1,69 @@
+"""Checking an archived call against the signatures in it."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.audit import AuditRecord
+from toolbridge.records.decisions import Decision, Request
+from toolbridge.records.people import person
+from toolbridge.records.proofs import Flaw, Subject
+from toolbridge.signing import flaw_in
+
+Proof = Literal["verified", "no decision"] | Flaw
+SOUND: tuple[Proof, ...] = ("verified", "no decision")
+_WORST_FIRST: tuple[Flaw, ...] = ("altered", "untrusted", "unsigned")
+
+
+def require_keys(trusted: Collection[bytes]) -> None:
+    if not trusted:
+        raise ToolbridgeError("To check signatures, set TOOLBRIDGE_TRUSTED_KEYS, with past keys too.")
+
+
+def proof_of(record: AuditRecord, trusted: Collection[bytes]) -> Proof:
+    flaws = {_flaw_of(record, decision, trusted) for decision in record.decisions}
+    if worst := next((flaw for flaw in _WORST_FIRST if flaw in flaws), None):
+        return worst
+    if not _ran_as_approved(record, trusted):
+        return "altered"
+    return "verified" if record.decisions else "no decision"
+
+
+def _flaw_of(record: AuditRecord, decision: Decision, trusted: Collection[bytes]) -> Flaw | None:
+    flaw: Flaw | None = "altered"
+    for subject in _subjects(record, decision):
+        if (flaw := flaw_in(trusted, subject, decision)) is None:
+            break
+    return flaw
+
+
+def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
+    """What the person may have seen: their request or, if they edited it, what that became."""
+    call = record.call
+    for request, following in zip(call.requests, [*call.requests[1:], None], strict=False):
+        if request.id == decision.request_id:
+            yield _shown_by(record, request)
+            if decision.action == "approve":
+                yield _shown_by(record, following) if following else _as_run(record)
+
+
+def _shown_by(record: AuditRecord, request: Request) -> Subject:
+    return _as_run(record).model_copy(update={"args": request.args, "preview": request.preview})
+
+
+def _as_run(record: AuditRecord) -> Subject:
+    call = record.call
+    return Subject(run=record.run, call_id=call.id, tool=call.tool, args=call.arguments)
+
+
+def _ran_as_approved(record: AuditRecord, trusted: Collection[bytes]) -> bool:
+    """Everyone in `approved_by` signed for the values that ran, and they are as many as were asked for."""
+    call = record.call
+    approvals = [decision for decision in record.decisions if decision.action == "approve"]
+    signers = {person(vote.by) for vote in approvals if flaw_in(trusted, _as_run(record), vote) is None}
+    approvers, quorums = (
+        set(map(person, call.approved_by)),
+        [r.quorum for r in call.requests if r.kind == "approval"],
+    )
+    ran = any(attempt.status in ("ok", "pending", "unknown") for attempt in call.attempts)
+    return approvers <= signers and not (ran and quorums and len(approvers) < quorums[-1])

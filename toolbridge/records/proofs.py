@@ -1,0 +1,59 @@
+"""What a signature covers. Stored signatures depend on every byte of `statement`."""
+
+from datetime import UTC
+from typing import Any, Literal, Self
+
+from .base import Arguments, Record, digest
+from .decisions import Decision
+from .tasks import Scope
+from .text import public
+
+Flaw = Literal["unsigned", "untrusted", "altered"]
+FLAWS: dict[Flaw, str] = {
+    "unsigned": "It is not signed, and only signed decisions count. Its sender needs TOOLBRIDGE_SIGNING_KEY.",
+    "untrusted": "It is signed with a key that is not in the worker's TOOLBRIDGE_TRUSTED_KEYS.",
+    "altered": "Its signature does not fit: it was altered, or was made for another request.",
+}
+
+
+class Origin(Record):
+    """The run that a call belongs to."""
+
+    workflow_id: str
+    agent: str
+    context: dict[str, Any]
+    """Without the names that begin with `_`."""
+    started_by: str | None = None
+    seal: str
+    """Stands for the whole context, and tells this run from another that had the same ID."""
+
+    @classmethod
+    def of(cls, workflow_id: str, scope: Scope) -> Self:
+        return cls(
+            workflow_id=workflow_id,
+            agent=scope.agent,
+            context=public(scope.context),
+            started_by=scope.started_by,
+            seal=digest(scope.first_run_id, scope.context),
+        )
+
+
+class Subject(Record):
+    """What a decision is about. For an edit, `args` are the new values."""
+
+    run: Origin
+    call_id: str
+    tool: str
+    args: Arguments
+    preview: str = ""
+
+
+def statement(subject: Subject, decision: Decision, preview_digest: str) -> bytes:
+    run, sent_at = subject.run, decision.sent_at and decision.sent_at.astimezone(UTC)
+    return digest(
+        "toolbridge decision 1",
+        [run.workflow_id, run.agent, run.context, run.started_by, run.seal],
+        [subject.call_id, decision.request_id, subject.tool, subject.args, preview_digest],
+        [decision.action, decision.happened, decision.result, decision.reason, decision.seen],
+        [decision.by, decision.groups or [], sent_at and sent_at.isoformat(), decision.id],
+    ).encode()

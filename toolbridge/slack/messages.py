@@ -1,0 +1,135 @@
+"""A request as a Slack message. Outside text goes only in `plain_text`, escaped, so it can mention nobody."""
+
+import html
+import json
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+from urllib.parse import quote
+
+from toolbridge.client.following_up import if_approved
+from toolbridge.records.base import Record
+from toolbridge.records.decisions import Request
+from toolbridge.records.text import compact_json, visible
+
+Block = dict[str, Any]
+_SECTION_CHARS = 3000
+_DIALOG_CHARS = 300
+
+
+class Button(Record):
+    """The value of Approve and of Deny."""
+
+    workflow_id: str
+    request_id: str
+
+
+class Message(Record):
+    text: str
+    """For notifications."""
+    about: list[Block]
+    status: list[Block]
+
+    def ended(self, how: str) -> "Message":
+        return self.model_copy(update={"status": [_section(how)]})
+
+    def as_arguments(self) -> dict[str, Any]:
+        return {"text": self.text, "blocks": self.about + self.status, "mrkdwn": False, "parse": "none"}
+
+
+def escaped(text: str, limit: int = _SECTION_CHARS) -> str:
+    """Cut between characters, and never inside an escape."""
+    pieces = [_escape(char) for char in text[: limit + 1]]
+    sizes = list(accumulate(map(len, pieces), initial=0))
+    return "".join(pieces if sizes[-1] <= limit else [*pieces[: bisect_left(sizes, limit) - 1], "…"])
+
+
+def message_for(request: Request, console_url: str) -> Message:
+    heading = "Approve?" if request.kind == "approval" else "In doubt: did this happen?"
+    parts = [f"{heading} {request.preview}", f"{request.tool} {_readable(request.args)}", _whose(request)]
+    if request.edit:
+        parts.append(f"{request.edit.by} edited it from {compact_json(request.edit.before)}")
+    if request.doubt:
+        parts.append(request.doubt)
+    elsewhere = _why_elsewhere(request, parts)
+    return Message(
+        text=escaped(parts[0]),
+        about=[*map(_section, parts), _link(request, console_url)],
+        status=[_section(_standing(request)), _section(elsewhere) if elsewhere else _buttons(request)],
+    )
+
+
+def _why_elsewhere(request: Request, parts: list[str]) -> str | None:
+    """Nobody approves what they have not seen."""
+    if request.doubt:
+        return "Find out whether it has happened, and decide it in the console."
+    if any(len(_escape(part[: _SECTION_CHARS + 1])) > _SECTION_CHARS for part in parts):
+        return "It is too long to show whole here. Decide it in the console."
+    return "It comes with files, which only the console shows. Decide it there." if request.files else None
+
+
+def _readable(values: dict[str, Any]) -> str:
+    return json.dumps(values, ensure_ascii=False)
+
+
+def _whose(request: Request) -> str:
+    context = f"\nContext: {_readable(request.context)}" if request.context else ""
+    parent = f", for {request.parent}" if request.parent else ""
+    return f"From {request.agent}, in the run {request.workflow_id}{parent}{context}"
+
+
+def _standing(request: Request) -> str:
+    said = ["Escalated."] if request.escalations else []
+    if request.groups:
+        said.append(f"For {' or '.join(request.groups)}.")
+    if request.excluded:
+        said.append(f"Not for {request.excluded}, who started the run.")
+    if request.quorum > 1:
+        voters = f": {', '.join(request.votes)}" if request.votes else ""
+        said.append(f"{len(request.votes)} of {request.quorum} votes{voters}.")
+    said.append(
+        f"Expires {request.expires_at:%Y-%m-%d %H:%M} UTC." if request.expires_at else "The run waits."
+    )
+    return " ".join(said)
+
+
+def _link(request: Request, console_url: str) -> Block:
+    url = f"{console_url.rstrip('/')}/runs/?id={quote(request.workflow_id, safe='')}"
+    link = {
+        "type": "mrkdwn",
+        "text": f"<{url}|Read the conversation, or edit, in the console>",
+        "verbatim": True,
+    }
+    return {"type": "context", "elements": [link]}
+
+
+def _buttons(request: Request) -> Block:
+    value = Button(workflow_id=request.workflow_id, request_id=request.id).to_json().decode()
+    then = {"approve": if_approved(len(request.votes), request.quorum), "deny": "It will not run."}
+
+    def button(action: str, style: str) -> Block:
+        name, room = action.capitalize(), _DIALOG_CHARS - len(then[action]) - 1
+        asked = f"{escaped(request.preview, room)}\n{then[action]}"
+        confirm = {"title": f"{name} this?", "text": asked, "confirm": name, "deny": "Back"}
+        return {
+            "type": "button",
+            "action_id": action,
+            "text": _plain(name),
+            "value": value,
+            "style": style,
+            "confirm": {part: _plain(words) for part, words in confirm.items()},
+        }
+
+    return {"type": "actions", "elements": [button("approve", "primary"), button("deny", "danger")]}
+
+
+def _section(text: str) -> Block:
+    return {"type": "section", "text": _plain(escaped(text))}
+
+
+def _plain(text: str) -> Block:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _escape(text: str) -> str:
+    return html.escape(visible(text), quote=False)
