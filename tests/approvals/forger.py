@@ -12,9 +12,10 @@ from toolbridge.records.tasks import Report, ToolTask
 
 @workflow.defn(name=names.WORKFLOW, sandboxed=False)
 class Forger:
+    _task = None
+
     @workflow.run
     async def run(self, queue: str) -> Report:
-        self._task = None
         await workflow.wait_condition(lambda: self._task is not None)
         fresh = {"original_run_id": workflow.info().run_id}
         return await workflow.execute_activity(

@@ -105,7 +105,10 @@ def test_a_signature_covers_every_field():
 
 
 def test_what_is_signed_never_changes_since_archives_depend_on_it():
-    assert signed(bytes(32), SUBJECT, SENT).signature.value == "PINNED"
+    assert (
+        signed(bytes(32), SUBJECT, SENT).signature.value
+        == "VAzSO36xOAVGQkKg0eq5A5zngA03SjAV4JPpA62gHP4jzKcAgwOUTlLihdq0d0QyYFi/rzY0SVYLxkm6BkTMDQ=="
+    )
 
 
 @pytest.mark.history
@@ -119,7 +122,7 @@ async def test_a_signed_edit_is_paid_with_its_defaults_filled_in(launch):
 
     run = await launch(scripted([PAY, "Done."], pay), context={"customer": "c-1", "_token": "hidden"})
     first = await request_of(run)
-    await run.approve(first.id, by="reviewer-1", args={"cents": "400", "order": "B"})
+    await run.approve(first.id, by="reviewer-1", args={"cents": 400, "order": "B"})
     await run.approve((await request_of(run, but=[first])).id, by="reviewer-2")
     assert ((await run.result()).calls[0].approved_by, paid) == (["reviewer-1", "reviewer-2"], [(400, 1.0)])
 
@@ -156,7 +159,7 @@ async def test_a_main_worker_that_checks_nothing_gets_nothing_paid(client, env, 
     agent, careless = scripted([PAY, "Done."], till.tool), await with_keys(env)
     async with (
         serving(careless, [agent], [client.settings.task_queue]),
-        serving(client, [agent], ["payments"]),
+        serving(client, [agent], [f"{client.settings.queue_prefix}payments"]),
     ):
         run = await careless.start("agent", "Pay.")
         first = await request_of(run)

@@ -1,8 +1,8 @@
 """Slack through its real SDK, against a workspace on loopback."""
 
+import asyncio
 import json
 import re
-import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -236,10 +236,10 @@ async def test_a_wrong_setting_stops_the_start(app, env, changes, fault):
 async def test_the_command_serves_until_it_is_stopped(launch, slack):
     await launch(scripted([PAY], Till(approval=True).tool))
     command = [sys.executable, "-m", "toolbridge", "slack", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            await eventually(lambda: slack.messages)
-        finally:
-            process.send_signal(signal.SIGTERM)
-        assert "/slack/events" in process.communicate()[0]
+    process = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
+    try:
+        await eventually(lambda: slack.messages)
+    finally:
+        process.terminate()
+    assert b"/slack/events" in (await process.communicate())[0]
     assert process.returncode == 0

@@ -44,7 +44,8 @@ def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
         if request.id == decision.request_id:
             yield _shown_by(record, request)
             if decision.action == "approve":
-                yield _shown_by(record, following) if following else _as_run(record)
+                edited = _shown_by(record, following) if following else _as_run(record)
+                yield edited if decision.seen else edited.model_copy(update={"preview": ""})
 
 
 def _shown_by(record: AuditRecord, request: Request) -> Subject:
@@ -61,9 +62,8 @@ def _ran_as_approved(record: AuditRecord, trusted: Collection[bytes]) -> bool:
     call = record.call
     approvals = [decision for decision in record.decisions if decision.action == "approve"]
     signers = {person(vote.by) for vote in approvals if flaw_in(trusted, _as_run(record), vote) is None}
-    approvers, quorums = (
-        set(map(person, call.approved_by)),
-        [r.quorum for r in call.requests if r.kind == "approval"],
-    )
-    ran = any(attempt.status in ("ok", "pending", "unknown") for attempt in call.attempts)
-    return approvers <= signers and not (ran and quorums and len(approvers) < quorums[-1])
+    approvers = set(map(person, call.approved_by))
+    asked = next((request for request in reversed(call.requests) if request.kind == "approval"), None)
+    began = [a.started_at for a in call.attempts if a.status in ("ok", "pending", "unknown")]
+    needed = asked.quorum if asked and any(at >= asked.opened_at for at in began) else 0
+    return approvers <= signers and len(approvers) >= needed

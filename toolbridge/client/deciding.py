@@ -82,7 +82,9 @@ async def _signed(seen: Snapshot, decision: Decision, key: bytes) -> Decision:
         # What is signed must be what the tool will get, with its defaults filled in.
         shown = await preview(seen, decision.request_id, decision.args)
         decision = decision.model_copy(update={"args": shown.args})
-        subject = subject.model_copy(update={"args": shown.args, "preview": shown.text})
+        subject = subject.model_copy(
+            update={"args": shown.args, "preview": shown.text if decision.seen else ""}
+        )
     return signed(key, subject, decision)
 
 
