@@ -2,7 +2,7 @@ import argparse
 import asyncio
 import os
 
-from . import endurance, load, race
+from . import archive, endurance, load, race, waiting
 from .rig import rig
 
 PARTS = {
@@ -14,7 +14,8 @@ PARTS = {
     "chunks": load.chunks,
     "heartbeats": load.heartbeats,
     "long": endurance.long_run,
-    "parked": endurance.parked,
+    "parked": waiting.parked,
+    "archive": archive.month,
     "actions": endurance.actions,
     "help": endurance.start_up,
 }

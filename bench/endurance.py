@@ -1,4 +1,4 @@
-"""toolbridge alone: a very long run, very many waiting runs, and what a run and the command line cost."""
+"""toolbridge alone: a very long run, and what a run and the command line cost."""
 
 import asyncio
 import subprocess
@@ -48,25 +48,6 @@ async def long_run(rig: Rig, rounds: int) -> None:
     compactions = sum(event.kind == "compacted" for event in events)
     print(f"1,000 turns took {seconds:.0f} s, {len(executions)} executions and {compactions} compactions.")
     print(f"No turn added more than {max(added):,} bytes.\n")
-
-
-async def parked(rig: Rig, rounds: int) -> None:
-    contender, client = await rig.warmed(OURS), await connect()
-    waiting, started, rows = f"{names.WAITING_ATTRIBUTE} IS NOT NULL", 0, []
-    for total in (500, 1000, 2000):
-        while started < total:
-            await asyncio.gather(*(client.start("gated", "turns=1") for _ in range(50)))
-            started += 50
-            while (await client.temporal.count_workflows(waiting)).count < started:  # noqa: ASYNC110
-                await asyncio.sleep(0.2)
-        seconds = []
-        for _ in range(rounds):
-            began = time.perf_counter()
-            page = await client.pending(limit=25)
-            seconds.append(time.perf_counter() - began)
-            assert len(page) == 25
-        rows.append([total, spread(seconds, 2), f"{contender.megabytes:.0f}"])
-    table(["Runs waiting for approval", "Seconds for the inbox's first page", "Worker memory, MB"], rows)
 
 
 async def actions(rig: Rig, rounds: int) -> None:

@@ -10,6 +10,7 @@ import pytest
 from toolbridge.cli import app
 from toolbridge.console.settings import ConsoleSettings
 from toolbridge.settings import Settings
+from toolbridge.slack.settings import SlackSettings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,3 +69,5 @@ def test_every_command_and_setting_is_documented():
     assert [c.name for c in app.registered_commands if not re.search(rf"`{c.name}[` ]", reference)] == []
     assert [name for name in Settings.model_fields if f"`TOOLBRIDGE_{name.upper()}`" not in operating] == []
     assert [name for name in ConsoleSettings.model_fields if f"`{name.upper()}`" not in console] == []
+    slack = (ROOT / "docs" / "slack.md").read_text()
+    assert [name for name in SlackSettings.model_fields if f"`{name.upper()}`" not in slack] == []

@@ -8,7 +8,6 @@ from . import INSTRUCTIONS, MODEL_URL, Play, read
 
 model = Model("chat:instant", base_url=MODEL_URL)
 reader = Agent("reader", model, INSTRUCTIONS, [tool(effect="read")(read)], max_steps=2000)
-gated = Agent("gated", model, INSTRUCTIONS, [tool(approval=True)(read)])
 
 
 @asynccontextmanager
@@ -18,5 +17,5 @@ async def serving() -> AsyncIterator[Play]:
     async def play(id: str, turns: int) -> str:
         return (await (await client.start("reader", f"turns={turns}", id=id)).result()).text
 
-    async with serve(client, [reader, gated]):
+    async with serve(client, [reader]):
         yield play

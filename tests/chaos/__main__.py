@@ -5,6 +5,7 @@ The seed fixes the orders, the decisions and the sequence of faults. What a faul
 
 import argparse
 import asyncio
+import base64
 import logging
 import os
 import random
@@ -13,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from pydantic import SecretBytes
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from tests.chaos.audit import audit
@@ -22,6 +24,7 @@ from tests.support.fleet import Fleet
 from tests.support.network import Relay
 from tests.support.vendor import Vendor
 from toolbridge import connect
+from toolbridge.signing import new_pair
 from toolbridge.temporal.devserver import DevServer
 
 AT_ONCE = 30
@@ -43,7 +46,10 @@ async def trial(runs, seed, *, protected):
         os.environ["TEMPORAL_ADDRESS"] = server.address
         fleet.env |= vendor.env() | {"REFUNDS_TIMEOUT": "5", "REFUNDS_SETTLE": "5"}
         fleet.env["REFUNDS_UNPROTECTED"] = "" if protected else "1"
+        private, public = new_pair()
+        os.environ.update(TOOLBRIDGE_STORE=f"{folder}/store", TOOLBRIDGE_TRUSTED_KEYS=public)
         client = await connect()
+        client.settings.signing_key = SecretBytes(base64.b64decode(private))  # no worker has it
         relay = Relay(server.address)
         people, saboteur = People(client, fleet, cases), Saboteur(rng, fleet, server, client, relay)
         waiting = iter(cases)

@@ -4,6 +4,10 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from tests.support.waiting import eventually
+from toolbridge.audit.verifying import SOUND, proof_of
+from toolbridge.records import names
+
 
 @dataclass
 class Report:
@@ -35,6 +39,10 @@ async def audit(client, fleet, cases, saboteur):
     paid = defaultdict(list)
     for payment in fleet.payments():
         paid[payment["order"]].append(payment)
+    records = await _archive(client)
+    archived = {
+        _mark(record.call) for record in records if proof_of(record, client.settings.trusted_keys) in SOUND
+    }
     checks = {
         "duplicate effects": lambda case: len(paid[case.order]) > 1,
         "unapproved effects": lambda case: not all(_approved(case, payment) for payment in paid[case.order]),
@@ -42,6 +50,9 @@ async def audit(client, fleet, cases, saboteur):
             case.finished
             and not (case.reset or case.road == "interrupted")
             and not set(case.acknowledged) <= _judged(case)
+        ),
+        "calls missing from the archive, or not verified": lambda case: any(
+            call.requests and _mark(call) not in archived for call in _calls(case)
         ),
         "stuck or failed runs": lambda case: not case.finished,
         "results that disagree with the log": lambda case: (
@@ -58,6 +69,19 @@ async def audit(client, fleet, cases, saboteur):
         late_results=sum(bool(f.attempt) for case in cases for call in _calls(case) for f in call.findings),
         recoveries=list(filter(None, recoveries)),
     )
+
+
+async def _archive(client):
+    async def written():
+        unwritten = f"WorkflowType = '{names.ARCHIVE_WORKFLOW}' AND ExecutionStatus = 'Running'"
+        return not (await client.temporal.count_workflows(unwritten)).count
+
+    await eventually(written, 120)
+    return [record async for record in client.audit()]
+
+
+def _mark(call):
+    return call.id, call.started_at, call.outcome
 
 
 def _approved(case, payment):

@@ -175,6 +175,11 @@ class People:
             for by in reviewers[:1] if happened else reviewers:
                 await self._send(case, run.resolve, request, by, happened=happened)
         elif case.verdict == "deny":
+            for by in reviewers:
+                forged = {"request_id": request.id, "action": "approve", "by": by}
+                with suppress(RPCError):
+                    await run.handle.signal("decide", forged)
+                    self.done["unsigned approval"] += 1
             await self._send(case, run.deny, request, "reviewer-1")
         elif case.verdict == "edit" and request.args["cents"] == case.cents:
             await self._send(
@@ -190,6 +195,11 @@ class People:
     async def _send(self, case, decide, request, by, **fields):
         if decide.__name__ == "approve":
             case.votes.append((datetime.now(UTC).timestamp(), by, fields.get("args", request.args)["cents"]))
-        with suppress(DecisionRefused):  # a repeat after an outage, or a late result got there first
+        try:
             await despite_outages(lambda: decide(request.id, by=by, **fields))
             case.acknowledged.append((request.id, by))
+        except (
+            DecisionRefused
+        ) as refusal:  # mostly a repeat after an outage, or a late result got there first
+            if "could not be previewed" in str(refusal):
+                await self._send(case, decide, request, by, **fields)

@@ -1,0 +1,74 @@
+"""Reading a month of the archive, from a folder."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest import mock
+
+from tests.approvals.archived import archived
+from tests.support.waiting import request_of
+from toolbridge import Agent, connect, tool
+from toolbridge.audit.archive import name_of
+from toolbridge.records.audit import AuditRecord
+from toolbridge.signing import new_pair
+from toolbridge.testing import ScriptedModel, call
+from toolbridge.worker import serve
+
+from .figures import table
+from .rig import Rig
+
+_RECORDS = 100_000
+_MONTH = ["--since", "2026-03-01", "--until", "2026-03-31"]
+
+
+@tool(approval=True)
+def refund(order_id: str, cents: int) -> str:
+    """Pay."""
+    return "Paid."
+
+
+async def month(rig: Rig, rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        private, public = new_pair()
+        settings = {
+            "TOOLBRIDGE_STORE": folder,
+            "TOOLBRIDGE_SIGNING_KEY": private,
+            "TOOLBRIDGE_TRUSTED_KEYS": public,
+        }
+        with mock.patch.dict(os.environ, settings):
+            _fill(Path(folder), await _signed_record())
+            rows = [
+                ["The month", *_timed(*_MONTH)],
+                ["The month, with `--verify`", *_timed(*_MONTH, "--verify")],
+                ["One day", *_timed("--since", "2026-03-15", "--until", "2026-03-15")],
+            ]
+    table(["`toolbridge audit --csv`", "Records", "Seconds"], rows)
+
+
+async def _signed_record() -> AuditRecord:
+    client, model = await connect(), ScriptedModel([call("refund", order_id="A-1", cents=5400), "Done."])
+    async with serve(client, [Agent("support", model, tools=[refund])]):
+        run = await client.start("support", "Refund A-1.", context={"customer": "c-1"})
+        request = await request_of(run)
+        await run.approve(request.id, by="reviewer-1")
+        return (await archived(client, 1))[0]
+
+
+def _fill(folder: Path, record: AuditRecord) -> None:
+    """The months on either side are damaged, so reading one of them would fail the command."""
+    for number in range(-1000, _RECORDS + 1000):
+        record.ended_at = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(days=31) * number / _RECORDS
+        (path := folder / name_of(record)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(record.to_json() if 0 <= number < _RECORDS else b"damaged")
+
+
+def _timed(*options: str) -> list[str]:
+    began = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", "toolbridge", "audit", "--csv", *options], capture_output=True, check=True
+    )
+    return [f"{len(done.stdout.splitlines()) - 1:,}", f"{time.perf_counter() - began:.1f}"]
