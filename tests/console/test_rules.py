@@ -1,7 +1,9 @@
 """Groups, signatures and the archive, as reviewers meet them."""
 
 import csv
+import html
 import json
+import re
 from base64 import b64encode
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from tests.support.waiting import request_of
 from toolbridge import Approval
 from toolbridge.audit.archive import Archive
 from toolbridge.console import serve_console
+from toolbridge.records.proofs import shown_as
 from toolbridge.settings import load_settings
 from toolbridge.store.objects import Store
 from toolbridge.testing import call
@@ -196,3 +199,24 @@ async def test_the_audit_page_filters_pages_and_downloads(client, start, visit, 
     listed = await http("viewer-3").get("/api/audit", params={"person": "lead-2"})
     assert [r["run"]["workflow_id"] for r in listed.json()] == [run.id]
     assert [(await http().get(path)).status_code for path in ("/api/audit", "/audit.csv")] == [401, 303]
+
+
+async def test_only_what_the_page_showed_is_signed(start, http):
+    run, request = await start([])
+    page = html.unescape((await http("lead-2").get(f"/runs/{run.id}")).text)
+    shown = re.search(r'"shown": "(\w+)"', page)[1]
+    smaller = shown_as(request.model_copy(update={"args": {"order": "A", "cents": 5}}), request.context)
+    answers = [
+        await http("lead-2").post("/api/decisions", json=approval(request, shown=s)) for s in (smaller, shown)
+    ]
+    assert ([answer.status_code for answer in answers], "nothing was signed" in answers[0].text) == (
+        [409, 200],
+        True,
+    )
+
+
+async def test_a_reviewers_file_that_cannot_be_read_costs_a_command_only_its_groups(start, reviewers):
+    run, request = await start([])
+    reviewers.path.parent.mkdir(exist_ok=True)
+    reviewers.path.write_text("{")
+    assert "with no groups" in (await cli("approve", request.id, "--run", run.id, "--by", "lead-2")).stderr

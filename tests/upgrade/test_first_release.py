@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.approvals.archived import archived
 from tests.support.fleet import ROOT, Fleet
 from tests.support.histories import executions
 from tests.support.waiting import eventually, next_event, request_of, story
@@ -100,6 +101,21 @@ async def test_runs_that_the_first_release_left_open_are_finished(fleet, client)
         assert [(e.kind, e.at, e.text, e.call) for e in after] == [
             (e.kind, e.at, e.text, e.call) for e in before
         ]
+
+
+@pytest.mark.usefixtures("store", "signing")
+async def test_signing_and_the_archive_are_turned_on_under_a_request_that_it_opened(fleet, client):
+    old = await fleet.worker(app=APP, **AS_RELEASED)
+    run = await client.start("shop", plan("half", people=2))
+    first = await request_of(run)
+    await run.handle.signal("decide", {"request_id": first.id, "action": "approve", "by": "reviewer-1"})
+    await next_event(run, "decision")
+    await stop(old)
+    await fleet.worker(app=APP)
+    await approve(run, by="reviewer-2")
+    assert (await approve(run, but=[first])).votes == ["reviewer-2"]
+    assert ((await run.result()).text, payments()) == ("paid half", ["half"])
+    assert (await archived(client, 1))[0].call.approved_by == ["reviewer-2", "reviewer-1"]
 
 
 async def test_the_first_release_finishes_an_ordinary_run_that_todays_code_began(fleet, client):

@@ -179,5 +179,9 @@ def decider(by: str | None) -> dict[str, Any]:
     from toolbridge.console.reviewers import named
     from toolbridge.console.settings import reviewers_file
 
-    known = named(reviewers_file().read(), name := reviewer(by))
+    name, known = reviewer(by), None
+    try:
+        known = named(reviewers_file().read(), name)
+    except ToolbridgeError as fault:  # most requests need no group
+        say(f"Deciding with no groups. {fault}", stderr=True)
     return {"by": name, "groups": known.groups if known and known.may_decide else None}

@@ -87,7 +87,7 @@ async def _play(client: "Client", decide: "OnRequest") -> "Run":
         print_line(("worker", "blue", f"Process {first.process.pid} serves the support desk."))
         run = await client.start("support", _PROMPT, context={"customer": "c-1"})
         narrator = Narrator(run, on_request)
-        async with discarding(run):
+        async with discarding(client, run):
             await first_of(narrator.follow(), first.until("holding"))
             if first.has("holding"):
                 await narrator.catch_up()

@@ -64,26 +64,32 @@ async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) ->
 
 
 async def decide(
-    seen: Snapshot, decision: Decision, key: SecretBytes | None, patience: float = _PATIENCE
+    seen: Snapshot,
+    decision: Decision,
+    key: SecretBytes | None,
+    patience: float = _PATIENCE,
+    shown: str | None = None,
 ) -> Verdict:
     """It is signed if there is a `key`. `patience` is how many seconds to wait for workers that are busy."""
     if key and not seen.ended:
         seen.execution.patience = patience
-        decision = await _signed(seen, decision, key.get_secret_value())
+        decision = await _signed(seen, decision, key.get_secret_value(), shown)
     verdict = await _send(seen, names.DECIDE, decision, patience)
     return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
 
 
-async def _signed(seen: Snapshot, decision: Decision, key: bytes) -> Decision:
+async def _signed(seen: Snapshot, decision: Decision, key: bytes, shown: str | None) -> Decision:
     subject = await seen.execution.ask(AgentRun.subject, decision.request_id)
     if subject is None:  # it is not open, and the run will say why
         return decision
+    if shown not in (None, subject.shown):
+        raise DecisionRefused("What you were shown is not what the run asks for, so nothing was signed.")
     if decision.args is not None and (decision.seen or decision.args != subject.args):
         # What is signed must be what the tool will get, with its defaults filled in.
-        shown = await preview(seen, decision.request_id, decision.args)
-        decision = decision.model_copy(update={"args": shown.args})
+        edit = await preview(seen, decision.request_id, decision.args)
+        decision = decision.model_copy(update={"args": edit.args})
         subject = subject.model_copy(
-            update={"args": shown.args, "preview": shown.text if decision.seen else ""}
+            update={"args": edit.args, "preview": edit.text if decision.seen else ""}
         )
     return signed(key, subject, decision)
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool
+from pydantic.json_schema import SkipJsonSchema
 
 from toolbridge.client import deciding
 from toolbridge.client.chat import Chat
@@ -62,6 +63,7 @@ class Approve(OnRequest):
     seen: Name | None = Field(
         None, description="From the preview of `args`. If that has changed, it is refused."
     )
+    shown: SkipJsonSchema[Name | None] = None  # from our own pages
 
 
 class Deny(OnRequest):
@@ -167,11 +169,17 @@ async def decide(
     """Decide a request, in the name and with the groups of the token's holder."""
     temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
     decision = deciding.decision_of(
-        by=who.name, groups=who.groups, **body.model_dump(exclude={"workflow_id"})
+        by=who.name, groups=who.groups, **body.model_dump(exclude={"workflow_id", "shown"})
     )
     with explained(temporal, id):
         seen = await deciding.run_that_asked(temporal, id, decision.request_id)
-        verdict = await deciding.decide(seen, decision, site.client.settings.signing_key, _VERDICT_SECONDS)
+        verdict = await deciding.decide(
+            seen,
+            decision,
+            site.client.settings.signing_key,
+            _VERDICT_SECONDS,
+            body.shown if isinstance(body, Approve) else None,
+        )
     if verdict.status == "unconfirmed":
         response.status_code = 202
     return verdict

@@ -22,6 +22,7 @@ class Edit(api.OnRequest):
     """The request's arguments as JSON text, which a browser cannot round."""
     changes: list[Change]
     seen: Name | None = None
+    shown: Name | None = None
 
 
 @router.post("/preview")
@@ -41,6 +42,6 @@ async def preview_edit(site: Here, who: Reviewer, body: Edit) -> dict[str, str]:
 
 @router.post("")
 async def edit(site: Here, who: Reviewer, response: Response, body: Edit) -> Verdict:
-    about = body.model_dump(include={"workflow_id", "request_id", "seen"})
+    about = body.model_dump(include={"workflow_id", "request_id", "seen", "shown"})
     approval = api.Approve(action="approve", args=edited(body.original, body.changes), **about)
     return await api.decide(site, who, response, approval)

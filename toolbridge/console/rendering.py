@@ -12,6 +12,7 @@ from toolbridge.audit.sheet import told
 from toolbridge.client.deciding import described
 from toolbridge.client.following_up import if_voted_for
 from toolbridge.records import limits
+from toolbridge.records.proofs import shown_as
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed
 from toolbridge.records.usage import Spend
 
@@ -26,7 +27,12 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
-    changes=changes, form_fields=form_fields, if_voted_for=if_voted_for, limits=limits, Spend=Spend
+    changes=changes,
+    form_fields=form_fields,
+    if_voted_for=if_voted_for,
+    limits=limits,
+    shown_as=shown_as,
+    Spend=Spend,
 )
 templates.filters.update(
     clip=clip,

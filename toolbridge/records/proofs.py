@@ -4,7 +4,7 @@ from datetime import UTC
 from typing import Any, Literal, Self
 
 from .base import Arguments, Record, digest
-from .decisions import Decision
+from .decisions import Decision, Request
 from .tasks import Scope
 from .text import public
 
@@ -46,6 +46,18 @@ class Subject(Record):
     tool: str
     args: Arguments
     preview: str = ""
+
+    @property
+    def shown(self) -> str:
+        run = self.run
+        return digest(run.workflow_id, run.agent, run.context, self.tool, self.args, self.preview)[:32]
+
+
+def shown_as(request: Request, context: dict[str, Any] | None) -> str:
+    """Sent back with a click, so that a run cannot show one thing and have another signed."""
+    return digest(
+        request.workflow_id, request.agent, context or {}, request.tool, request.args, request.preview
+    )[:32]
 
 
 def statement(subject: Subject, decision: Decision, preview_digest: str) -> bytes:

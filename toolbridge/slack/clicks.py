@@ -85,6 +85,5 @@ class Clicks:
                 raise DecisionRefused(
                     "A newer message is queued in this chat. Read it in the console, and decide there."
                 )
-            return (
-                await deciding.decide(seen, decision, self._client.settings.signing_key, _VERDICT_SECONDS)
-            ).message
+            key = self._client.settings.signing_key
+            return (await deciding.decide(seen, decision, key, _VERDICT_SECONDS, button.shown)).message

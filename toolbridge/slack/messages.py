@@ -10,6 +10,7 @@ from urllib.parse import quote
 from toolbridge.client.following_up import if_approved
 from toolbridge.records.base import Record
 from toolbridge.records.decisions import Request
+from toolbridge.records.proofs import shown_as
 from toolbridge.records.text import compact_json, visible
 
 Block = dict[str, Any]
@@ -22,6 +23,7 @@ class Button(Record):
 
     workflow_id: str
     request_id: str
+    shown: str
 
 
 class Message(Record):
@@ -104,7 +106,8 @@ def _link(request: Request, console_url: str) -> Block:
 
 
 def _buttons(request: Request) -> Block:
-    value = Button(workflow_id=request.workflow_id, request_id=request.id).to_json().decode()
+    shown = shown_as(request, request.context)
+    value = Button(workflow_id=request.workflow_id, request_id=request.id, shown=shown).to_json().decode()
     then = {"approve": if_approved(len(request.votes), request.quorum), "deny": "It will not run."}
 
     def button(action: str, style: str) -> Block:

@@ -77,7 +77,7 @@ class Harness:
         models = model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}
         async with self._serving(with_stand_ins(agent, models, deps)) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
-            async with discarding(run):
+            async with discarding(client, run):
                 return await _Reviewer(client, run, decide, complete).attend()
 
     async def replay(
@@ -99,7 +99,7 @@ class Harness:
         async with self._serving(with_stand_ins(agent, models_of(agent, script), deps)) as client:
             chat = client.chat(agent.name, context=context)
             reviewer = _Reviewer(client, chat, decide, complete)
-            async with discarding(chat):
+            async with discarding(client, chat):
                 for prompt in script.prompts:
                     message = await chat.post(prompt)
                     await reviewer.until_answered()
@@ -129,7 +129,7 @@ class Harness:
             async with worker_process(client, str(app), script=script, hold_after=call.name) as doomed:
                 run = await client.start(agent, "Go.", context=context)
                 reviewer = _Reviewer(client, run, "approve", None)
-                async with discarding(run):
+                async with discarding(client, run):
                     await first_of(reviewer.attend(), doomed.until("holding"))
                     if not doomed.has("holding"):
                         said = (await run.result()).calls[0].result

@@ -18,6 +18,7 @@ from temporalio.service import RPCError
 from toolbridge.client.client import Client, connect, temporal_options
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
+from toolbridge.records import names
 from toolbridge.temporal.devserver import DevServer
 
 Mark = Literal["serving", "holding"]
@@ -59,13 +60,23 @@ async def isolated_client(address: str) -> Client:
 
 
 @asynccontextmanager
-async def discarding(run: Run) -> AsyncIterator[None]:
+async def discarding(client: Client, run: Run) -> AsyncIterator[None]:
     """Leave nothing in the inbox of a server that others use, however the block ends."""
     try:
         yield
     finally:
         with suppress(RPCError):  # it has ended by itself
             await run.handle.terminate()
+        with suppress(RPCError):
+            await _drop_unwritten_records(client, run)
+
+
+async def _drop_unwritten_records(client: Client, run: Run) -> None:
+    """They would wait for ever on a queue that is no longer served."""
+    for child in (await run.handle.describe()).raw_description.pending_children:
+        if child.workflow_type_name == names.ARCHIVE_WORKFLOW:
+            with suppress(RPCError):
+                await client.temporal.get_workflow_handle(child.workflow_id).terminate()
 
 
 @dataclass(frozen=True)
