@@ -162,6 +162,18 @@ async def test_a_message_is_updated_however_its_request_ends_even_after_a_restar
     assert "finance-1 edited it from" in words(slack.messages[-1])
 
 
+async def test_a_stop_in_the_middle_of_a_post_does_not_post_it_again(launch, slack, app):
+    run = await launch(scripted([PAY, "Done."], Till(approval=True).tool))
+    slack.answers_posts.clear()
+    async with app():
+        [message] = await eventually(lambda: slack.messages)
+        slack.answers_posts.set()
+    await run.deny((await request_of(run)).id, by="finance-1")
+    async with app():
+        await eventually(lambda: "denied it" in words(message))
+    assert slack.messages == [message]
+
+
 async def test_it_escalates_to_another_channel_and_expires_in_both(launch, slack, app):
     approval = Approval(
         groups=["finance"], escalate={timedelta(seconds=1): ["leads"]}, timeout=timedelta(seconds=15)

@@ -17,8 +17,9 @@ TEAM, BOT_TOKEN, APP_TOKEN, SECRET = "T1", "xoxb-dummy", "xapp-dummy", "dummy-se
 class Workspace:
     def __init__(self):
         self.messages, self.whispers, self.users, self.failing = [], [], {}, {}
-        self.answers_users = asyncio.Event()
+        self.answers_users, self.answers_posts = asyncio.Event(), asyncio.Event()
         self.answers_users.set()
+        self.answers_posts.set()
         self.events_url = self._socket = None
         self._acks, self._numbers = asyncio.Queue(), itertools.count(1)
 
@@ -70,7 +71,9 @@ class Workspace:
                 return {"user": self.users[sent["user"]]}
             case "chat.postMessage":
                 self.messages.append(sent | {"ts": f"1.{next(self._numbers):06}"})
-                return {"channel": sent["channel"], "ts": self.messages[-1]["ts"]}
+                posted = {"channel": sent["channel"], "ts": self.messages[-1]["ts"]}
+                await self.answers_posts.wait()
+                return posted
             case "chat.update":
                 next(
                     m for m in self.messages if (m["channel"], m["ts"]) == (sent["channel"], sent["ts"])

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from cachetools import TTLCache
@@ -26,6 +27,7 @@ from .settings import SlackSettings
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 2
 _RETRY_SECONDS = 15
+_FINISH_SECONDS = 10
 
 
 class Posted(Record):
@@ -45,6 +47,7 @@ class Board:
         self._folder = f"slack/{digest(client.temporal.namespace)[:12]}"
         self._posted: dict[str, Posted] = {}
         self._unsaved: set[str] = set()
+        self._showing = asyncio.Lock()
         self._failing: TTLCache[str, bool] = TTLCache(maxsize=100_000, ttl=_RETRY_SECONDS)
 
     async def load(self) -> None:
@@ -57,6 +60,11 @@ class Board:
             await self._attempt("the inbox", self._catch_up)
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def finish(self) -> None:
+        """Post no more. A message that Slack has and the store lacks would be posted again."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._showing.acquire(), _FINISH_SECONDS)
+
     async def _catch_up(self) -> None:
         requests, unreadable = await self._reader.inbox(RequestFilter())
         open_ids = {request.id for request in requests}
@@ -66,7 +74,8 @@ class Board:
         for request in requests:
             for channel in self._settings.channels_for(request):
                 name = f"{self._folder}/{request.id}-{digest(channel)[:8]}"
-                await self._attempt(channel, partial(self._show, name, request, channel))
+                async with self._showing:
+                    await self._attempt(channel, partial(self._show, name, request, channel))
         await self._attempt("the store", self._save)
         if unreadable and "unreadable runs" not in self._failing:
             self._put_off("unreadable runs", Incomplete(unreadable, requests))

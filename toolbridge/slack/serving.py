@@ -53,6 +53,7 @@ async def serve_slack(
         # In a group, so that a fault of ours stops the process and does not leave the channels stale.
         posting = (await stack.enter_async_context(asyncio.TaskGroup())).create_task(board.keep_up())
         stack.callback(posting.cancel)
+        stack.push_async_callback(board.finish)
         yield url
 
 
