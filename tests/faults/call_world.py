@@ -48,6 +48,7 @@ FATES = [
 PICK = st.integers(0, 5)
 NOT_BEGUN = (Stage.PLANNED, Stage.CLAIMING, Stage.REVIEWING, Stage.AWAITING_APPROVAL, Stage.MARKING)
 KEY_STAGES = (Stage.CLAIMING, Stage.CLAIMING_EDIT, Stage.MARKING, Stage.RELEASING)
+SMOOTH = (*KEY_STAGES, Stage.REVIEWING, Stage.AWAITING_APPROVAL, Stage.RUNNING)
 
 
 def quorum(args):
@@ -236,6 +237,14 @@ class World(RuleBasedStateMachine):
         for by in people:
             self.decide(run, request, "approve", by, None)
 
+    @when_any(Stage.AWAITING_APPROVAL)
+    @rule(pick=PICK, by=PEOPLE, edit=ARGS, reviewed=st.booleans())
+    def someone_edits(self, pick, by, edit, reviewed):
+        run, machine = self.one(pick, Stage.AWAITING_APPROVAL)
+        self.decide(run, machine.call.request, "approve", by, edit)
+        if reviewed and self.at(Stage.REVIEWING_EDIT):
+            self.review_returns(pick=pick, possible=True)
+
     @precondition(lambda world: world.requests)
     @rule(pick=PICK, action=st.sampled_from(["approve", "approve", "deny"]), by=PEOPLE, edit=st.none() | ARGS)
     def someone_answers_any_request_old_or_new(self, pick, action, by, edit):
@@ -308,6 +317,20 @@ class World(RuleBasedStateMachine):
         self.unreported.append((run, late))
         return Report(status="unknown", reset=reset)
 
+    @when_any(*SMOOTH)
+    @rule(pick=PICK, steps=st.integers(2, 8), by=PEOPLE)
+    def all_goes_well_for_a_while(self, pick, steps, by):
+        """Single random steps seldom get as far as a payment, and most faults need one."""
+        for _ in range(steps):
+            if self.at(*KEY_STAGES):
+                self.holder_answers(pick=pick, twice=False)
+            elif self.at(Stage.REVIEWING):
+                self.review_returns(pick=pick, possible=True)
+            elif self.at(Stage.AWAITING_APPROVAL):
+                self.people_approve(pick=pick, people=[by, "reviewer-2"])
+            elif self.at(Stage.RUNNING):
+                self.attempt_ends(pick=pick, fate="ok", early=False)
+
     @precondition(lambda world: world.unreported)
     @rule(pick=PICK)
     def a_worker_reports_late(self, pick):
@@ -366,10 +389,7 @@ class World(RuleBasedStateMachine):
             run.advance()
 
     @when_any(*Stage)
-    @rule(
-        pick=PICK,
-        event=st.sampled_from(["continue", "continue", "cancel", "interrupt", "reset", "reset", "terminate"]),
-    )
+    @rule(pick=PICK, event=st.sampled_from(["continue", "continue", "cancel", "interrupt", "terminate"]))
     def temporal_steps_in(self, pick, event):
         run, _ = self.one(pick, *Stage)
         if event == "terminate":
@@ -379,12 +399,19 @@ class World(RuleBasedStateMachine):
         state = run.journal.state
         if event == "interrupt":
             state.queue.append(Say(id="stop", text="Stop.", interrupt=True))
-        if event == "reset":
-            run.saved = run.saved[: max(len(run.saved) - 1 - pick, 1)]
-            self.now += SECOND
-            run.resets, state = run.resets + 1, State.unpack(run.saved[-1])
-            state.reset_at = self.now
         run.adopt(State.unpack(state.pack()))
+        run.advance()
+
+    @when_any(*Stage)
+    @rule(pick=PICK, back=PICK, cancel=st.sampled_from([False, False, True]))
+    def an_operator_resets_a_run(self, pick, back, cancel):
+        run, _ = self.one(pick, *Stage)
+        run.saved = run.saved[: max(len(run.saved) - 1 - back, 1)]
+        self.now += SECOND
+        run.resets, state = run.resets + 1, State.unpack(run.saved[-1])
+        run.cancelled |= cancel
+        state.reset_at = self.now
+        run.adopt(state)
         run.advance()
 
     @invariant()

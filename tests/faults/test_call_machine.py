@@ -23,6 +23,7 @@ def explore(examples, **options):
     run_machine(World, settings=chosen)
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("examples", [150, pytest.param(1500, marks=pytest.mark.slow)])
 def test_the_guarantees_hold(monkeypatch, examples):
     reached, enter = set(), Moves.enter
@@ -37,6 +38,7 @@ def test_the_guarantees_hold(monkeypatch, examples):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("owner", "name", "sabotage", "caught"),
     [
