@@ -61,7 +61,7 @@ async def test_denied_and_expired_are_different_outcomes_and_are_logged(launch, 
         ("expired", "Not run: nobody approved it before the request expired."),
     ]
     assert not denied.runs + expiring.runs
-    warnings = [r for r in caplog.records if r.levelno == logging.WARNING and hasattr(r, "toolbridge")]
+    warnings = [r for r in caplog.records if r.levelno == logging.WARNING and r.name == "toolbridge.run"]
     assert sorted(r.toolbridge["call_id"] for r in warnings) == [c.id for c in calls]
     with pytest.raises(DecisionRefused, match=r"Too late\. It expired"):
         await run.approve(calls[1].requests[0].id, by="reviewer-1")

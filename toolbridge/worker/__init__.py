@@ -49,9 +49,9 @@ async def serve(
     with explained(client.temporal):
         await ensure_attributes(client.temporal)
     async with AsyncExitStack() as stack:
-        loop = stack.enter_context(watching_loop())
         for queue_worker in queue_workers:
             await stack.enter_async_context(queue_worker.opened())
+        loop = stack.enter_context(watching_loop())
         async with _running([_worker(client, queue_worker, loop) for queue_worker in queue_workers]):
             logger.info("Serving %s on %s", ", ".join(registry.agents), ", ".join(served))
             yield served

@@ -26,8 +26,8 @@ class LoopWatch:
         self._lag = 0.0
         self._stopped = threading.Event()
         self.users = 0
-        self._tick()
-        threading.Thread(target=self._watch, name="toolbridge-loop-watch", daemon=True).start()
+        # Not at once: making a Temporal worker can take seconds, and holds up no work.
+        self._timer: asyncio.Handle = self._loop.call_soon(self._start)
 
     @property
     def lag(self) -> float:
@@ -37,6 +37,11 @@ class LoopWatch:
     def stop(self) -> None:
         self._stopped.set()
         self._timer.cancel()
+
+    def _start(self) -> None:
+        self._due = time.monotonic()
+        self._tick()
+        threading.Thread(target=self._watch, name="toolbridge-loop-watch", daemon=True).start()
 
     def _tick(self) -> None:
         now = time.monotonic()
