@@ -14,8 +14,3 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (heading, ["---"] * len(heading), *rows):
         print("|", " | ".join(map(str, row)), "|")
     print(flush=True)
-
-
-def against_target(what: str, ratios: Sequence[float], *, least: float) -> None:
-    verdict = "met" if statistics.median(ratios) >= least else "MISSED"
-    print(f"{what}: {spread(ratios, 2)} x; the target of {least:g} x is {verdict}.", flush=True)

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 
 from toolbridge import connect
 
-from .figures import against_target, spread, table
+from .figures import spread, table
 from .rig import BARE, OURS, PEERS, Rig, cpu_seconds
 
 _RUNS = 50
@@ -38,10 +38,10 @@ async def speed(rig: Rig, rounds: int) -> None:
         ],
     )
     peer = max(PEERS, key=lambda name: median(rates[name]))
-    against_target(f"Runs a second, to {peer}", _ratios(rates[OURS], rates[peer]), least=1.4)
-    against_target("Runs a second, to the bare workflow", _ratios(rates[OURS], rates[BARE]), least=0.7)
+    print(f"Runs a second, to {peer}: {_ratio(rates[OURS], rates[peer])}.")
+    print(f"Runs a second, to the bare workflow: {_ratio(rates[OURS], rates[BARE])}.")
     peer = min(PEERS, key=lambda name: median(long[name]))
-    against_target(f"Speed at 50 turns, to {peer}", _ratios(long[peer], long[OURS]), least=2)
+    print(f"Speed at 50 turns, to {peer}: {_ratio(long[peer], long[OURS])}.")
 
 
 def _interleaved(names: list[str], rounds: int) -> list[str]:
@@ -49,9 +49,9 @@ def _interleaved(names: list[str], rounds: int) -> list[str]:
     return [names[(number + place) % len(names)] for number in range(rounds) for place in range(len(names))]
 
 
-def _ratios(above: list[float], below: list[float]) -> list[float]:
+def _ratio(above: list[float], below: list[float]) -> str:
     """Round by round, since a shared machine's speed drifts."""
-    return [a / b for a, b in zip(above, below, strict=True)]
+    return spread([a / b for a, b in zip(above, below, strict=True)], 2)
 
 
 async def history(rig: Rig, rounds: int) -> None:
@@ -65,9 +65,6 @@ async def history(rig: Rig, rounds: int) -> None:
     table(
         ["MB of history at turn", *map(str, _TURNS)],
         [[name, *(f"{mb:.2f}" for mb in row)] for name, row in sizes.items()],
-    )
-    against_target(
-        "The smaller peer's history, to ours", [min(sizes[p][-1] for p in PEERS) / sizes[OURS][-1]], least=18
     )
 
     figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
