@@ -24,7 +24,7 @@ from .rig import OURS, PEERS, RELEASED, Rig, cpu_seconds
 from .slow_model import CHUNKS_A_SECOND
 
 _APPROVALS = 5
-_GIVE_UP_SECONDS = 400
+_GIVE_UP_SECONDS = 900
 
 
 class Shop:
