@@ -7,7 +7,6 @@ from functools import partial
 
 from cachetools import LRUCache, TTLCache
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
 
 from toolbridge.agent import Agent, as_models
 from toolbridge.providers.model import Model
@@ -37,9 +36,7 @@ class Chooser:
 
     @activity.defn(name=names.PREPARE)
     async def prepare(self, task: PrepareTask) -> Prepared:
-        agent = self._registry.agents.get(task.scope.agent)
-        if agent is None:  # in the middle of a deploy, another worker has it
-            raise ApplicationError(self._registry.unknown(task.scope.agent))
+        agent = self._registry.require_agent(task.scope.agent)
         ctx, prepared = Contexts.of(self._registry, task.scope).for_run(), Prepared(text=UNREAD)
         try:
             with heartbeats():

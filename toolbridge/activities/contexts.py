@@ -32,14 +32,10 @@ class Contexts:
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
         """A long prompt is read from the run, if any of the application's code could look at it."""
-        contexts, readers = (
-            cls.of(registry, task.scope),
-            [bool(registry.agents[task.scope.agent].guard.result)],
-        )
+        contexts = cls.of(registry, task.scope)
+        readers: list[object] = [registry.agents[task.scope.agent].guard.result]
         if declared := tool and tool.declaration:
-            readers += map(
-                bool, (declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile)
-            )
+            readers += [declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile]
         if not (task.scope.long_prompt and any(readers)):
             return contexts
         run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)

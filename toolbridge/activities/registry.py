@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from toolbridge.agent import Agent, with_children
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.model import Model
+from toolbridge.records import names
 from toolbridge.records.calls import Policy
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.settings import Settings
@@ -39,6 +41,12 @@ class Registry:
         """In an activity."""
         return Store.if_set(self.settings.store, activity.client().data_converter.payload_codec)
 
+    def require_agent(self, name: str) -> Agent:
+        """In an activity. The failure is retried: in the middle of a deploy, another worker has the agent."""
+        if name not in self.agents:
+            raise ApplicationError(self.unknown(name))
+        return self.agents[name]
+
     def tool(self, agent: str, name: str) -> AnyTool | None:
         return self._tools.get((agent, name))
 
@@ -58,7 +66,7 @@ class Registry:
     @property
     def calls_queue(self) -> str:
         """Served with the main queue, so that a review or an effect never waits behind model turns."""
-        return f"{self.settings.task_queue}.calls"
+        return names.calls_queue(self.settings.task_queue)
 
     def agents_on(self, queue: str) -> list[Agent]:
         """Those that have any work on the queue."""

@@ -41,9 +41,7 @@ class ResultActivities:
         return account.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
 
     async def _fit_to_store(self, task: ResultTask, text: str) -> tuple[str, str | None]:
-        agent = self._registry.agents.get(task.scope.agent)
-        if agent is None:  # in the middle of a deploy, another worker has it
-            raise ApplicationError(self._registry.unknown(task.scope.agent))
+        agent = self._registry.require_agent(task.scope.agent)
         contexts = await Contexts.of_call(self._registry, task, self._registry.tool(agent.name, task.tool))
         text, blocked = await guarded_result(
             agent.guard.result, text, contexts.for_call(task.call_id, task.key)

@@ -3,7 +3,6 @@
 import asyncio
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import names
 from toolbridge.records.tasks import Review, ReviewTask
@@ -27,9 +26,8 @@ class ReviewActivities:
     @activity.defn(name=names.REVIEW)
     async def review(self, task: ReviewTask) -> Review:
         """Any other exception is retried and then refuses the call: the gate fails closed."""
-        if task.scope.agent not in self._registry.agents:  # in the middle of a deploy, another worker has it
-            raise ApplicationError(self._registry.unknown(task.scope.agent))
-        tool = self._registry.tool(task.scope.agent, task.tool)
+        agent = self._registry.require_agent(task.scope.agent)
+        tool = self._registry.tool(agent.name, task.tool)
         if tool is None:
             return Review(status="refused", text="Not run: this tool is no longer available.")
         with heartbeats(), final_from(attempt=3):

@@ -19,11 +19,9 @@ from toolbridge.files.file import File
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
 
-from .translating import ShownTools, Translator
+from .translating import FAILURES, ShownTools, Translator
 
 logger = logging.getLogger(__name__)
-
-_UNAVAILABLE = "The assistant cannot be reached. Send the message again; it is answered once."
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def chat_router(
             return _Turn(chat, given, await _post(chat, given))
         except Unreachable as error:
             logger.warning("A message was not taken: %s", error)
-            raise HTTPException(503, _UNAVAILABLE) from None
+            raise HTTPException(503, FAILURES["unavailable"]) from None
         except ToolbridgeError as error:
             raise HTTPException(422, str(error)) from None
 

@@ -9,7 +9,7 @@ from toolbridge.records.events import AnswerEvent, CallEvent, Event, TurnEvent
 
 ShownTools = Literal["hidden", "names", "all"]
 
-_FAILURES = {
+FAILURES = {
     "failed": "The assistant could not answer. Try again, in a new message.",
     "closed": "This conversation has ended. Start a new one.",
     "not_taken": "The message was not taken. If this conversation has ended, start a new one.",
@@ -60,7 +60,7 @@ class Translator:
     def ending(self, given: core.RunAgentInput) -> Events:
         yield from self._take_back()
         if self.failure:
-            yield core.RunErrorEvent(code=self.failure, message=_FAILURES[self.failure])
+            yield core.RunErrorEvent(code=self.failure, message=FAILURES[self.failure])
         else:
             result = self._stopped and {"stopped": self._stopped}
             yield core.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id, result=result)

@@ -45,7 +45,7 @@ async def run_agent(
         given = starting.checked(
             Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
         )
-        by = starting.checked_starter(by)
+        by = starting.checked_by(by)
         starting.checked_id(id or "", "run")
     except ToolbridgeError as error:  # any other exception would fail the parent's task forever
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None

@@ -91,7 +91,7 @@ class Client:
         given = starting.checked(
             Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
         )
-        id, by = starting.checked_id(id, "run"), starting.checked_starter(by)
+        id, by = starting.checked_id(id, "run"), starting.checked_by(by)
         with explained(self.temporal, id):
             if not await starting.start(self.temporal, self.settings.task_queue, id, given, by=by):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
@@ -128,7 +128,7 @@ class Client:
             history=history or None,
             max_cost=max_cost,
         )
-        id, by = starting.checked_id(id, "chat"), starting.checked_starter(by)
+        id, by = starting.checked_id(id, "chat"), starting.checked_by(by)
         return Chat(
             self.temporal,
             id,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pydantic import SecretBytes, TypeAdapter, ValidationError
+from pydantic import SecretBytes, ValidationError
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError
@@ -18,7 +18,6 @@ from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
-from toolbridge.records.people import Name
 from toolbridge.records.runs import Preview
 from toolbridge.records.tasks import Review
 from toolbridge.signing import signed
@@ -27,6 +26,7 @@ from toolbridge.workflows.run import AgentRun
 
 from . import history_tail, listing
 from .execution import Unanswered
+from .starting import checked_by
 from .watch import Snapshot, snapshot, watch
 from .workers import Stall, are_serving
 
@@ -197,14 +197,10 @@ async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
 async def cancel(seen: Snapshot, by: str | None) -> None:
     """Temporal records a sender's identity, which the SDK's own `cancel` cannot set."""
     temporal, workflow_id = seen.temporal, seen.id
-    try:
-        identity = temporal.identity if by is None else TypeAdapter(Name).validate_python(by)
-    except ValidationError as error:
-        raise ToolbridgeError(f"by: {explain(error)}") from None
     request = RequestCancelWorkflowExecutionRequest(
         namespace=temporal.namespace,
         workflow_execution=WorkflowExecution(workflow_id=workflow_id),
-        identity=identity,
+        identity=checked_by(by) or temporal.identity,
         request_id=uuid.uuid4().hex,
     )
     await temporal.workflow_service.request_cancel_workflow_execution(request, retry=True)

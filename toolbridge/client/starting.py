@@ -27,6 +27,7 @@ from toolbridge.temporal.search import Index
 from toolbridge.workflows.visibility import AGENT, INDEX
 
 R = TypeVar("R", bound=BaseModel)
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
 # Finding out takes several visibility calls, which are too scarce to spend on every start.
 _without_index: TTLCache[tuple[str, str], bool] = TTLCache(maxsize=100, ttl=60)
 
@@ -46,9 +47,9 @@ def checked_id(id: str | None, prefix: str) -> str:
     return id
 
 
-def checked_starter(by: str | None) -> str | None:
+def checked_by(by: str | None) -> str | None:
     try:
-        return None if by is None else TypeAdapter(Name).validate_python(by)
+        return None if by is None else _NAME.validate_python(by)
     except ValidationError as error:
         raise ToolbridgeError(f"by: {explain(error)}") from None
 

@@ -71,7 +71,7 @@ class Snapshot:
             waiting.append((self.description.task_queue, task.scheduled_time))
         queues = sorted({queue for queue, since in waiting if since.ToDatetime(UTC) < late})
         main = self.description.task_queue  # its workers take reviews and effects from a queue beside it
-        queues = [main if queue == f"{main}.calls" else queue for queue in queues]
+        queues = [main if queue == names.calls_queue(main) else queue for queue in queues]
         for queue in queues:
             if not await are_serving(self.temporal, queue):
                 return Stall.of_absent(queue)

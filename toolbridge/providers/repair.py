@@ -4,9 +4,9 @@ import json
 import re
 
 from toolbridge.records.limits import ARGUMENT_BYTES
+from toolbridge.records.messages import unfenced
 
 _DECODER = json.JSONDecoder(strict=False)
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 # Left over from a model's template: a tag that closes the call, or a brace that closes its envelope.
 _LEFTOVERS = re.compile(r"(?:\s|\}|</\w+>|<\|\w+\|>)*")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"', re.DOTALL)
@@ -20,9 +20,8 @@ def repaired(text: str) -> str:
     """
     if len(text) > ARGUMENT_BYTES:
         return text
-    bare = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
     try:
-        readings = _objects(bare.strip())
+        readings = _objects(unfenced(text).strip())
     except (ValueError, RecursionError):
         return text
     if len(readings) > 1:

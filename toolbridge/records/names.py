@@ -53,3 +53,7 @@ CALLBACK = "callback"
 
 AGENT_NAME = r"\w[\w.-]{0,99}"
 """Nothing that this matches needs quoting in a visibility query."""
+
+
+def calls_queue(main_queue: str) -> str:
+    return f"{main_queue}.calls"

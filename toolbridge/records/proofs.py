@@ -50,14 +50,16 @@ class Subject(Record):
     @property
     def shown(self) -> str:
         run = self.run
-        return digest(run.workflow_id, run.agent, run.context, self.tool, self.args, self.preview)[:32]
+        return _shown(run.workflow_id, run.agent, run.context, self)
 
 
 def shown_as(request: Request, context: dict[str, Any] | None) -> str:
     """Sent back with a click, so that a run cannot show one thing and have another signed."""
-    return digest(
-        request.workflow_id, request.agent, context or {}, request.tool, request.args, request.preview
-    )[:32]
+    return _shown(request.workflow_id, request.agent, context or {}, request)
+
+
+def _shown(workflow_id: str, agent: str, context: dict[str, Any], call: Subject | Request) -> str:
+    return digest(workflow_id, agent, context, call.tool, call.args, call.preview)[:32]
 
 
 def statement(subject: Subject, decision: Decision, preview_digest: str) -> bytes:

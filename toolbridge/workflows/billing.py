@@ -25,6 +25,12 @@ def bill_child(journal: Journal, spend: Spend) -> None:
     journal.exchange.result.spend += spend
 
 
+def spent_so_far(journal: Journal) -> Spend:
+    """With what the children that are still open have last reported."""
+    state = journal.state
+    return sum((call.news.spend for call in state.calls if call.news), state.spend.total)
+
+
 def _left(journal: Journal) -> Decimal | None:
     """Over the whole run. A cost that is unknown cannot be shown to be under the cap."""
     cap = min(filter(None, [journal.exchange.settings.max_cost, journal.state.max_cost]), default=None)

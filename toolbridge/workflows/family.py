@@ -15,6 +15,7 @@ from toolbridge.records.runs import About, OpenRequests, Start
 from toolbridge.records.state import OpenCall
 from toolbridge.temporal.labels import label, unformatted
 
+from .billing import spent_so_far
 from .calls.inputs import ChildEnded
 from .journal import Journal
 from .visibility import attributes_for_child, version_of
@@ -73,7 +74,7 @@ class ParentLink:
             requests=_that_fit(awaited.requests),
             waits=awaited.waits or [],
             settled={id: state.settled[id] for id in self._open if id in state.settled},
-            spend=sum((call.news.spend for call in state.calls if call.news), state.spend.total),
+            spend=spent_so_far(self._journal),
         )
         self._told, self._open = version, [request.id for request in news.requests]
         self._sending.append(asyncio.create_task(_signal(state.parent.workflow_id, news)))

@@ -5,15 +5,20 @@ from itertools import islice
 
 from temporalio import workflow
 
+from toolbridge.records.calls import Finding
 from toolbridge.records.children import Account
 from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.records.events import EventPage
-from toolbridge.records.messages import Cursor, Message, TranscriptPage
+from toolbridge.records.keys import Claimant
+from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
 from toolbridge.records.proofs import Subject
 from toolbridge.records.runs import OpenRequests, Progress, Receipt, Result, Utterance
-from toolbridge.records.tasks import ReviewTask
+from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import excerpt, public
+from toolbridge.records.turns import Given
 
+from .billing import spent_so_far
+from .calls import rulings
 from .calls.accounts import account_of
 from .journal import Journal
 from .loop import Loop
@@ -32,7 +37,7 @@ class Queries:
         queued = state.queue if state.idle_timeout else []
         return Progress(
             steps=state.step,
-            spend=sum((news.spend for news in self._loop.calls.news), state.spend.total),
+            spend=spent_so_far(self._journal),
             asked_at=state.asked_at,
             record=exchange.result if exchange else Result(),
             context=public(state.context),
@@ -85,6 +90,30 @@ class Queries:
     @workflow.query
     def settled(self, request_id: str) -> str | None:
         return self._journal.state.settled.get(request_id)
+
+    @workflow.query
+    def prompt(self) -> str:
+        return latest_prompt(self._journal.state.messages)
+
+    @workflow.query
+    def instructions(self) -> str:
+        return self._journal.state.instructions or ""
+
+    @workflow.query
+    def given(self, step: int, start: int) -> Given | None:
+        """`None` if this execution did not make that step."""
+        return self._loop.steps.given(step, start)
+
+    @workflow.query
+    def wants_key(self, claimant: Claimant, key: str) -> bool:
+        """Whether the call is still open, with this key."""
+        same_run = claimant.first_run_id == self._journal.first_run_id
+        return same_run and self._loop.calls.wants_key(claimant.call_id, key)
+
+    @workflow.query
+    def finding(self, late: LateReport) -> Finding:
+        """What a late report would be recorded as, for a worker that finds the run ended."""
+        return rulings.finding_of(self._journal.state, late, [])
 
 
 def _latest_first(messages: list[Message]) -> Iterator[Utterance]:

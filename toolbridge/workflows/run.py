@@ -13,21 +13,16 @@ from temporalio.exceptions import ApplicationError, CancelledError
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.calls import Finding
 from toolbridge.records.children import ChildNews
 from toolbridge.records.decisions import Decision
 from toolbridge.records.events import Event
-from toolbridge.records.keys import Claimant
-from toolbridge.records.messages import latest_prompt
 from toolbridge.records.runs import About, Result, Said, Say, Start
 from toolbridge.records.state import State
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import clip
-from toolbridge.records.turns import Given
 
 from . import chat
 from .archiving import Archiver
-from .calls import rulings
 from .event_log import log_event
 from .journal import Journal
 from .listeners import tell_listeners
@@ -121,30 +116,6 @@ class AgentRun(Queries):
                 self._loop.calls.refuse(None, f"Not a decision: {fault}")
             else:
                 self._journal.add("notice", text=f"The signal {clip(name, 80)!r} was ignored: {fault}")
-
-    @workflow.query
-    def prompt(self) -> str:
-        return latest_prompt(self._journal.state.messages)
-
-    @workflow.query
-    def instructions(self) -> str:
-        return self._journal.state.instructions or ""
-
-    @workflow.query
-    def given(self, step: int, start: int) -> Given | None:
-        """`None` if this execution did not make that step."""
-        return self._loop.steps.given(step, start)
-
-    @workflow.query
-    def wants_key(self, claimant: Claimant, key: str) -> bool:
-        """Whether the call is still open, with this key."""
-        same_run = claimant.first_run_id == self._journal.first_run_id
-        return same_run and self._loop.calls.wants_key(claimant.call_id, key)
-
-    @workflow.query
-    def finding(self, late: LateReport) -> Finding:
-        """What a late report would be recorded as, for a worker that finds the run ended."""
-        return rulings.finding_of(self._journal.state, late, [])
 
 
 def _observe(agent: str, event: Event) -> None:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from toolbridge.records.children import Account
 from toolbridge.records.state import OpenCall, Stage
 from toolbridge.records.text import clip, compact_json, describe
+from toolbridge.workflows.billing import spent_so_far
 from toolbridge.workflows.journal import Journal
 
 _ACTING = (Stage.RUNNING, Stage.AWAITING_CALLBACK, Stage.ACCEPTING, Stage.DELEGATED, Stage.ACCOUNTING)
@@ -26,7 +27,7 @@ def account_of(journal: Journal) -> Account:
         ending="it was terminated",
         effects=[*(state.acted or ()), *(line for call in unfinished for line in effects_of(call))],
         settled=state.settled,
-        spend=sum((call.news.spend for call in unfinished if call.news), state.spend.total),
+        spend=spent_so_far(journal),
     )
     for call in unfinished:
         policy, record = call.policy, call.record
