@@ -73,13 +73,14 @@ class Rig:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self.server = stack.enter_context(MeteredServer())
-        model = self.spawn(sys.executable, "bench.model")
-        assert model.stdout is not None
-        os.environ["BENCH_MODEL_URL"] = f"http://127.0.0.1:{int(model.stdout.readline())}/v1"
+        os.environ["BENCH_MODEL_URL"] = self._serve_model("bench.model") + "/v1"
         os.environ["TEMPORAL_ADDRESS"] = self.server.address
 
     def slow_model(self) -> str:
-        model = self.spawn(sys.executable, "bench.slow_model")
+        return self._serve_model("bench.slow_model")
+
+    def _serve_model(self, module: str) -> str:
+        model = self.spawn(sys.executable, module)
         assert model.stdout is not None
         return f"http://127.0.0.1:{int(model.stdout.readline())}"
 

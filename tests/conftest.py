@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.fleet import Fleet
 from tests.support.histories import save_histories
 from tests.support.tidying import tidy
 from toolbridge import connect
@@ -78,6 +79,12 @@ def env(marked_server, tmp_path, monkeypatch):
     monkeypatch.setenv("DESK_DATABASE", str(tmp_path / "desk.sqlite"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     return monkeypatch
+
+
+@pytest.fixture
+def fleet(env, tmp_path):
+    with Fleet(tmp_path) as running:
+        yield running
 
 
 @pytest.fixture

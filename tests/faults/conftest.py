@@ -2,14 +2,7 @@ import json
 
 import pytest
 
-from tests.support.fleet import Fleet
 from tests.support.waiting import request_of
-
-
-@pytest.fixture
-def fleet(env, tmp_path):
-    with Fleet(tmp_path) as running:
-        yield running
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.approvals.archived import archived
-from tests.support.fleet import ROOT, Fleet
+from tests.support.fleet import ROOT
 from tests.support.histories import executions
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import connect
@@ -26,12 +26,6 @@ AS_RELEASED = {"python": str(RELEASED / "bin" / "python"), "env": {"PYTHONPATH":
 def installed():
     if not (RELEASED / "installed").exists():
         pytest.skip("`make test-all` installs the first release")
-
-
-@pytest.fixture
-def fleet(env, tmp_path):
-    with Fleet(tmp_path) as running:
-        yield running
 
 
 def plan(order, **fields):

@@ -20,7 +20,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.runs import About, Result, Start
 from toolbridge.temporal.attributes import is_searchable
-from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.visibility import AGENT, INDEX
 
@@ -61,7 +61,7 @@ async def run_agent(
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         memo={names.ABOUT_MEMO: about},
         search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
-        static_summary=label(unformatted(f"{about.agent}: {about.title}")),
+        static_summary=run_summary(about),
     )
     return result
 

@@ -22,7 +22,7 @@ from toolbridge.settings import Settings
 from toolbridge.store.files import save_files
 from toolbridge.store.objects import Store
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
-from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.visibility import AGENT, INDEX
 
@@ -83,7 +83,7 @@ async def start(
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             memo={names.ABOUT_MEMO: about},
             search_attributes=TypedSearchAttributes(attributes),
-            static_summary=label(unformatted(f"{about.agent}: {about.title}")),
+            static_summary=run_summary(about),
             start_signal=names.SAY if say else None,
             start_signal_args=[say] if say else [],
         )

@@ -3,6 +3,7 @@
 import json
 import re
 
+from toolbridge.records.runs import About
 from toolbridge.records.text import visible
 
 # Temporal takes 400 bytes, counted after JSON has escaped the text and encryption has added up to 230.
@@ -20,6 +21,10 @@ def label(text: str) -> str:
 def unformatted(text: str) -> str:
     """For a workflow's summary, which the Temporal UI renders as Markdown. Other labels it shows as text."""
     return re.sub(r"[\\`*_\[\]<>&~^$]|:(?=\S)", r"\\\g<0>", visible(text))
+
+
+def run_summary(about: About) -> str:
+    return label(unformatted(f"{about.agent}: {about.title}"))
 
 
 def fenced(text: str) -> str:

@@ -13,7 +13,7 @@ from toolbridge.records.children import ChildNews, Parent
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import About, OpenRequests, Start
 from toolbridge.records.state import OpenCall
-from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.labels import run_summary
 
 from .billing import spent_so_far
 from .calls.inputs import ChildEnded
@@ -49,7 +49,7 @@ async def run_child(journal: Journal, call: OpenCall) -> ChildEnded:
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             memo={names.ABOUT_MEMO: about},
             search_attributes=attributes_for_child(journal, start.agent),
-            static_summary=label(unformatted(f"{about.agent}: {about.title}")),
+            static_summary=run_summary(about),
         )
     return ChildEnded()
 

@@ -1,5 +1,5 @@
 // Fills in the story of each sub-agent under its call, and keeps it fresh until that run has ended.
-import { localise } from "./live.js";
+import { nodesOf } from "./live.js";
 import { ask, pause } from "./server.js";
 
 const drawnTo = new WeakMap();
@@ -15,10 +15,7 @@ export async function followChildren() {
 async function fill(list) {
   const { events, first, ended } = await (await ask(list.dataset.story, { headers: { "X-Live": "1" } })).json();
   const fresh = events.slice(Math.max((drawnTo.get(list) ?? 0) - first, 0));
-  const drawn = document.createElement("template");
-  drawn.innerHTML = fresh.join(""); // escaped by the server, like the rest of the page
-  localise(drawn.content);
-  list.append(drawn.content);
+  list.append(nodesOf(fresh.join("")));
   drawnTo.set(list, first + events.length);
   if (ended) delete list.dataset.story;
   return fresh.length > 0;

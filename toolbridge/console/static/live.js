@@ -18,6 +18,13 @@ export function localise(root) {
   }
 }
 
+export function nodesOf(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html; // escaped by the server, like the rest of the page
+  localise(template.content);
+  return template.content;
+}
+
 let running = null;
 let wanted = false;
 

@@ -1,6 +1,6 @@
 // Appends a run's events as the server streams them.
 
-import { localise, refresh } from "./live.js";
+import { nodesOf, refresh } from "./live.js";
 
 export function follow(timeline) {
   const passing = document.getElementById("passing");
@@ -8,15 +8,12 @@ export function follow(timeline) {
   let ended = false;
 
   function show({ kind, seq, html }) {
-    const drawn = document.createElement("template");
-    drawn.innerHTML = html; // escaped by the server, like the rest of the page
-    localise(drawn.content);
     if (seq === null) {
-      passing.replaceChildren(drawn.content);
+      passing.replaceChildren(nodesOf(html));
     } else {
       passing.querySelector(".stalled-event")?.remove();
       if (["turn", "retry", "ended"].includes(kind)) passing.replaceChildren();
-      timeline.append(drawn.content);
+      timeline.append(nodesOf(html));
       timeline.dataset.last = seq;
       if (kind === "turn") timeline.dataset.start = seq;
       refresh();
