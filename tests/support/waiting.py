@@ -15,11 +15,16 @@ async def eventually(check, seconds=60):
 
 
 async def next_event(run, kind, where=lambda event: True):
+    passed = []
     async with asyncio.timeout(90):
         async for event in run.events():
             if event.kind == kind and where(event):
                 return event
-    raise AssertionError(f"The run ended with no {kind} event")
+            passed.append(event.to_json().decode())
+    described = await run.handle.describe()
+    raise AssertionError(
+        f"The run ended with no {kind} event. It is now {described.status!r}, after:\n" + "\n".join(passed)
+    )
 
 
 async def request_of(run, kind="approval", but=()):
