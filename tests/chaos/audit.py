@@ -61,7 +61,8 @@ async def audit(client, fleet, cases, saboteur):
     }
     kinds = Counter(request.kind for case in cases for call in _calls(case) for request in call.requests)
     undisturbed = [id for case in cases if case.road == "direct" and not case.reset for id in case.results]
-    recoveries = [await _recovery(client, id, saboteur) for id in undisturbed]
+    histories = [await client.temporal.get_workflow_handle(id).fetch_history() for id in undisturbed]
+    recoveries = [recovery(history.events, saboteur) for history in histories]
     return Report(
         faults={name: [case.order for case in cases if check(case)] for name, check in checks.items()},
         payments=len(fleet.payments()),
@@ -106,17 +107,17 @@ def _judged(case):
     return {(verdict.decision.request_id, verdict.decision.by) for verdict in heard}
 
 
-async def _recovery(client, id, saboteur):
-    """A kill hit the run if a task that the worker had taken timed out."""
-    events = (await client.temporal.get_workflow_handle(id).fetch_history()).events
+def recovery(events, saboteur):
+    """A kill hit the run if a task that the worker had taken timed out after it."""
     fields = [getattr(event, event.WhichOneof("attributes")) for event in events]
     kinds = [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in events]
-    holders = {
-        int(fields[field.started_event_id - 1].identity.partition("@")[0])
-        for kind, field in zip(kinds, fields, strict=True)
+    timeouts = [
+        (int(fields[field.started_event_id - 1].identity.partition("@")[0]), _time(event))
+        for kind, field, event in zip(kinds, fields, events, strict=True)
         if kind.endswith("task_timed_out") and field.started_event_id
-    }
-    kills = [saboteur.killed_at[pid] for pid in holders if pid in saboteur.killed_at]
+    ]
+    holders = {pid for pid, _ in timeouts}
+    kills = [saboteur.killed_at[pid] for pid, at in timeouts if saboteur.killed_at.get(pid, at) < at]
     if not kills:
         return None
     killed, ended = min(kills), _time(events[-1])
