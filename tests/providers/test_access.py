@@ -38,6 +38,11 @@ async def test_a_header_can_stand_for_the_key(vendor, spec):
     assert (model.missing_key(), (await ask(model)).text) == (None, "Hello.")
 
 
+async def test_a_header_can_be_the_one_that_anthropics_sdk_would_leave_out(vendor):
+    model = Model("anthropic", base_url=vendor.url("anthropic"), headers={"x-api-key": KEY})
+    assert (await ask(model)).text == "Hello."
+
+
 @pytest.mark.parametrize("answer", [Failure(401, f"{KEY}, {TOKEN}"), Raw(f"<p>{KEY}, {TOKEN}</p>")])
 async def test_neither_is_in_an_error_a_log_or_a_repr(vendor, spec, answer, caplog):
     caplog.set_level(logging.DEBUG)

@@ -2,8 +2,10 @@
 
 import base64
 import json
+import logging
 import struct
 import zlib
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -112,13 +114,31 @@ def _any_path(vendor):
     vendor.checked = False
 
 
+@pytest.fixture
+async def own(vendor):
+    """`own(azure)` makes an application's client, and closes it when the test ends.
+
+    One left to the garbage collector closes late, and can stall a connection that reuses its descriptor.
+    """
+    async with AsyncExitStack() as clients:
+
+        def make(make_client, **options):
+            client = make_client(vendor, **options)
+            clients.push_async_callback(
+                client.aio.aclose if isinstance(client, genai.Client) else client.close
+            )
+            return client
+
+        yield make
+
+
 @pytest.fixture(params=CLOUDS)
 def cloud(request):
     return CLOUDS[request.param]
 
 
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
-async def test_a_call_and_its_answer(vendor, cloud, stream):
+async def test_a_call_and_its_answer(vendor, own, cloud, stream):
     spec, make_client, platform, paths = cloud
 
     def respond(request):
@@ -128,7 +148,7 @@ async def test_a_call_and_its_answer(vendor, cloud, stream):
         return aws_stream(request, reply) if stream and platform == "bedrock" else reply
 
     vendor.respond = respond
-    model = Model(spec, client=make_client(vendor), stream=stream, headers={"X-Team": "refunds"})
+    model = Model(spec, client=own(make_client), stream=stream, headers={"X-Team": "refunds"})
     transcript = await converse(model)
     answer = await ask(model, transcript)  # a second provider: the first must not have closed the client
 
@@ -145,12 +165,50 @@ async def test_a_call_and_its_answer(vendor, cloud, stream):
         assert request.body["messages"][1]["content"][0]["type"] == "thinking"
 
 
+async def test_headers_stay_out_of_the_clients_debug_log(vendor, own, cloud, caplog):
+    spec, make_client, *_ = cloud
+    caplog.set_level(logging.DEBUG)
+    await ask(Model(spec, client=own(make_client), stream=False, headers={"X-Gateway": "gate-9876"}))
+    assert vendor.requests[0].headers["x-gateway"] == "gate-9876"
+    shown = {record.name for record in caplog.records if "gate-9876" in record.getMessage()}
+    assert shown <= {"botocore.auth"}  # it logs all that it signs, as docs/gateways.md says
+
+
+@pytest.mark.parametrize("name", ["azure-chat", "bedrock", "claude-on-vertex"])
+async def test_headers_leave_the_client_its_own_connections(vendor, own, name):
+    spec, make_client, *_ = CLOUDS[name]
+    model = Model(spec, client=own(make_client), stream=False, headers={"X-Team": "refunds"})
+    await ask(model)
+    await ask(model)
+    assert vendor.requests[0].connection == vendor.requests[1].connection
+
+
+async def test_headers_leave_bedrock_its_profile_and_its_transport(vendor, tmp_path, monkeypatch):
+    profiles = [
+        f"[{name}]\naws_access_key_id={name}\naws_secret_access_key=dummy" for name in ("default", "desk")
+    ]
+    (tmp_path / "credentials").write_text("\n".join(profiles))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    client = anthropic.AsyncAnthropicBedrock(
+        base_url=vendor.url("anthropic"),
+        aws_region="us-east-1",
+        aws_profile="desk",
+        http_client=anthropic.DefaultAsyncHttpxClient(headers={"X-Transport": "own"}),
+    )
+    async with client:
+        await ask(Model("anthropic:m", client=client, stream=False, headers={"X-Team": "refunds"}))
+    sent = vendor.requests[0].headers
+    assert "Credential=desk/" in sent["authorization"]
+    assert (sent["x-transport"], sent["x-team"]) == ("own", "refunds")
+
+
 @pytest.mark.parametrize(("status", "kind"), [(429, "transient"), (500, "transient"), (403, "final")])
-async def test_the_clients_retries_are_off_and_its_token_is_not_quoted(vendor, cloud, status, kind):
+async def test_the_clients_retries_are_off_and_its_token_is_not_quoted(vendor, own, cloud, status, kind):
     spec, make_client, *_ = cloud
     vendor.respond = in_order(Failure(status, f"No luck with {KEY}."))
     with pytest.raises(ModelError, match=r"No luck with \[key\]") as caught:
-        await ask(Model(spec, client=make_client(vendor)))
+        await ask(Model(spec, client=own(make_client)))
     assert (caught.value.kind, len(vendor.requests)) == (kind, 1)
 
 
@@ -161,20 +219,20 @@ async def test_the_clients_retries_are_off_and_its_token_is_not_quoted(vendor, c
         ("validationException", "Input is too long.", "overflow"),
     ],
 )
-async def test_an_error_inside_bedrocks_stream(vendor, name, message, kind):
+async def test_an_error_inside_bedrocks_stream(vendor, own, name, message, kind):
     ending = aws_frame(dump({"message": message}), message_type="exception", exception_type=name)
     vendor.respond = lambda request: aws_stream(request, Reply("Hel"), ending)
     with pytest.raises(ModelError, match=message) as caught:
-        await ask(Model("anthropic:m", client=bedrock(vendor)))
+        await ask(Model("anthropic:m", client=own(bedrock)))
     assert caught.value.kind == kind
 
 
-async def test_credentials_that_cannot_be_had_are_no_outage(vendor):
+async def test_credentials_that_cannot_be_had_are_no_outage(own):
     def sign_in():
         raise RuntimeError("Run az login.")
 
     with pytest.raises(ModelError, match="Run az login") as caught:
-        await ask(Model("chat:m", client=azure(vendor, azure_ad_token_provider=sign_in)))
+        await ask(Model("chat:m", client=own(azure, azure_ad_token_provider=sign_in)))
     assert (caught.value.persistent, caught.value.billed) == (True, False)
 
 
@@ -192,23 +250,23 @@ async def test_credentials_that_cannot_be_had_are_no_outage(vendor):
         ),
     ],
 )
-async def test_recorded_replies(vendor, corpus, case, name, tokens):
+async def test_recorded_replies(vendor, own, corpus, case, name, tokens):
     spec, make_client, *_ = CLOUDS[name]
     exchanges = json.loads((corpus / "servers" / f"{case}.json").read_bytes())["exchanges"]
     for exchange, expected in zip(exchanges, tokens, strict=True):
         vendor.respond = in_order(recorded(exchange))
-        turn = await ask(Model(spec, client=make_client(vendor), stream="sse" in exchange))
+        turn = await ask(Model(spec, client=own(make_client), stream="sse" in exchange))
         assert (turn.stop, tuple(turn.usage.model_dump().values())) == ("done", expected)
         assert bool(turn.text) == (exchange is exchanges[-1]) != bool(turn.calls)
 
 
-async def test_a_signature_survives_geminis_typed_stream(vendor):
+async def test_a_signature_survives_geminis_typed_stream(vendor, own):
     signature = b"\xfb\xff\xfe signed"
     part = {"functionCall": {"name": "lookup_order", "args": {"order_id": None}}}
     part["thoughtSignature"] = base64.b64encode(signature).decode()
     chunk = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
     vendor.respond = in_order(Raw(f"data: {json.dumps(chunk)}\n\n", content_type="text/event-stream"))
-    model = Model("google:m", client=gemini_on_vertex(vendor).aio)
+    model = Model("google:m", client=own(gemini_on_vertex).aio)
     await ask(model, answered([QUESTION], await ask(model)))
     (sent,) = vendor.requests[1].body["contents"][1]["parts"]
     assert sent["functionCall"] == part["functionCall"]

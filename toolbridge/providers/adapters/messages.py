@@ -61,14 +61,10 @@ class Messages(Adapter):
     @staticmethod
     def connect(endpoint: Endpoint) -> Transport:
         client = endpoint.client or anthropic.AsyncAnthropic(**client_options(anthropic, endpoint))
-        if endpoint.headers:  # on the client, since the SDK's debug log shows those of a single request
-            client = client.with_options(default_headers=endpoint.headers)
-        has_key = endpoint.key or endpoint.client or "X-Api-Key" in endpoint.headers
+        keyless = {} if endpoint.key or endpoint.client else {"X-Api-Key": anthropic.omit}
         binary = endpoint.stream and isinstance(client, anthropic.AsyncAnthropicBedrock)
         transport = BedrockStreamTransport if binary else StainlessTransport
-        return transport(
-            anthropic, client, endpoint, "/v1/messages", {} if has_key else {"X-Api-Key": anthropic.omit}
-        )
+        return transport(anthropic, client, endpoint, "/v1/messages", keyless)
 
     def request(self, history: History, tool_choice: str, reply: Reply) -> Json:
         messages, reply.binding = self._messages(history)

@@ -23,4 +23,4 @@ def openai_transport(endpoint: Endpoint, path: str) -> StainlessTransport:
     # Empty keys, unlike missing ones, are not looked up in the environment.
     client = endpoint.client or client_class(admin_api_key="", **client_options(openai, endpoint))
     keyless = {} if endpoint.key or endpoint.client else {"Authorization": openai.omit}
-    return StainlessTransport(openai, client, endpoint, path, {**keyless, **endpoint.headers})
+    return StainlessTransport(openai, client, endpoint, path, keyless)

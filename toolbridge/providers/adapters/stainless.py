@@ -24,9 +24,18 @@ def client_options(sdk: ModuleType, endpoint: Endpoint) -> dict[str, Any]:
     return {"api_key": endpoint.key, "base_url": endpoint.url, "http_client": http_client(sdk)}
 
 
+class _Unlogged(str):
+    """A header's value that stays out of the SDK's debug log."""
+
+    def __repr__(self) -> str:
+        return "'[key]'"
+
+
 class StainlessTransport:
-    def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, path: str, headers: Json) -> None:
+    def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, path: str, omitted: Json) -> None:
         self._sdk, self._client, self._endpoint, self._path = sdk, client, endpoint, path
+        # With each request, since a copy of an application's client can lose its transport and its profile.
+        headers = omitted | {name: _Unlogged(value) for name, value in endpoint.headers.items()}
         self._options = {"max_retries": 0, "timeout": timeouts(endpoint), "headers": headers}
         if endpoint.headers:  # a redirect would carry them to another host
             self._options["follow_redirects"] = False
