@@ -69,13 +69,21 @@ class AgentsPlugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        stack = AsyncExitStack()
+        stack, closed, stop = AsyncExitStack(), asyncio.Event(), worker.shutdown
+        beside: list[Worker] = []
+
+        async def shutdown() -> None:
+            await asyncio.gather(stop(), *(other.shutdown() for other in beside), closed.wait())
+
+        # The SDK's own does not wait for a plugin, so the host could exit in the middle of an effect.
+        worker.shutdown = shutdown  # type: ignore[method-assign]
+        stack.callback(closed.set)
         try:
             try:
-                await self._open(worker, stack)
+                beside += await self._open(worker, stack)
             except Exception:
                 # `async with worker` waits forever for the shutdown of a worker that never ran.
-                await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
+                await asyncio.gather(stop(), next(worker), return_exceptions=True)
                 raise
             await next(worker)
         finally:
@@ -83,24 +91,27 @@ class AgentsPlugin(SimplePlugin):
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(stack.aclose())
 
-    async def _open(self, worker: Worker, stack: AsyncExitStack) -> None:
+    async def _open(self, worker: Worker, stack: AsyncExitStack) -> list[Worker]:
+        """Gives the workers that it starts beside the host's."""
         served, interceptors = self._served.pop(worker.task_queue, (None, ()))
         if served and served.queue != self._registry.calls_queue:
             await ensure_attributes(worker.client)
         if worker.config(active_config=True)["workflows"]:
             await self._indexing.prepare(worker.client)
         if served is None:
-            return
+            return []
         stack.enter_context(watching_loop())
         await stack.enter_async_context(served.opened())
-        if served.workflows:  # reviews and effects get slots apart from the host's, which model turns fill
-            calls = Worker(
-                worker.client,
-                task_queue=self._registry.calls_queue,
-                interceptors=interceptors,
-                deployment_config=worker.config()["deployment_config"],
-            )
-            await stack.enter_async_context(calls)
+        if not served.workflows:
+            return []
+        # Reviews and effects get slots apart from the host's, which model turns fill.
+        calls = Worker(
+            worker.client,
+            task_queue=self._registry.calls_queue,
+            interceptors=interceptors,
+            deployment_config=worker.config()["deployment_config"],
+        )
+        return [await stack.enter_async_context(calls)]
 
     def _converter(self, existing: DataConverter | None) -> DataConverter:
         return with_encryption(

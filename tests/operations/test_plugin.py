@@ -2,9 +2,11 @@ import asyncio
 import base64
 import os
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from temporalio import activity
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
@@ -19,10 +21,10 @@ from tests.operations.watching import Scrape
 from tests.support.agents import Till, scripted, unique
 from tests.support.codec import REVERSING
 from tests.support.waiting import eventually
-from toolbridge import RunFailed, ToolbridgeError, connect
+from toolbridge import Agent, RunFailed, ToolbridgeError, connect, tool
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.temporal.devserver import free_port
-from toolbridge.testing import call
+from toolbridge.testing import ScriptedModel, call
 
 SCRIPT = [call("pay", order="A", cents=5), "Refunded."]
 KEY = "k1:" + base64.b64encode(bytes(32)).decode()
@@ -83,7 +85,6 @@ async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collecto
             await again.result()
         assert "already started" in str(failed.value.cause)
 
-    await eventually(lambda: collector.names["invoke_agent agent"])  # older SDKs do not await a plugin
     [(_, _, ctx)] = till.runs
     assert ctx.context == {"who": "c-1"}
     assert {span.trace for span in collector.spans} == {f"{caller.get_span_context().trace_id:032x}"}
@@ -134,6 +135,66 @@ async def test_terminating_the_parent_lets_an_effect_finish_under_the_teams_own_
         with pytest.raises(RunFailed, match="cancelled") as failed:
             await team.plugin.client(team.temporal).run(id).result()
     assert [made.result for made in failed.value.record.calls] == ["paid 5"]
+
+
+@asynccontextmanager
+async def until_shut_down(worker):
+    running = asyncio.create_task(worker.run())
+    yield
+    await worker.shutdown()
+    running.cancel()  # as the end of the host's program would
+
+
+@pytest.mark.parametrize("hosting", [lambda worker: worker, until_shut_down], ids=["with", "shutdown"])
+async def test_a_worker_has_not_stopped_until_its_effect_has_landed_and_its_deps_are_closed(client, hosting):
+    happened = []
+
+    async def land():
+        await activity.wait_for_worker_shutdown()
+        happened.append("landed")
+
+    @asynccontextmanager
+    async def bank():
+        yield
+        happened.append("closed")
+
+    till = Till(land)
+    team = Team(scripted(SCRIPT, till.tool, deps=bank))
+    await team.connect()
+    async with hosting(Worker(team.temporal, task_queue=team.queue)):
+        run = await team.plugin.client(team.temporal).start("agent", "Refund A.")
+        await eventually(lambda: till.paid)
+    assert happened == ["landed", "closed"]
+
+    async with team.working():
+        result = await run.result()
+    assert ([made.result for made in result.calls], till.paid) == (["paid 5"], [("A", 5)])
+
+
+async def test_effects_stop_being_taken_while_the_hosts_worker_still_drains(client):
+    reading, told_to_stop, read = asyncio.Event(), asyncio.Event(), []
+
+    @tool(effect="read", timeout=timedelta(seconds=20))
+    async def linger() -> str:
+        """Hold the host's worker open."""
+        reading.set()
+        read.append(await told_to_stop.wait())
+        return "read"
+
+    async def land():
+        await activity.wait_for_worker_shutdown()
+        told_to_stop.set()
+
+    till, queue = Till(land), unique("orders")
+    agents = [scripted(SCRIPT, till.tool), Agent("reader", ScriptedModel([call("linger")]), tools=[linger])]
+    plugin = AgentsPlugin(agents, task_queue=queue)
+    temporal = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=[plugin])
+    async with Worker(temporal, task_queue=queue, graceful_shutdown_timeout=timedelta(minutes=1)):
+        await plugin.client(temporal).start("agent", "Refund A.")
+        await eventually(lambda: till.paid)
+        await plugin.client(temporal).start("reader", "Read.")
+        await reading.wait()
+    assert read == [True]
 
 
 async def test_mistakes_in_setting_up_are_named(client, env):
