@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from tests.support.waiting import eventually
-from toolbridge.temporal.devserver import free_port
 
 # Whatever Firefox would fetch for itself goes to a closed port on loopback.
 OFFLINE = {
@@ -56,21 +55,22 @@ class Firefox:
 
 @asynccontextmanager
 async def firefox(program):
-    port, profile = free_port(), Path("profile")
+    profile = Path("profile")
     profile.mkdir()
-    preferences = OFFLINE | {"marionette.port": port}
+    preferences = OFFLINE | {"marionette.port": 0}
     lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items())
     (profile / "user.js").write_text("".join(lines))
 
-    async def connected():
-        with suppress(OSError):
-            return await asyncio.open_connection("127.0.0.1", port)
+    def port():
+        """Firefox picks it, and says so once it is ready. One that we picked could be taken by then."""
+        with suppress(FileNotFoundError):
+            return (profile / "MarionetteActivePort").read_text()
 
     process = await asyncio.create_subprocess_exec(
         program, "--headless", "--marionette", "--profile", profile
     )
     try:
-        browser = Firefox(*await eventually(connected))
+        browser = Firefox(*await asyncio.open_connection("127.0.0.1", int(await eventually(port))))
         await browser.receive()  # its greeting
         await browser.send("NewSession")
         yield browser
