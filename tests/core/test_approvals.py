@@ -9,6 +9,7 @@ from temporalio.common import RawValue
 from tests.support.agents import Till, by_order, echo, scripted
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Approval, DecisionRefused, ToolError
+from toolbridge.client import deciding
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
 
@@ -43,6 +44,25 @@ async def test_a_call_waits_and_runs_with_the_reviewed_values(client, launch):
         return not await client.pending()
 
     await eventually(empty)
+
+
+async def test_a_caller_that_is_cancelled_as_its_verdict_arrives_does_not_go_on(launch, monkeypatch):
+    run = await launch(scripted([PAY, "Done."], Till(approval=True).tool))
+    request, from_worker = await request_of(run), deciding._from_worker
+
+    async def arriving(*args):
+        verdict = await from_worker(*args)
+        asyncio.get_running_loop().call_soon(caller.cancel)
+        return verdict
+
+    async def approve_and_wait():
+        await run.approve(request.id, by="reviewer-1")
+        await run.result()
+
+    monkeypatch.setattr(deciding, "_from_worker", arriving)
+    await asyncio.wait([caller := asyncio.create_task(approve_and_wait())])
+    assert caller.cancelled()
+    assert (await run.result()).calls[0].result == "paid 500"
 
 
 @pytest.mark.history

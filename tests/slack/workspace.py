@@ -106,7 +106,8 @@ class Workspace:
         if self.events_url is None:
             envelope = f"envelope-{next(self._numbers)}"
             await self._socket.send_json({"type": "interactive", "envelope_id": envelope, "payload": payload})
-            assert (await asyncio.wait_for(self._acks.get(), 30))["envelope_id"] == envelope
+            async with asyncio.timeout(30):
+                assert (await self._acks.get())["envelope_id"] == envelope
             return 200
         body, at = urlencode({"payload": json.dumps(payload)}), str(int(time.time()) - age)
         headers = {

@@ -29,7 +29,8 @@ class ArchiveActivities:
         record = AuditRecord.model_validate_json(zstandard.decompress(packed))
         try:
             store = Store(self._registry.settings.store, activity.client().data_converter.payload_codec)
-            await asyncio.wait_for(Archive(store).add(record), _WRITE_SECONDS)
+            async with asyncio.timeout(_WRITE_SECONDS):
+                await Archive(store).add(record)
         except (ToolbridgeError, TimeoutError) as error:
             why = str(error) or "The store did not answer."
             about = {"workflow_id": record.run.workflow_id, "call_id": record.call.id, "cause": why}

@@ -32,7 +32,8 @@ class ReloadingWorker:
             process = await self._start()
             while not await is_served(client.temporal, client.settings.task_queue):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 0.1)
+                    async with asyncio.timeout(0.1):
+                        await process.wait()
                     raise ToolbridgeError("The worker did not start.")
             yield
         finally:

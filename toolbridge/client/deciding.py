@@ -128,7 +128,8 @@ async def _send(seen: Snapshot, signal: str, sent: Decision | Completion, patien
             raise
     else:
         with suppress(Unanswered, TimeoutError):
-            return await asyncio.wait_for(_from_worker(seen, sent.id), patience)
+            async with asyncio.timeout(patience):
+                return await _from_worker(seen, sent.id)
     return None
 
 

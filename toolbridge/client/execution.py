@@ -102,7 +102,8 @@ class Execution:
 
     async def _ask_newer_worker(self, query: Callable[..., T], args: tuple[object, ...]) -> T:
         try:
-            return await asyncio.wait_for(self._query_until_taken(query, args), 15)
+            async with asyncio.timeout(15):
+                return await self._query_until_taken(query, args)
         except (RPCError, WorkflowQueryFailedError, TimeoutError) as error:
             raise ToolbridgeError(
                 "This version of toolbridge cannot read the run, and no worker answers. Upgrade it."

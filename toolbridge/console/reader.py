@@ -93,8 +93,7 @@ class Reader:
         told_by_memo = summary.context is not None and not summary.chat and not request.prompt.endswith("…")
         if request.kind == "in_doubt" or not told_by_memo:  # else a query would be billed for nothing
             with suppress(TimeoutError):
-                self._progress[seen.id] = await asyncio.wait_for(
-                    self.of_run(seen, "progress", progress_of), 1
-                )
+                async with asyncio.timeout(1):
+                    self._progress[seen.id] = await self.of_run(seen, "progress", progress_of)
         unread = await self.of_run(seen, "unread", history_tail.unread)
         return combined(summary, self._progress.get(seen.id) or Progress(), unread)

@@ -63,7 +63,8 @@ class Board:
     async def finish(self) -> None:
         """Post no more. A message that Slack has and the store lacks would be posted again."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._showing.acquire(), _FINISH_SECONDS)
+            async with asyncio.timeout(_FINISH_SECONDS):
+                await self._showing.acquire()
 
     async def _catch_up(self) -> None:
         requests, unreadable = await self._reader.inbox(RequestFilter())
