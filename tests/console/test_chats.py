@@ -46,7 +46,7 @@ async def test_keys_typed_during_a_send_are_kept_and_a_queued_message_shows_ever
     for words in ("My kettle leaks", "Shall I refund it?", "yes please", "do not refund order yet"):
         await expect(dialog_of(page)).to_contain_text(words, use_inner_text=True)
     await dialog_of(page).get_by_role("link", name="The whole conversation").click()
-    await page.wait_for_url("**/runs/*")  # and for its scripts
+    await page.wait_for_url("**/runs/*")
 
     await press(page.locator("#summary"), "End chat")
     await confirm(page)

@@ -5,6 +5,7 @@ import { keepFresh, localise, reloadOnceAvailable } from "./live.js";
 import { followSent } from "./sent.js";
 import { follow } from "./timeline.js";
 
+document.body.classList.add("scripted");
 localise(document);
 keepFresh();
 followChildren();
