@@ -21,6 +21,7 @@ test-all: .venv/installed .venvs/released/installed tests/agui/node_modules
 
 # What the versions of Python and of the dependencies bear on most. About two minutes.
 CORE_TESTS := tests/test_replay.py tests/ledger tests/console/test_api.py tests/cli/test_decisions.py \
+	tests/faults/test_overtaken_tasks.py \
 	$(patsubst %,tests/providers/test_%.py,access clouds compatible recordings servers turns) \
 	$(patsubst %,tests/core/test_%.py,approvals arguments declaring effects loop) \
 	$(patsubst %,tests/operations/test_%.py,plugin traces)

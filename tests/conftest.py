@@ -15,8 +15,10 @@ from toolbridge.temporal.devserver import DevServer
 from toolbridge.worker import serve as serve_agents
 
 ROOT = Path(__file__).parent.parent
+# Each test has new queues, and the usual four partitions of each take a quarter of the server's CPU.
+PLAIN = {"matching.numTaskqueueReadPartitions": "1", "matching.numTaskqueueWritePartitions": "1"}
 # Suggests continue-as-new after a few turns, and not after 4,096 events.
-HASTY = {"limit.historyCount.suggestContinueAsNew": "50"}
+HASTY = PLAIN | {"limit.historyCount.suggestContinueAsNew": "50"}
 
 
 def pytest_addoption(parser):
@@ -41,7 +43,7 @@ def corpus():
 
 @pytest.fixture(scope="session")
 def server():
-    with DevServer() as running:
+    with DevServer(config=PLAIN) as running:
         yield running
 
 
@@ -56,7 +58,7 @@ def marked_server(request):
     """The server that the test's marks ask for."""
     hasty = request.node.get_closest_marker("hasty")
     if request.node.get_closest_marker("own_server"):
-        with DevServer(config=HASTY if hasty else None) as running:
+        with DevServer(config=HASTY if hasty else PLAIN) as running:
             yield running
     else:
         yield (shared := request.getfixturevalue("hasty_server" if hasty else "server"))

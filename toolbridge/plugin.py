@@ -23,6 +23,7 @@ from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 from toolbridge.worker.loop_watch import watching_loop
+from toolbridge.worker.overtaking import DroppingOvertakenRuns
 from toolbridge.worker.queue_worker import WORKFLOWS, QueueWorker
 
 __all__ = ["AgentsPlugin", "run_agent"]
@@ -55,6 +56,9 @@ class AgentsPlugin(SimplePlugin):
             served = QueueWorker(config["client"], self._registry, queue)
             self._served[queue] = served, own
             config["workflows"] = [*config["workflows"], *served.workflows]
+            config["unsandboxed_workflow_runner"] = DroppingOvertakenRuns(
+                config["unsandboxed_workflow_runner"]
+            )
             config["activities"] = [*config["activities"], *served.activities]
             config["interceptors"] = served.interceptors(config["interceptors"])
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.

@@ -98,6 +98,9 @@ class Execution:
             except RPCError as error:
                 if error.status not in _OVERLOADED:
                     raise
+            except WorkflowQueryFailedError as error:
+                if names.ASK_AGAIN not in error.message:
+                    raise
             await asyncio.sleep(0.5)
 
     async def _ask_newer_worker(self, query: Callable[..., T], args: tuple[object, ...]) -> T:

@@ -28,6 +28,7 @@ IS_SERVED = "toolbridge.is_served"
 
 ENCRYPTED = b"binary/encrypted-toolbridge"
 MISSING_KEY = "MissingKey"
+ASK_AGAIN = "The worker's copy of the run was out of date. Ask again."
 
 ABOUT_MEMO = "about"
 REQUESTS_MEMO = "requests"

@@ -7,7 +7,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
-from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum, Worker, WorkerTuner
+from temporalio.worker import (
+    FixedSizeSlotSupplier,
+    PollerBehaviorSimpleMaximum,
+    UnsandboxedWorkflowRunner,
+    Worker,
+    WorkerTuner,
+)
 
 from toolbridge.activities.heartbeat import CHAT_TEXT_INTERVAL
 from toolbridge.activities.registry import Registry
@@ -20,6 +26,7 @@ from toolbridge.temporal.attributes import ensure_attributes
 
 from .admission import Admission
 from .loop_watch import LoopWatch, watching_loop
+from .overtaking import DroppingOvertakenRuns
 from .queue_worker import QueueWorker
 
 logger = logging.getLogger(__name__)
@@ -94,6 +101,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         client.temporal,
         task_queue=served.queue,
         workflows=served.workflows,
+        unsandboxed_workflow_runner=DroppingOvertakenRuns(UnsandboxedWorkflowRunner()),
         activities=served.activities,
         interceptors=[activities, *served.interceptors()],
         tuner=WorkerTuner.create_composite(
