@@ -27,10 +27,10 @@ CORE_TESTS := tests/test_replay.py tests/ledger tests/console/test_api.py tests/
 	$(patsubst %,tests/operations/test_%.py,plugin traces)
 
 test-lowest: .venvs/lowest/installed
-	.venvs/lowest/bin/pytest -n 3 --dist worksteal -m "not slow" $(CORE_TESTS) $(ARGS)
+	.venvs/lowest/bin/pytest -n 3 --dist worksteal $(CORE_TESTS) $(ARGS)
 
 test-newer: .venvs/newer/installed
-	.venvs/newer/bin/pytest -n 3 --dist worksteal -m "not slow" $(CORE_TESTS) $(ARGS)
+	.venvs/newer/bin/pytest -n 3 --dist worksteal $(CORE_TESTS) $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

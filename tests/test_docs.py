@@ -28,6 +28,7 @@ def python(*arguments):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_an_example_runs(name, env):
     Path("example.py").write_text(EXAMPLES[name])
     if "\ndef test_" in EXAMPLES[name]:

@@ -194,6 +194,7 @@ async def test_turning_it_on_and_rotating_keys_loses_no_request_and_breaks_no_re
     assert ((await story(run))[: len(so_far)], till.paid) == (so_far, [("A", 500)])
 
 
+@pytest.mark.slow
 async def test_a_decision_is_signed_while_no_worker_is_up(client):
     till = Till(approval=True)
     async with serving(client, [agent := scripted([PAY, "Done."], till.tool)]):

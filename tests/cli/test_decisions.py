@@ -1,5 +1,7 @@
 """`approvals`, `approve`, `deny` and `resolve`."""
 
+import pytest
+
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of
@@ -54,6 +56,7 @@ async def test_a_call_in_doubt_is_run_again_or_given_its_result(launch):
     assert ((await run.result()).calls[0].result, len(till.paid)) == ("Receipt 7", 2)
 
 
+@pytest.mark.slow
 async def test_with_no_worker_a_decision_is_kept_and_exits_as_unconfirmed(client, serve):
     till = Till(approval=True)
     agent = scripted([PAY, "Done."], till.tool)

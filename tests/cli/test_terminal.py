@@ -63,6 +63,7 @@ async def test_leaving_does_not_stop_the_run(client, serve, terminal):
     assert ((await run.result()).text, till.paid) == ("Done.", [("A-1", 500)])
 
 
+@pytest.mark.slow
 async def test_a_tool_queue_with_no_worker_is_named_while_the_run_waits(client, serve, terminal):
     agent = scripted([pay("A-1"), "Done."], Till(queue="payments").tool)
     await serve(agent, queues=[client.settings.task_queue])

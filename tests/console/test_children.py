@@ -1,5 +1,6 @@
 """A return, from triage to the warehouse's webhook."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.browsing import confirm, press
@@ -15,6 +16,7 @@ def await_parcel() -> Pending:
     return Pending("Waiting for <b>the parcel</b>.")
 
 
+@pytest.mark.slow
 async def test_a_childs_story_is_nested_and_a_webhook_can_complete_and_do_no_more(
     launch, reviewers, tokens, http, visit
 ):

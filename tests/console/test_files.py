@@ -23,6 +23,7 @@ async def shows_the_photo(place):
     await expect(place.locator(".files img").first).to_have_js_property("naturalWidth", 640)
 
 
+@pytest.mark.slow
 async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk, visit):
     page = await visit("reviewer-1", "/start")
     await page.get_by_label("Message").fill("Hello.")

@@ -1,5 +1,6 @@
 """The chat box can stop the agent."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.agents import Till, scripted
@@ -7,6 +8,7 @@ from tests.support.waiting import request_of
 from toolbridge.testing import call
 
 
+@pytest.mark.slow
 async def test_interrupt_withdraws_the_request_of_a_chat_that_began_with_a_thread(client, serve, visit):
     till = Till(approval=True)
     await serve(

@@ -79,6 +79,7 @@ def test_a_file_saved_on_windows_is_read(file):
     assert file.read() == [entry]
 
 
+@pytest.mark.slow
 async def test_the_console_command_serves_until_it_is_terminated(tokens):
     command = [sys.executable, "-m", "toolbridge", "console", "--port", "0"]
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)

@@ -46,6 +46,7 @@ def approval(request, **others):
     return {"workflow_id": request.workflow_id, "request_id": request.id, "action": "approve", **others}
 
 
+@pytest.mark.slow
 async def test_the_inbox_opens_on_what_i_can_decide_and_says_why_not_the_rest(start, visit, reviewers):
     reviewers.change("reviewer-1", groups=["finance"])
     run, _ = await start(["finance"])
@@ -169,6 +170,7 @@ async def test_keygen_prints_lines_that_a_dotenv_file_takes(client, env):
     assert [pair.public_key().public_bytes_raw()] == settings.trusted_keys != client.settings.trusted_keys
 
 
+@pytest.mark.slow
 async def test_the_audit_page_filters_pages_and_downloads(client, start, visit, http, store):
     run, request = await start([], by="<b>starter</b>")
     await run.approve(request.id, by="lead-2")

@@ -49,6 +49,7 @@ async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(clien
 
 
 @pytest.mark.own_server
+@pytest.mark.slow
 async def test_a_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client, serve, visit):
     first_seen, second_seen = threading.Event(), threading.Event()
 
@@ -94,6 +95,7 @@ async def test_a_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client
     await expect(page.get_by_role("row").filter(has_text="unlisted-model").first).to_contain_text("Unpriced")
 
 
+@pytest.mark.slow
 async def test_markup_in_every_text_field_stays_text(client, serve, visit):
     def markup(place):
         return f"</textarea>\"'><img src=x class=injected>{{{{7*7}}}}{place}"

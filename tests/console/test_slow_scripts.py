@@ -12,6 +12,7 @@ from toolbridge.testing import call
 
 
 @pytest.mark.parametrize("control", ["Approve", "Send"])
+@pytest.mark.slow
 async def test_a_button_is_offered_only_once_it_works(client, serve, visit, control):
     await serve(scripted([call("pay", order="A", cents=90), "Done."], Till(approval=True).tool))
     chat = client.chat("agent")

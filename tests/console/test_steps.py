@@ -1,11 +1,13 @@
 """What the model was given, and what a guard did, in the console."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.agents import echo, scripted
 from toolbridge import Blocked, Guard
 
 
+@pytest.mark.slow
 async def test_a_step_links_to_its_instructions_which_know_who_is_signed_in(client, serve, http, visit):
     await serve(scripted(["Hello."], echo, instructions=lambda ctx: f"<b>Help</b> {ctx.started_by}."))
     bot = http("reviewer-1")

@@ -12,6 +12,7 @@ from tests.support.waiting import request_of
 MARKDOWN = "**now** [a](/b) ![c](/d) <i>e</i> `f` &amp; $x$ http://g.test \\"
 
 
+@pytest.mark.slow
 async def test_a_refund_reads_as_a_story(desk, visit):
     run = await desk(f"Refund A-2088 {MARKDOWN} \u202e")
     request = await request_of(run)
@@ -58,6 +59,7 @@ class TestEncrypted:
         env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"k1:{base64.b64encode(os.urandom(32)).decode()}")
         return env
 
+    @pytest.mark.slow
     async def test_the_ui_reads_a_run_through_the_console(self, client, console, desk, visit):
         run = await desk("Where is A-1042?")
         await run.result()

@@ -111,6 +111,7 @@ async def test_commands_print_the_rest_and_say_what_is_missing(ours, cause):
     assert (await ours.result()).calls[0].outcome == "ok"
 
 
+@pytest.mark.slow
 async def test_the_console_shows_the_rest_and_says_what_is_missing(ours, cause, visit, http):
     page = await visit("reviewer-1")
     await expect(card_of(page, ours)).to_be_visible()

@@ -20,6 +20,7 @@ async def decisions(run):
     return [event.verdict.decision for event in await story(run) if event.kind == "decision"]
 
 
+@pytest.mark.slow
 async def test_an_edit_shows_its_preview_and_quorum_and_a_second_step_commits_that(desk, visit):
     run = await desk("Refund B-3001, it arrived damaged", "c-2")
     await request_of(run)
@@ -102,6 +103,7 @@ async def test_the_gesture_that_opens_a_dialog_cannot_confirm_it(launch, visit, 
     await next_event(run, "decision")
 
 
+@pytest.mark.slow
 async def test_a_tab_whose_session_became_another_persons_refuses_and_updates(launch, visit, tokens):
     run = await launch(scripted(SCRIPT, Till(approval=True).tool))
     await request_of(run)

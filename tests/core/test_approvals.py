@@ -249,6 +249,7 @@ async def test_bad_signals_change_nothing_and_are_recorded(launch):
     assert (await run.result()).calls[0].approved_by == ["reviewer-1"]
 
 
+@pytest.mark.slow
 async def test_a_decision_is_kept_while_no_worker_runs(client):
     till = Till(approval=True)
     agent = scripted([PAY, "Done."], till.tool)
@@ -265,6 +266,7 @@ async def test_a_decision_is_kept_while_no_worker_runs(client):
 
 @pytest.mark.parametrize(("in_time", "outcome"), [(True, "ok"), (False, "expired")])
 @pytest.mark.history
+@pytest.mark.slow
 async def test_after_an_outage_what_counts_is_when_a_decision_was_sent(client, in_time, outcome):
     till = Till(approval=Approval(timeout=timedelta(seconds=4)))
     agent = scripted([PAY, "Done."], till.tool)

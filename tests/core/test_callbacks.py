@@ -91,6 +91,7 @@ async def test_the_first_completion_stands_even_before_the_tool_has_returned(cli
         await run.complete(made.id, result="Again.")
 
 
+@pytest.mark.slow
 async def test_a_completion_is_kept_while_no_worker_runs(client, serve):
     agent = scripted(SCRIPT, (courier := Courier()).tool)
     async with serve_agents(client, [agent]):

@@ -203,6 +203,7 @@ async def test_costs_are_counted_once_and_max_cost_bounds_parallel_children(clie
 
 
 @pytest.mark.hasty
+@pytest.mark.slow
 async def test_parent_and_child_continue_as_new_and_the_child_is_started_once(client, launch):
     till, looks = Till(approval=True), [call("echo", text="a")] * 12
     agent = scripted(
@@ -218,6 +219,7 @@ async def test_parent_and_child_continue_as_new_and_the_child_is_started_once(cl
 
 
 @pytest.mark.parametrize("child_is", ["open", "done"])
+@pytest.mark.slow
 async def test_a_reset_to_before_the_child_does_not_start_it_again(client, launch, child_is):
     run = await launch(triage(specialist(till := Till(approval=True))))
     request = await request_of(run)

@@ -184,6 +184,7 @@ async def test_a_worker_for_a_tool_queue_needs_no_model_key(client, serve):
 
 
 @pytest.mark.history
+@pytest.mark.slow
 async def test_an_unknown_agent_fails_the_run_and_names_the_known_ones(client, serve):
     await serve(scripted(["Hi."]))
     with pytest.raises(RunFailed, match=r"No agent is named 'agnet'.*serves: agent"):

@@ -22,6 +22,7 @@ def crash_after(harness, env, tmp_path):
     return crash
 
 
+@pytest.mark.slow
 async def test_only_a_tool_that_wrongly_claims_to_be_idempotent_happens_twice(crash_after):
     # Together, since each waits out the dead worker's heartbeat.
     careless, blind, checked = await asyncio.gather(

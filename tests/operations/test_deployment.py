@@ -123,6 +123,7 @@ class Process:
         return (await self.run(self.service["healthcheck"]["test"][1:]))[0] == 0
 
 
+@pytest.mark.slow
 async def test_the_services_commands_pay_a_refund_that_the_console_approves(services, server, env, tmp_path):
     namespace = unique("deployed")
     job, worker, payer, console = (

@@ -124,6 +124,7 @@ async def test_an_error_from_an_effect_is_in_doubt_unless_the_app_knows_it(shop,
     assert shop.paid == ["unreceipted"]
 
 
+@pytest.mark.slow
 async def test_an_idempotent_tool_is_sent_the_same_key_again(shop, launch):
     await shop.listen()
     options = {"effect": "idempotent", "attempts": 2, "timeout": timedelta(seconds=20)}

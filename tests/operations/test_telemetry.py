@@ -25,6 +25,7 @@ CALLS = [Call("pay", {"order": f"secret-{end}"}) for end in ("denied", "lost")]
 CALLS += [Call("hurry"), Call("secret_tool")]
 
 
+@pytest.mark.slow
 async def test_a_run_that_outlives_its_worker_is_told_once_and_without_content(
     client, env, collector, tmp_path
 ):
@@ -165,6 +166,7 @@ class Garbling(Interceptor):
         return Outbound(next)
 
 
+@pytest.mark.slow
 async def test_failures_and_cancellations_are_told_apart(client, env, collector, caplog):
     env.setenv("TOOLBRIDGE_TRACES", "on")
     caplog.set_level(logging.INFO, "toolbridge.run")

@@ -174,6 +174,7 @@ async def test_a_stop_in_the_middle_of_a_post_does_not_post_it_again(launch, sla
     assert slack.messages == [message]
 
 
+@pytest.mark.slow
 async def test_it_escalates_to_another_channel_and_expires_in_both(launch, slack, app):
     approval = Approval(
         groups=["finance"], escalate={timedelta(seconds=1): ["leads"]}, timeout=timedelta(seconds=15)
