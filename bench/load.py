@@ -23,7 +23,8 @@ from .figures import spread, table
 from .rig import OURS, PEERS, RELEASED, Rig, cpu_seconds
 from .slow_model import CHUNKS_A_SECOND
 
-_APPROVALS = 5
+_APPROVALS = 20
+_SECONDS_BETWEEN_APPROVALS = 2  # so that they span the peak, which comes after the first turns end
 _GIVE_UP_SECONDS = 900
 
 
@@ -110,10 +111,11 @@ async def _flood(shop: Shop, count: int, shortest: float, longest: float) -> lis
         prompts = [f"seconds={rng.uniform(shortest, longest):.1f} and pay" for _ in range(count)]
         runs = await asyncio.gather(*(client.start("payer", prompt) for prompt in prompts))
         approved_at = {}
-        for run, request in zip(parked, requests, strict=True):
-            approved_at[run.id] = time.time()
-            await run.approve(request.id, by="reviewer-1")
-            await asyncio.sleep(4)
+        async with asyncio.TaskGroup() as approvals:
+            for run, request in zip(parked, requests, strict=True):
+                approved_at[run.id] = time.time()
+                approvals.create_task(run.approve(request.id, by="reviewer-1"))
+                await asyncio.sleep(_SECONDS_BETWEEN_APPROVALS)
         results = await _results(runs)
         seconds = time.time() - began
         await _results(parked)

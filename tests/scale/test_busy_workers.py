@@ -15,8 +15,9 @@ from toolbridge.plugin import AgentsPlugin
 from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
 from toolbridge.worker import serve as serving
-from toolbridge.worker.admission import Admission
+from toolbridge.worker.admission import Admission, Load
 from toolbridge.worker.loop_watch import watching_loop
+from toolbridge.worker.workflow_slots import WorkflowSlots
 
 PAY = call("pay", order="A", cents=500)
 
@@ -91,13 +92,26 @@ async def test_work_that_is_under_way_goes_before_new_runs(launch):
 
 async def test_slots_grow_while_the_loop_keeps_up_and_not_while_it_lags():
     with watching_loop() as loop:
-        slots = Admission(most=None, loop=loop)
+        slots = Admission(most=None, load=Load(loop, WorkflowSlots()))
         for slots.running in range(120):  # more than any fixed default
             await slots.reserve_slot(None)
         time.sleep(0.2)  # noqa: ASYNC251  (this is the lag)
         assert slots.try_reserve_slot(None) is None
         async with asyncio.timeout(30):
             await slots.reserve_slot(None)
+
+
+async def test_no_more_is_taken_while_workflow_tasks_are_crowded(launch, monkeypatch):
+    monkeypatch.setattr(WorkflowSlots, "crowded", True)
+    hold, running, release = holding_tool(effect="read")
+    run = await launch(scripted([[call("hold")] * 40, "Done."], hold))
+    await eventually(lambda: len(running) >= 32)
+    await run.status()
+    assert len(running) == 32
+    monkeypatch.undo()
+    await eventually(lambda: len(running) == 40)
+    release.set()
+    await run.result()
 
 
 def test_no_more_tasks_are_taken_while_those_that_were_have_not_begun():

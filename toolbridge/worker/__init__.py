@@ -24,16 +24,15 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
 
-from .admission import Admission
+from .admission import Admission, Load
 from .loop_watch import LoopWatch, watching_loop
 from .overtaking import DroppingOvertakenRuns
 from .queue_worker import QueueWorker
+from .workflow_slots import WorkflowSlots
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_SLOTS = 100
-# Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
-_WORKFLOW_SLOTS = 20
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
 _SHUTDOWN_GRACE = timedelta(seconds=10)
 
@@ -90,10 +89,10 @@ async def _running(workers: list[Worker]) -> AsyncIterator[None]:
 def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
     settings = client.settings
     rate = settings.rate_limits.get(served.declared_queue)
-    fixed = FixedSizeSlotSupplier(_DEFAULT_SLOTS)
+    fixed, workflows = FixedSizeSlotSupplier(_DEFAULT_SLOTS), WorkflowSlots()
     # A model turn loads the event loop. A tool loads what is downstream, so tools are counted.
     activities = (
-        Admission(most=settings.concurrency, loop=loop)
+        Admission(most=settings.concurrency, load=Load(loop, workflows))
         if served.workflows
         else Admission(most=settings.concurrency or _DEFAULT_SLOTS)
     )
@@ -105,7 +104,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         activities=served.activities,
         interceptors=[activities, *served.interceptors()],
         tuner=WorkerTuner.create_composite(
-            workflow_supplier=FixedSizeSlotSupplier(_WORKFLOW_SLOTS),
+            workflow_supplier=workflows,
             activity_supplier=activities,
             local_activity_supplier=fixed,
             nexus_supplier=fixed,

@@ -1,8 +1,9 @@
-"""Taking only as much work as the event loop can serve. The rest waits in Temporal's queue."""
+"""Taking only as much work as the worker can serve. The rest waits in Temporal's queue."""
 
 import asyncio
 import threading
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from temporalio import activity
@@ -18,24 +19,37 @@ from temporalio.worker import (
 )
 
 from .loop_watch import LoopWatch
+from .workflow_slots import WorkflowSlots
 
 # The SDK hands tasks to a busy loop one at a time, and a task that waits in that line sends no heartbeat.
 _MOST_NOT_RUNNING = 20
-_ALWAYS = 32  # slots whatever the lag, so that a worker on a starved machine still moves
+_ALWAYS = 32  # slots whatever the load, so that a worker on a starved machine still moves
 _MOST_LAG = 0.015
 # A turn costs little until its text streams, so slots are added no faster than the lag can answer.
 _NEW_PER_SECOND = 50
 _BURST = 50
 
 
+@dataclass(frozen=True)
+class Load:
+    """Each turn ends in workflow tasks. They can back up, with approvals among them, while lag is low."""
+
+    loop: LoopWatch
+    workflows: WorkflowSlots
+
+    @property
+    def has_room(self) -> bool:
+        return self.loop.lag <= _MOST_LAG and not self.workflows.crowded
+
+
 class Admission(CustomSlotSupplier, Interceptor):
-    """Gives activity slots while those that it has given are running and, with `loop`, that keeps up.
+    """Gives activity slots while those that it has given are running and, with `load`, that has room.
 
     Temporal calls it from several threads. As an interceptor it counts what is running.
     """
 
-    def __init__(self, *, most: int | None, loop: LoopWatch | None = None) -> None:
-        self._most, self._loop = most, loop
+    def __init__(self, *, most: int | None, load: Load | None = None) -> None:
+        self._most, self._load = most, load
         self._lock = threading.Lock()
         self._taken = self.running = 0
         self._allowance, self._counted_at = float(_BURST), time.monotonic()
@@ -48,16 +62,16 @@ class Admission(CustomSlotSupplier, Interceptor):
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         with self._lock:
             full = self._taken == self._most or self._taken - self.running >= _MOST_NOT_RUNNING
-            if full or (self._loop and self._taken >= _ALWAYS and not self._may_grow(self._loop)):
+            if full or (self._load and self._taken >= _ALWAYS and not self._may_grow(self._load)):
                 return None
             self._taken += 1
         return SlotPermit()
 
-    def _may_grow(self, loop: LoopWatch) -> bool:
+    def _may_grow(self, load: Load) -> bool:
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._counted_at) * _NEW_PER_SECOND, _BURST)
         self._counted_at = now
-        grows = self._allowance >= 1 and loop.lag <= _MOST_LAG
+        grows = self._allowance >= 1 and load.has_room
         self._allowance -= grows
         return grows
 
