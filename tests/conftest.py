@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.fleet import Fleet
 from tests.support.histories import save_histories
 from tests.support.tidying import tidy
@@ -124,6 +125,12 @@ def launch(client, serve):
         return await client.start(agent.name, prompt, **options)
 
     return start
+
+
+@pytest.fixture
+def encryption(env):
+    """Every payload is encrypted. Name it before `client`, or use it by a mark."""
+    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A record that outlasts its run."""
 
-import base64
 import csv
 import io
 import json
@@ -12,6 +11,7 @@ import pytest
 from tests.cli.invoking import cli, cli_json
 from tests.operations.watching import Scrape
 from tests.support.agents import Till, echo, scripted
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.s3 import BUCKET, s3_server
 from tests.support.waiting import eventually, request_of
 from toolbridge import Agent, Approval, Client, DecisionRefused, RunFailed, connect
@@ -120,7 +120,7 @@ async def test_a_store_that_is_set_under_an_open_run_gets_its_later_calls(client
 
 @pytest.mark.own_server
 async def test_records_are_encrypted_and_read_with_no_temporal(env, store):
-    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", "k1:" + base64.b64encode(bytes(32)).decode())
+    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
     async with serving(client := await connect(), [scripted([PAY, "Done."], Till().tool)]):
         await client.start("agent", "Pay.", context={"customer": "secret"})
         await archived(client, 1)

@@ -1,7 +1,6 @@
 """The deciding path in Firefox, and behind a real TLS proxy."""
 
 import base64
-import os
 import shutil
 import socket
 import subprocess
@@ -70,12 +69,8 @@ async def test_denying_editing_and_approving_in_firefox(desk, console, tokens):
 
 
 @pytest.mark.own_server
+@pytest.mark.usefixtures("encryption")
 class TestBehindTls:
-    @pytest.fixture
-    def env(self, env):
-        env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"k1:{base64.b64encode(os.urandom(32)).decode()}")
-        return env
-
     @pytest.fixture
     async def address(self, console):
         make_certificate("console")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 
 import pytest
 from playwright.async_api import expect
@@ -53,12 +52,8 @@ async def test_the_step_after_a_denial_says_who_denied_what(desk):
 
 
 @pytest.mark.own_server
+@pytest.mark.usefixtures("encryption")
 class TestEncrypted:
-    @pytest.fixture
-    def env(self, env):
-        env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", f"k1:{base64.b64encode(os.urandom(32)).decode()}")
-        return env
-
     @pytest.mark.slow
     async def test_the_ui_reads_a_run_through_the_console(self, client, console, desk, visit):
         run = await desk("Where is A-1042?")

@@ -1,6 +1,5 @@
 """Files into a run and out of its tools, through each adapter."""
 
-import base64
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 
 from tests.cli.invoking import cli
 from tests.support.agents import Till, scripted
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.histories import stored
 from tests.support.pictures import PDF, phone_photo, picture
 from tests.support.s3 import BUCKET, s3_server
@@ -183,7 +183,7 @@ async def test_the_command_line_sends_a_file_and_names_it_on_the_request(client,
 
 @pytest.mark.own_server
 async def test_with_encryption_the_store_holds_only_ciphertext(env, store):
-    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", "k1:" + base64.b64encode(bytes(32)).decode())
+    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
     await a_model_sees_the_file()
     (saved,) = (store / "files").iterdir()
     assert b"Catalog" in PDF.data

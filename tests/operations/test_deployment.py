@@ -1,7 +1,6 @@
 """docker-compose.yml as Compose reads it, and its commands as plain processes. No container is run."""
 
 import asyncio
-import base64
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import httpx2
 import pytest
 
 from tests.support.agents import unique
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.waiting import eventually
 from toolbridge import DecisionRefused, connect
 from toolbridge.desk import payments
@@ -25,8 +25,11 @@ from toolbridge.temporal.devserver import free_port, temporal_cli
 
 ROOT = Path(__file__).parents[2]
 MODEL_KEYS = {vendor.key_env: "model-key" for vendor in VENDORS.values() if vendor.key_env}
-KEYS = "k1:" + base64.b64encode(bytes(32)).decode()
-DOTENV = {"POSTGRES_PASSWORD": "database-password", "TOOLBRIDGE_ENCRYPTION_KEYS": KEYS, **MODEL_KEYS}
+DOTENV = {
+    "POSTGRES_PASSWORD": "database-password",
+    "TOOLBRIDGE_ENCRYPTION_KEYS": ENCRYPTION_KEY,
+    **MODEL_KEYS,
+}
 SIGNING, TRUSTED = new_pair()
 DOTENV |= {"TOOLBRIDGE_SIGNING_KEY": SIGNING, "TOOLBRIDGE_TRUSTED_KEYS": TRUSTED}
 
@@ -60,7 +63,7 @@ def test_each_secret_reaches_only_the_services_that_need_it(services):
     assert MODEL_KEYS.items() <= services["worker"]["environment"].items()
     assert holders("model-key") == {"worker"}
     assert holders("database-password") == {"postgres", "schema", "temporal"}
-    assert holders(KEYS) == holders(TRUSTED) == {"worker", "payments", "console"}
+    assert holders(ENCRYPTION_KEY) == holders(TRUSTED) == {"worker", "payments", "console"}
     assert holders(SIGNING) == {"console"}
 
 

@@ -1,5 +1,4 @@
 import asyncio
-import base64
 import os
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -20,6 +19,7 @@ from tests.operations.orders_workflow import Complaint, HandleComplaint, shout
 from tests.operations.watching import Scrape
 from tests.support.agents import Till, scripted, unique
 from tests.support.codec import REVERSING
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.waiting import eventually
 from toolbridge import Agent, RunFailed, ToolbridgeError, connect, tool
 from toolbridge.plugin import AgentsPlugin
@@ -27,7 +27,6 @@ from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import ScriptedModel, call
 
 SCRIPT = [call("pay", order="A", cents=5), "Refunded."]
-KEY = "k1:" + base64.b64encode(bytes(32)).decode()
 
 
 class Team:
@@ -59,7 +58,7 @@ class Team:
 
 @pytest.mark.own_server
 async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collector):
-    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", KEY)
+    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
     env.setenv("TOOLBRIDGE_TRACES", "on")
     till, address = Till(approval=True, queue="payments"), f"127.0.0.1:{free_port()}"
     team, client = Team(scripted(SCRIPT, till.tool)), await connect()
@@ -201,7 +200,7 @@ async def test_mistakes_in_setting_up_are_named(client, env):
     team = Team(scripted([]))
     with pytest.raises(ToolbridgeError, match="Give the plugin to the client"):
         Worker(client.temporal, task_queue=team.queue, plugins=[team.plugin])
-    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", KEY)
+    env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
     with pytest.raises(ToolbridgeError, match="a payload codec of its own"):
         await Team(scripted([])).connect(data_converter=REVERSING)
 

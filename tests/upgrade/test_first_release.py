@@ -1,6 +1,5 @@
 """Runs that a worker installed from the first release leaves open are finished by today's code."""
 
-import base64
 import json
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.approvals.archived import archived
+from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.fleet import ROOT
 from tests.support.histories import executions
 from tests.support.waiting import eventually, next_event, request_of, story
@@ -50,7 +50,7 @@ async def approve(run, but=(), by="reviewer-1"):
 @pytest.mark.hasty
 @pytest.mark.own_server
 async def test_runs_that_the_first_release_left_open_are_finished(fleet, client):
-    keys = {"TOOLBRIDGE_ENCRYPTION_KEYS": f"k1:{base64.b64encode(bytes(32)).decode()}"}
+    keys = {"TOOLBRIDGE_ENCRYPTION_KEYS": ENCRYPTION_KEY}
     secret_env = keys | {"TOOLBRIDGE_TASK_QUEUE": "secret"}
     with pytest.MonkeyPatch.context() as env:
         for name, value in secret_env.items():
