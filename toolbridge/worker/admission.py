@@ -32,7 +32,10 @@ _BURST = 50
 
 @dataclass(frozen=True)
 class Load:
-    """Each turn ends in workflow tasks. They can back up, with approvals among them, while lag is low."""
+    """Whether the worker has room for another model turn or read.
+
+    The loop's lag alone cannot say: workflow tasks can queue while it is low, and approvals wait among them.
+    """
 
     loop: LoopWatch
     workflows: WorkflowSlots
@@ -43,7 +46,7 @@ class Load:
 
 
 class Admission(CustomSlotSupplier, Interceptor):
-    """Gives activity slots while those that it has given are running and, with `load`, that has room.
+    """Gives an activity slot only while earlier tasks are starting promptly and `load`, if given, has room.
 
     Temporal calls it from several threads. As an interceptor it counts what is running.
     """

@@ -12,7 +12,7 @@ from temporalio.worker import (
 
 # Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
 _SLOTS = 20
-_CROWD = 8
+_CROWD = 8  # well under the slots, since turns that are already streaming will add more tasks
 
 
 class WorkflowSlots(CustomSlotSupplier):
