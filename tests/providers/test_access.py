@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.vendor import KEY, Failure, Raw, in_order
 from tests.support.vendor.conversation import ask
 from toolbridge import Model
-from toolbridge.providers.adapters.http import tls_context
 from toolbridge.providers.base import ModelError
+from toolbridge.providers.transport.http import tls_context
 
 TOKEN = "gateway-token-9876"
 

@@ -10,11 +10,11 @@ import pytest
 from tests.support.vendor import Call, Failure, Raw, Reply, in_order
 from tests.support.vendor.conversation import BRIEF, QUESTION, answered, ask, converse, opened
 from tests.support.vendor.written import DONE, USAGE, chunk, outcome, piece, stream, whole
-from toolbridge.providers.adapters.events import events_of
-from toolbridge.providers.adapters.reply import Reply as Read
 from toolbridge.providers.base import Completion, ModelError, Prompt, WireCall
 from toolbridge.providers.failures import VendorError
 from toolbridge.providers.repair import repaired
+from toolbridge.providers.reply import Reply as Read
+from toolbridge.providers.transport.events import events_of
 from toolbridge.records.messages import Native, UserMessage
 
 THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.vendor import Call, Reply, Vendor, in_order
 from tests.support.vendor.conversation import LOOKUP, ask, converse
-from toolbridge.providers.adapters.http import tls_context
 from toolbridge.providers.base import ModelError
+from toolbridge.providers.transport.http import tls_context
 
 GONE = object()
 STRICT = {"type": "function", "name": "lookup_order", "strict": True}

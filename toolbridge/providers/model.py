@@ -8,10 +8,9 @@ from datetime import timedelta
 from typing import Any
 
 from .base import Brief, ModelError, Provider
-from .clients import platform_of, require_client, url_of
 from .endpoint import CREDENTIAL_HEADERS, Endpoint, url_problem
 from .objections import objections
-from .vendors import VENDORS, setting
+from .vendors import VENDORS, platform_of, require_client, setting, url_of
 
 # Request fields that the loop depends on.
 _RESERVED = {
@@ -125,26 +124,26 @@ class Model:
 
     def open(self) -> Provider:
         """Load the vendor's SDK and make its client. Raises `ModelError` if a setting is unusable."""
-        from .adapters.remote import RemoteProvider
+        from .remote import RemoteProvider
 
         if name := self.missing_key():
             raise ModelError(f"{self.spec} needs a key: set {name}.", "final")
         endpoint = self._endpoint()
         match self.vendor:
             case "openai":
-                from .adapters.responses import Responses
+                from .openai.responses import Responses
 
                 return RemoteProvider(endpoint, Responses)
             case "anthropic":
-                from .adapters.messages import Messages
+                from .anthropic.messages import Messages
 
                 return RemoteProvider(endpoint, Messages)
             case "google":
-                from .adapters.gemini import Gemini
+                from .google.gemini import Gemini
 
                 return RemoteProvider(endpoint, Gemini)
             case _:
-                from .adapters.chat import Chat
+                from .openai.chat import Chat
 
                 return RemoteProvider(endpoint, Chat)
 

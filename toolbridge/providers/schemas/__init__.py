@@ -1,7 +1,7 @@
 """Tool schemas in each vendor's subset of JSON Schema. Validation always uses the original."""
 
 from ..base import ToolSpec
-from ..names import legal_name
+from ..tool_names import legal_name
 from .export import export
 from .limits import anthropic_excesses
 

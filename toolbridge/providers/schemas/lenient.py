@@ -1,14 +1,35 @@
 """The few changes that a schema needs when the vendor does not enforce it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
+from toolbridge.records.text import compact_json
+
 from ..wire_json import Json
-from .rewriting import Rewriter
 from .tree import COMBINATORS, alternatives, map_children, resolve, types
 
 _UNICODE_CLASS = re.compile(r"\\[pP]\{")
 _UNREAD = ("title", "$schema", "$comment")
+
+
+class Rewriter:
+    """Keeps a note of each change to a schema, and tells the model what it left out."""
+
+    def __init__(self) -> None:
+        self.findings: list[str] = []
+
+    def note(self, path: str, finding: str) -> None:
+        self.findings.append(f"{path}: {finding}" if path else finding)
+
+    def describe(self, schema: Json, path: str, keywords: Iterable[str]) -> Json:
+        """Move keywords that the vendor does not take into the description."""
+        moved = {keyword: schema[keyword] for keyword in keywords if keyword in schema}
+        if not moved:
+            return schema
+        self.note(path, f"{', '.join(moved)} moved to the description")
+        kept = {keyword: value for keyword, value in schema.items() if keyword not in moved}
+        return {**kept, "description": f"{schema.get('description', '')} {compact_json(moved)}".lstrip()}
 
 
 class Lenient(Rewriter):

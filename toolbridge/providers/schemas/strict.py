@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from ..wire_json import Json
+from .lenient import Rewriter
 from .limits import anthropic_obstacle, openai_obstacle
-from .rewriting import Rewriter
 from .tree import DEFINITIONS, allows_null, map_children, resolve, types
 
 _SHARED = {

@@ -11,9 +11,9 @@ from google.genai import errors, types
 
 from ..endpoint import Endpoint
 from ..failures import VendorError, client_failure
+from ..reply import Reply
+from ..transport.http import NETWORK_ERRORS
 from ..wire_json import Json, sendable
-from .http import NETWORK_ERRORS
-from .reply import Reply
 
 
 class GeminiSdkTransport:

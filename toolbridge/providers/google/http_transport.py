@@ -14,10 +14,10 @@ import httpx2
 import openai
 
 from ..endpoint import Endpoint
+from ..reply import Reply
+from ..transport.events import events_of
+from ..transport.http import http_client, timeouts
 from ..wire_json import Json, encode
-from .events import events_of
-from .http import http_client, timeouts
-from .reply import Reply
 
 
 class GeminiHttpTransport:

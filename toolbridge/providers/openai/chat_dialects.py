@@ -6,8 +6,8 @@ import re
 from enum import Enum
 from typing import Self
 
+from ..reply import Stop
 from ..wire_json import Json
-from .reply import Stop
 
 STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "stop_sequence", "eos", "eos_token", "end", "end_turn", "end_of_turn"), "done"),

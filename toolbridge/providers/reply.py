@@ -8,9 +8,9 @@ from typing import Any, Literal
 from toolbridge.records.text import well_formed
 from toolbridge.records.usage import Usage
 
-from ..base import ModelError, WireCall
-from ..endpoint import CREDENTIAL_HEADERS
-from ..wire_json import argument_text
+from .base import ModelError, WireCall
+from .endpoint import CREDENTIAL_HEADERS
+from .wire_json import argument_text
 
 Stop = Literal["done", "refused", "truncated"]
 # Stop reasons that tell of trouble at the server, which waiting may mend.

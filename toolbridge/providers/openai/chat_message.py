@@ -1,4 +1,4 @@
-"""Putting a streamed Chat Completions message back together."""
+"""A Chat Completions message: put together from a stream, and without the thinking in its text."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,6 +7,7 @@ from ..wire_json import Json
 
 # Fields that arrive in pieces. Any other is sent whole, and perhaps repeated.
 _STREAMED = {"content", "refusal", "reasoning_content", "reasoning", "arguments", "text", "summary"}
+_OPENING, _CLOSING = "<think>", "</think>"
 
 
 def assemble(pieces: list[Json]) -> Json:
@@ -59,3 +60,36 @@ def _by_index(items: list[Any]) -> list[Any]:
     for item in items:
         groups[item["index"], item.get("type"), item.get("id")].append(item)
     return [assemble(group) for group in groups.values()]
+
+
+def text_of(content: Any) -> str:
+    """`content` is text, or a list of parts of which only some are text."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type", "text") == "text")
+    if not isinstance(content, str | None):
+        raise TypeError("content is neither text nor a list of parts")
+    return content or ""
+
+
+def without_thinking(text: str) -> str:
+    """Set a leading `<think>` block aside. If it never closes, nothing tells it from the answer."""
+    if text.lstrip().startswith(_OPENING) and _CLOSING in text:
+        return text.partition(_CLOSING)[2].lstrip()
+    return text
+
+
+class ThinkingFilter:
+    """Holds back a leading `<think>` block from text that is shown as it arrives."""
+
+    def __init__(self) -> None:
+        self._held: str | None = ""
+
+    def shown(self, piece: str) -> str:
+        if self._held is None:
+            return piece
+        self._held += piece
+        text = without_thinking(self._held)
+        if _OPENING.startswith(text.lstrip()[: len(_OPENING)]):
+            return ""
+        self._held = None
+        return text

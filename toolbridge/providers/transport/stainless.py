@@ -14,10 +14,10 @@ import httpx2
 
 from ..endpoint import Endpoint
 from ..failures import VendorError, client_failure
+from ..reply import Reply
 from ..wire_json import Json, encode, sendable
 from .events import events_of
 from .http import NETWORK_ERRORS, http_client, network_failure, timeouts
-from .reply import Reply
 
 
 def client_options(sdk: ModuleType, endpoint: Endpoint) -> dict[str, Any]:

@@ -7,18 +7,17 @@ from typing import Any
 
 from toolbridge.records.usage import Usage
 
+from ..adapter import Adapter, Transport
 from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Turn, flagged_text
 from ..repair import repaired
+from ..reply import Reply, counted, cut_short
 from ..wire_json import Json, history_argument_text, parse_arguments
-from .adapter import Adapter, Transport
-from .chat_deltas import assemble
 from .chat_dialects import FOREIGN_SIGNATURE, STOPS, Dialect, mistral_id, state_of
-from .chat_text import ThinkingFilter, text_of, without_thinking
-from .openai_client import openai_transport
-from .reply import Reply, counted, cut_short
+from .chat_message import ThinkingFilter, assemble, text_of, without_thinking
+from .client import openai_transport
 
 
 class Chat(Adapter):

@@ -14,7 +14,7 @@ from typing import Any
 import httpx2
 
 from ..failures import VendorError, json_or_text
-from .reply import Reply
+from ..reply import Reply
 
 _DRAIN_SECONDS = 0.5
 _KEEP_ALIVES = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")

@@ -14,14 +14,14 @@ from toolbridge.records.limits import ARGUMENT_DEPTH
 from toolbridge.records.messages import Native
 from toolbridge.records.text import well_formed
 
-from ..base import Brief, Completion, WireCall
-from ..endpoint import Endpoint
-from ..history import History, Turn, is_blank
-from ..names import ToolNames
-from ..schemas.export import export
-from ..schemas.nulls import without_padding
-from ..wire_json import Json, is_plain, merged, parse_arguments
+from .base import Brief, Completion, WireCall
+from .endpoint import Endpoint
+from .history import History, Turn, is_blank
 from .reply import Reply
+from .schemas.export import export
+from .schemas.nulls import without_padding
+from .tool_names import ToolNames
+from .wire_json import Json, is_plain, merged, parse_arguments
 
 BINDING_CHARS = 24
 _cached_export = lru_cache(maxsize=4096)(export)  # briefs that differ still share most of their tools

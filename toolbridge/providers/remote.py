@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 
-from ..base import Completion, ModelError, Prompt
-from ..endpoint import Endpoint
-from ..failures import VendorError, fit_for_history
-from ..history import arrange
 from .adapter import Adapter
-from .http import NETWORK_ERRORS, network_failure
+from .base import Completion, ModelError, Prompt
+from .endpoint import Endpoint
+from .failures import VendorError, fit_for_history
+from .history import arrange
 from .reply import Reply
+from .transport.http import NETWORK_ERRORS, network_failure
 
 # What reading a reply of the wrong shape raises.
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

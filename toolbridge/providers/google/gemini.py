@@ -9,13 +9,13 @@ from typing import Any
 from toolbridge.records.text import compact_json
 from toolbridge.records.usage import Usage
 
+from ..adapter import Adapter, Transport
 from ..base import Brief, ModelError
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Media, Turn, result_text
+from ..reply import Reply, Stop, counted
 from ..wire_json import Json, history_arguments
-from .adapter import Adapter, Transport
-from .reply import Reply, Stop, counted
 
 _BLOCKED = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
@@ -51,10 +51,10 @@ class Gemini(Adapter):
     @staticmethod
     def connect(endpoint: Endpoint) -> Transport:
         if endpoint.client:  # each loads an SDK, which takes a second
-            from .gemini_sdk import GeminiSdkTransport
+            from .sdk_transport import GeminiSdkTransport
 
             return GeminiSdkTransport(endpoint)
-        from .gemini_http import GeminiHttpTransport
+        from .http_transport import GeminiHttpTransport
 
         return GeminiHttpTransport(endpoint)
 

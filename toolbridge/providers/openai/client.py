@@ -3,7 +3,7 @@
 import openai
 
 from ..endpoint import Endpoint
-from .stainless import StainlessTransport, client_options
+from ..transport.stainless import StainlessTransport, client_options
 
 
 class _ForeignClient(openai.AsyncOpenAI):

@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from ..adapter import Adapter, Transport
 from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Media, Turn, flagged_text
+from ..reply import Reply, Stop, counted
 from ..wire_json import Json, history_argument_text, parse_arguments
-from .adapter import Adapter, Transport
-from .openai_client import openai_transport
-from .reply import Reply, Stop, counted
+from .client import openai_transport
 
 _STOPS: dict[str, Stop] = {"completed": "done", "incomplete": "truncated"}
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed")

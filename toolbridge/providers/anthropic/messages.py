@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -8,16 +9,15 @@ import anthropic
 
 from toolbridge.records.text import compact_json
 
+from ..adapter import BINDING_CHARS, Adapter, Transport
 from ..base import Brief, ModelError
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Media, Turn, is_blank, result_text
 from ..objections import thinking_type
+from ..reply import Reply, Stop, counted
+from ..transport.stainless import BedrockStreamTransport, StainlessTransport, client_options
 from ..wire_json import Json, encode, history_arguments
-from .adapter import BINDING_CHARS, Adapter, Transport
-from .messages_events import assemble
-from .reply import Reply, Stop, counted
-from .stainless import BedrockStreamTransport, StainlessTransport, client_options
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "done",
@@ -31,6 +31,7 @@ _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _THINKING = ("thinking", "redacted_thinking")
 _DEFAULT_MAX_TOKENS = 16_384  # the field is mandatory, and thinking counts towards it
 _MOST_PAUSES = 8
+_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 class _Paused(Exception):
@@ -143,7 +144,7 @@ class Messages(Adapter):
         )
 
     async def read(self, events: AsyncGenerator[Any, None], reply: Reply) -> None:
-        message = await assemble(events, reply) if self.endpoint.stream else await anext(events)
+        message = await _assemble(events, reply) if self.endpoint.stream else await anext(events)
         if message.get("error"):
             raise VendorError(message)
         _add_usage(message.get("usage") or {}, reply)
@@ -195,3 +196,43 @@ def _continues_without_thinking(messages: list[Json]) -> bool:
             break
         opening = messages[position - 1]
     return opening is not None and opening["content"][0]["type"] not in _THINKING
+
+
+async def _assemble(events: AsyncGenerator[Any, None], reply: Reply) -> Json:
+    """The whole message. A tool's input stays as the model wrote it, in its block's `partial_json`."""
+    message: Json = {}
+    usage: Json = {}
+    blocks: dict[int, Json] = {}
+    pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+    stopped = False
+    async for event in events:
+        if event.get("error"):
+            raise VendorError(event)
+        match event.get("type"):
+            case "message_start":
+                reply.recognised = True
+                usage |= event["message"].get("usage") or {}
+            case "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                index, delta = event["index"], event["delta"]
+                if name := _FIELDS.get(delta["type"]):
+                    pieces[index, name].append(delta[name])
+                    reply.show(delta.get("text"))
+                elif delta["type"] == "signature_delta":
+                    blocks[index]["signature"] = delta["signature"]
+                elif delta["type"] == "citations_delta":
+                    blocks[index]["citations"] = [*(blocks[index].get("citations") or []), delta["citation"]]
+            case "message_delta":
+                message |= event["delta"]
+                # These counts are running totals, so they replace the earlier ones.
+                usage |= {
+                    key: count for key, count in (event.get("usage") or {}).items() if count is not None
+                }
+            case "message_stop":
+                stopped = True
+    if not stopped:
+        raise reply.unfinished()
+    for (index, name), parts in pieces.items():
+        blocks[index][name] = blocks[index].get(name, "") + "".join(parts)
+    return {**message, "usage": usage, "content": list(blocks.values())}

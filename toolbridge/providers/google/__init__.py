@@ -1,0 +1,1 @@
+"""Google's wire format, and the two ways to send it."""

@@ -1,0 +1,1 @@
+"""OpenAI's two wire formats. Many other servers speak them too."""

@@ -1,0 +1,1 @@
+"""HTTP and event streams, which all wire formats share."""
