@@ -20,11 +20,10 @@ test-all: .venv/installed .venvs/released/installed tests/agui/node_modules
 	$(PYTEST) $(ARGS)
 
 # What the versions of Python and of the dependencies bear on most. About two minutes.
-CORE_TESTS := tests/test_replay.py tests/ledger tests/console/test_api.py tests/cli/test_decisions.py \
-	tests/faults/test_overtaken_tasks.py \
-	$(patsubst %,tests/providers/test_%.py,access clouds compatible recordings servers turns) \
-	$(patsubst %,tests/core/test_%.py,approvals arguments declaring effects loop) \
-	$(patsubst %,tests/operations/test_%.py,plugin traces)
+CORE_TESTS := tests/test_replay.py tests/pricing tests/tools tests/console/test_api.py tests/cli/test_decisions.py \
+	tests/agents/test_loop.py tests/approvals/test_approvals.py tests/effects/test_effects.py \
+	tests/faults/test_overtaken_tasks.py tests/plugin tests/telemetry/test_traces.py \
+	$(patsubst %,tests/providers/test_%.py,access clouds compatible recordings servers turns)
 
 test-lowest: .venvs/lowest/installed
 	.venvs/lowest/bin/pytest -n 3 --dist worksteal $(CORE_TESTS) $(ARGS)

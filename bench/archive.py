@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from tests.approvals.archived import archived
+from tests.audit.archived import archived
 from tests.support.waiting import request_of
 from toolbridge import Agent, connect, tool
 from toolbridge.audit.archive import name_of

@@ -12,8 +12,8 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Interceptor, ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from toolbridge.activities.heartbeat import TEXT_INTERVAL
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.heartbeat import TEXT_INTERVAL
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.client.child import ChildIndexing, run_agent
 from toolbridge.client.client import Client
@@ -23,8 +23,8 @@ from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 from toolbridge.worker.loop_watch import watching_loop
-from toolbridge.worker.overtaking import DroppingOvertakenRuns
 from toolbridge.worker.queue_worker import WORKFLOWS, QueueWorker
+from toolbridge.worker.sdk_workarounds import DroppingOvertakenRuns
 
 __all__ = ["AgentsPlugin", "run_agent"]
 

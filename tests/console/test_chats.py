@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from tests.console.browsing import card_of, confirm, dialog_of, press
 from tests.support.agents import Till, scripted, unique
 from tests.support.waiting import request_of
-from toolbridge.client import story
+from toolbridge.client.reading import events
 from toolbridge.testing import call
 
 
@@ -80,7 +80,7 @@ async def test_a_form_that_is_sent_twice_starts_one_chat_and_mistakes_are_in_pla
 
 @pytest.mark.slow
 async def test_a_long_chat_opens_on_its_latest_page_and_follows_its_end(client, serve, visit, env):
-    env.setattr(story, "PAGE_EVENTS", 9)
+    env.setattr(events, "PAGE_EVENTS", 9)
     await serve(scripted(shop))
     chat = client.chat("agent")
     for number in range(4):

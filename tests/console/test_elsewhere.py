@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 from tests.console.browsing import card_of, confirm, press
 from tests.console.firefox import firefox
-from tests.operations.test_cloud import make_certificate
+from tests.deployment.test_cloud import make_certificate
 from tests.support.waiting import eventually, request_of
 from toolbridge.desk import payments
 from toolbridge.temporal.devserver import free_port

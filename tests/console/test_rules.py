@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from playwright.async_api import expect
 
-from tests.approvals.archived import archived, record
+from tests.audit.archived import archived, record
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, scripted
 from tests.support.waiting import request_of

@@ -13,7 +13,7 @@ from tests.support.agents import Till, scripted
 from tests.support.codec import REVERSING
 from tests.support.waiting import eventually, request_of, story
 from toolbridge import Approval, Client, ToolbridgeError, connect
-from toolbridge.client import inbox
+from toolbridge.client.search import inbox
 from toolbridge.records import names
 from toolbridge.temporal.converter import with_records
 from toolbridge.testing import call

@@ -11,8 +11,8 @@ from tests.support.agents import Till, scripted
 from tests.support.overtaking import Overtaking
 from tests.support.waiting import next_event, request_of
 from toolbridge import Pending, connect, tool
-from toolbridge.client.deciding import completion_of, decision_of
-from toolbridge.client.watch import snapshot
+from toolbridge.client.decisions import completion_of, decision_of
+from toolbridge.client.reading.watch import snapshot
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.testing import call
 from toolbridge.worker import serve as serve_agents

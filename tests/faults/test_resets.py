@@ -7,7 +7,7 @@ from tests.support.histories import executions
 from tests.support.resetting import reset, reset_to, scheduled
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import NOT_HAPPENED
-from toolbridge.client.watch import snapshot
+from toolbridge.client.reading.watch import snapshot
 from toolbridge.records import names
 from toolbridge.testing import call
 from toolbridge.workflows.calls import reset as reset_rules

@@ -12,7 +12,7 @@ from tests.support.histories import stored
 from tests.support.vendor import Call, Failure, Reply, Vendor
 from tests.support.waiting import request_of, story
 from toolbridge import Agent, Guard, Model, RunFailed, ToolContext, tool
-from toolbridge.activities import model_clients
+from toolbridge.activities.model import clients
 from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
 from toolbridge.worker import serve as serving
@@ -159,7 +159,7 @@ async def test_a_hook_is_retried_and_its_failure_leaves_a_chat_open(client, serv
 
 @pytest.mark.slow
 async def test_200_tenants_at_once_and_nothing_crosses(client, serve, monkeypatch):
-    monkeypatch.setattr(model_clients, "_MOST_IDLE", 20)
+    monkeypatch.setattr(clients, "_MOST_IDLE", 20)
 
     def tenant_tool(number):
         @tool(effect="read", name=f"plan{number}", enabled=lambda ctx: ctx.context["tenant"] % 3 == number)
@@ -205,12 +205,12 @@ async def test_200_tenants_at_once_and_nothing_crosses(client, serve, monkeypatc
 
 
 async def test_clients_are_reused_and_the_idle_ones_are_bounded(monkeypatch):
-    monkeypatch.setattr(model_clients, "_MOST_IDLE", 2)
-    clients, headers = model_clients.ModelClients([]), {}
+    monkeypatch.setattr(clients, "_MOST_IDLE", 2)
+    pool, headers = clients.ModelClients([]), {}
 
     async def client_of(tenant):
         headers["x-org"] = tenant  # one dict that a careless hook changes
-        async with clients.using(Model("chat:m", base_url="http://127.0.0.1:9", headers=headers)) as provider:
+        async with pool.using(Model("chat:m", base_url="http://127.0.0.1:9", headers=headers)) as provider:
             return provider
 
     first = await client_of("a")
@@ -218,7 +218,7 @@ async def test_clients_are_reused_and_the_idle_ones_are_bounded(monkeypatch):
     assert await client_of("b") is not first
     await client_of("c")
     assert await client_of("a") is not first
-    await clients.close()
+    await pool.close()
 
 
 async def test_a_run_survives_a_deploy_that_changes_every_hook(client):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from tests.support.agents import Till, echo, scripted
 from tests.support.vendor import Call, Reply, Vendor
 from toolbridge import Agent, Result, ToolbridgeError
-from toolbridge.client.given import given_at
+from toolbridge.client.reading.model_request import given_at
 
 
 @pytest.mark.parametrize(("own", "given"), [(None, "0.0001"), (100, 0.0001), (Decimal("0.0001"), 100)])

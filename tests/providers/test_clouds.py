@@ -20,7 +20,7 @@ from tests.support.vendor.conversation import QUESTION, answered, ask, converse
 from tests.support.vendor.rules import ENDING, dump
 from tests.support.vendor.written import recorded
 from toolbridge import Model
-from toolbridge.ledger import Prices
+from toolbridge.pricing.cost import Prices
 from toolbridge.providers.base import ModelError
 from toolbridge.records.usage import Usage
 

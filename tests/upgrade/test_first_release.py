@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.approvals.archived import archived
+from tests.audit.archived import archived
 from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.fleet import ROOT
 from tests.support.histories import executions

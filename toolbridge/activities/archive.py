@@ -14,7 +14,7 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.store.objects import Store
 
-from .registry import Registry
+from .runtime.registry import Registry
 
 logger = logging.getLogger(__name__)
 _WRITE_SECONDS = 25

@@ -11,9 +11,8 @@ from ag_ui import core
 from fastapi import APIRouter, Depends, HTTPException
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from toolbridge.client.chat import Chat
+from toolbridge.client.chat import Chat, Posted
 from toolbridge.client.client import Client
-from toolbridge.client.posted import Posted
 from toolbridge.errors import NoSuchRun, ToolbridgeError, Unreachable
 from toolbridge.files.file import File
 from toolbridge.records.base import digest

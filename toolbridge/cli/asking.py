@@ -5,7 +5,7 @@ import sys
 import termios
 from typing import Any
 
-from toolbridge.client.following_up import if_approved, if_voted_for
+from toolbridge.client.follow_up import if_approved, if_voted_for
 from toolbridge.client.run import Run
 from toolbridge.errors import DecisionRefused, ToolbridgeError
 from toolbridge.records.base import Arguments

@@ -144,8 +144,8 @@ def filters(
 def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:
     import asyncio
 
+    from toolbridge.client.availability import explained
     from toolbridge.client.client import connect
-    from toolbridge.client.rpc import explained
     from toolbridge.logs import forward_core_logs
 
     async def connected() -> T:

@@ -54,7 +54,7 @@ def approvals(
     as_json: AsJson = False,
 ) -> None:
     """List what waits for a person: calls in doubt, then approvals by expiry."""
-    from toolbridge.client.listing import readable_part
+    from toolbridge.client.search.listing import readable_part
 
     wanted = filters(context, since, until, search=search, agent=agent, tool=tool, kind=kind)
 
@@ -77,8 +77,8 @@ def approvals(
 async def _print_requests(client: "Client", requests: "list[Request]") -> None:
     import asyncio
 
-    from toolbridge.client.status import backlog_of
-    from toolbridge.client.watch import snapshot
+    from toolbridge.client.reading.status import backlog_of
+    from toolbridge.client.reading.watch import snapshot
 
     from .lines import backlog_lines, print_line, request_lines
 
@@ -174,7 +174,7 @@ def resolve(
 
 
 async def _run_of(client: "Client", request: str) -> str:
-    from toolbridge.client.listing import readable_part
+    from toolbridge.client.search.listing import readable_part
 
     requests, lack = await readable_part(client.pending())
     if owner := next((r.workflow_id for r in requests if r.id == request), None):

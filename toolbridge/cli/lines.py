@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.text import Text
 
-from toolbridge.client.deciding import described
+from toolbridge.client.decisions import described
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.calls import Finding
 from toolbridge.records.decisions import Request

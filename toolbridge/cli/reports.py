@@ -97,14 +97,14 @@ async def stories_of_children(client: "Client", events: "list[Event]") -> "dict[
 
 
 async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status, list[Event]]":
-    from toolbridge.client.rpc import explained
-    from toolbridge.client.status import status_of
-    from toolbridge.client.story import page
-    from toolbridge.client.watch import snapshot
+    from toolbridge.client.availability import explained
+    from toolbridge.client.reading.events import event_page
+    from toolbridge.client.reading.status import status_of
+    from toolbridge.client.reading.watch import snapshot
 
     with explained(client.temporal, id):
         seen = await snapshot(client.temporal, client.run(id).id)
-        status, events = await status_of(seen), await page(seen, before)
+        status, events = await status_of(seen), await event_page(seen, before)
         if stall := await seen.stall():
             say(stall.text, stderr=True)
         return status, events
@@ -127,7 +127,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a run's story, the audit record of each call, and its cost."""
-    from toolbridge.client.given import given_at
+    from toolbridge.client.reading.model_request import given_at
 
     from . import runs
     from .given import print_given
@@ -161,7 +161,7 @@ def show(
 
 def costs(since: Since = None, as_json: AsJson = False) -> None:
     """Total tokens and cost across runs, by day, agent and model."""
-    from toolbridge.client.listing import readable_part
+    from toolbridge.client.search.listing import readable_part
     from toolbridge.records.usage import Spend
 
     first = since.date() if since else None

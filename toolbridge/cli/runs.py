@@ -105,8 +105,8 @@ def complete(
 
 def cancel(id: RunId, by: By = None) -> None:
     """Cancel a run. An effect in flight is waited for."""
-    from toolbridge.client.watch import snapshot
-    from toolbridge.client.workers import are_serving
+    from toolbridge.client.availability import are_serving
+    from toolbridge.client.reading.watch import snapshot
 
     async def work(client: "Client") -> None:
         status = await client.run(id).status()

@@ -64,8 +64,8 @@ def dev(
 
     from filelock import FileLock, Timeout
 
+    from toolbridge.client.availability import explained
     from toolbridge.client.client import DEFAULT_ADDRESS, connect
-    from toolbridge.client.rpc import explained
     from toolbridge.console import serve_console
     from toolbridge.desk.tools import issue_refund
     from toolbridge.settings import DEV_STORE

@@ -25,12 +25,13 @@ from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
-from . import inbox, keys, listing, starting
+from . import keys, starting
+from .availability import explained, unreachable
 from .chat import Chat
-from .filters import RequestFilter, RunFilter
-from .rpc import explained, unreachable
+from .reading.watch import snapshot
 from .run import Run
-from .watch import snapshot
+from .search import inbox, listing
+from .search.filters import RequestFilter, RunFilter
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 from temporalio.client import Client, WorkflowUpdateFailedError
 
-from toolbridge.activities.holders import Holder
+from toolbridge.activities.tools.idempotency import Holder
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records.keys import Forgetting, HeldKey, key_digest
 from toolbridge.settings import Settings
 from toolbridge.workflows.key_holder import KeyHolder
 
-from .rpc import explained
+from .availability import explained
 from .starting import checked
 
 

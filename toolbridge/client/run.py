@@ -15,12 +15,13 @@ from toolbridge.records.text import compact_json
 from toolbridge.settings import Settings, load_settings
 from toolbridge.workflows.run import AgentRun
 
-from . import deciding, story
-from .execution import Execution
-from .following_up import follow_up
-from .rpc import explained
-from .status import status_of
-from .watch import snapshot, warning_of_stalls
+from . import decisions
+from .availability import explained
+from .follow_up import follow_up
+from .reading.events import latest_page_start, live_events, termination_text
+from .reading.execution import Execution
+from .reading.status import status_of
+from .reading.watch import snapshot, warning_of_stalls
 
 
 class Run:
@@ -50,25 +51,25 @@ class Run:
     async def events(self, start: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The run's story from the event numbered `start`; with `follow`, live until the run ends."""
         with explained(self._temporal, self.id):
-            async for event in story.live(self._temporal, self.id, start, follow=follow):
+            async for event in live_events(self._temporal, self.id, start, follow=follow):
                 yield event
 
     async def latest_page_start(self) -> int:
         """A `start` for `events` that gives the latest ones, and costs the same however long the run is."""
         with explained(self._temporal, self.id):
-            return await story.latest_start(await snapshot(self._temporal, self.id))
+            return await latest_page_start(await snapshot(self._temporal, self.id))
 
     async def cancel(self, *, by: str | None = None) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
         with explained(self._temporal, self.id):
             if not (seen := await snapshot(self._temporal, self.id)).ended:
-                await deciding.cancel(seen, by)
+                await decisions.cancel(seen, by)
 
     async def preview(self, request_id: str, *, args: Arguments) -> Preview:
         """What the request would say with these arguments, and its quorum. It changes nothing."""
         with explained(self._temporal, self.id):
-            return await deciding.preview(
-                await deciding.run_that_asked(self._temporal, self.id, request_id), request_id, args
+            return await decisions.preview(
+                await decisions.run_that_asked(self._temporal, self.id, request_id), request_id, args
             )
 
     async def approve(
@@ -109,9 +110,9 @@ class Run:
         self, call_id: str, *, result: Any = None, error: str | None = None, by: str | None = None
     ) -> Verdict:
         """End the wait of a call whose tool returned `Pending`. `error` says that nothing happened."""
-        completion = deciding.completion_of(call_id, result, error, by)
+        completion = decisions.completion_of(call_id, result, error, by)
         with explained(self._temporal, self.id):
-            return await deciding.complete(await snapshot(self._temporal, self.id), completion)
+            return await decisions.complete(await snapshot(self._temporal, self.id), completion)
 
     async def follow_up(self, decision_id: str) -> FollowUp:
         """What has come so far of the decision with this `verdict.decision.id`, and of its call."""
@@ -121,19 +122,19 @@ class Run:
             )
 
     async def _decide(self, request_id: str, action: str, **fields: object) -> Verdict:
-        decision = deciding.decision_of(request_id=request_id, action=action, **fields)
+        decision = decisions.decision_of(request_id=request_id, action=action, **fields)
         with explained(self._temporal, self.id):
-            seen = await deciding.run_that_asked(self._temporal, self.id, decision.request_id)
+            seen = await decisions.run_that_asked(self._temporal, self.id, decision.request_id)
             if seen.id != self.id:
                 self._decided_in[decision.id] = seen.id
-            return await deciding.decide(seen, decision, self._settings.signing_key)
+            return await decisions.decide(seen, decision, self._settings.signing_key)
 
     async def _failure(self, error: WorkflowFailureError) -> RunFailed:
         cause = error.cause
         if isinstance(cause, CancelledError):
             text = "The run was cancelled."
         elif isinstance(cause, TerminatedError):
-            text = story.terminated(cause.message)
+            text = termination_text(cause.message)
         else:
             text = cause.message if isinstance(cause, ApplicationError) else str(cause)
         record = await self._record((await snapshot(self._temporal, self.id)).execution)

@@ -11,11 +11,11 @@ from fastapi.security import HTTPBearer
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool
 from pydantic.json_schema import SkipJsonSchema
 
-from toolbridge.client import deciding
+from toolbridge.client import decisions
+from toolbridge.client.availability import explained
 from toolbridge.client.chat import Chat
-from toolbridge.client.following_up import follow_up, follow_up_cancellation
-from toolbridge.client.inbox import position
-from toolbridge.client.rpc import explained
+from toolbridge.client.follow_up import follow_up, follow_up_cancellation
+from toolbridge.client.search.inbox import position
 from toolbridge.errors import Incomplete, NoSuchRun, ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import limits
@@ -168,12 +168,12 @@ async def decide(
 ) -> Verdict:
     """Decide a request, in the name and with the groups of the token's holder."""
     temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
-    decision = deciding.decision_of(
+    decision = decisions.decision_of(
         by=who.name, groups=who.groups, **body.model_dump(exclude={"workflow_id", "shown"})
     )
     with explained(temporal, id):
-        seen = await deciding.run_that_asked(temporal, id, decision.request_id)
-        verdict = await deciding.decide(
+        seen = await decisions.run_that_asked(temporal, id, decision.request_id)
+        verdict = await decisions.decide(
             seen,
             decision,
             site.client.settings.signing_key,
@@ -194,10 +194,10 @@ async def decide(
 )
 async def complete(site: Here, who: Completer, response: Response, body: Complete) -> Verdict:
     """End the wait of a call whose tool returned `Pending`. A webhook's token can do this and no more."""
-    completion = deciding.completion_of(body.call_id, body.result, body.error, who.name)
+    completion = decisions.completion_of(body.call_id, body.result, body.error, who.name)
     seen = await site.reader.snapshot(body.workflow_id)
     with explained(site.client.temporal, seen.id):
-        verdict = await deciding.complete(seen, completion, _VERDICT_SECONDS)
+        verdict = await decisions.complete(seen, completion, _VERDICT_SECONDS)
     if verdict.status == "unconfirmed":
         response.status_code = 202
     return verdict

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends, HTTPException, Query
 
-from toolbridge.client.filters import RequestFilter, RunFilter
+from toolbridge.client.search.filters import RequestFilter, RunFilter
 from toolbridge.client.starting import checked
 from toolbridge.records.decisions import RequestKind
 from toolbridge.records.runs import Ending, RunState

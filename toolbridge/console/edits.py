@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from toolbridge.client.following_up import if_approved
+from toolbridge.client.follow_up import if_approved
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.people import Name

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 
-from toolbridge.client.inbox import position
-from toolbridge.client.listing import readable_part
+from toolbridge.client.search.inbox import position
+from toolbridge.client.search.listing import readable_part
 from toolbridge.errors import Incomplete, SearchUnavailable
 from toolbridge.records.runs import Ending, RunState
 

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from cachetools import TTLCache
 
-from toolbridge.client import history_tail, inbox, listing
+from toolbridge.client.availability import are_serving, explained
 from toolbridge.client.client import Client
-from toolbridge.client.filters import RequestFilter, RunFilter
-from toolbridge.client.rpc import explained
-from toolbridge.client.status import combined, progress_of, status_of
-from toolbridge.client.watch import Snapshot, snapshot
-from toolbridge.client.workers import are_serving
+from toolbridge.client.reading import history_tail
+from toolbridge.client.reading.status import combined, progress_of, status_of
+from toolbridge.client.reading.watch import Snapshot, snapshot
+from toolbridge.client.search import inbox, listing
+from toolbridge.client.search.filters import RequestFilter, RunFilter
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import Progress, Status, Summary

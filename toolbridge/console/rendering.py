@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from toolbridge.audit.sheet import told
-from toolbridge.client.deciding import described
-from toolbridge.client.following_up import if_voted_for
+from toolbridge.client.decisions import described
+from toolbridge.client.follow_up import if_voted_for
 from toolbridge.records import limits
 from toolbridge.records.proofs import shown_as
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed

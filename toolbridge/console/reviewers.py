@@ -162,8 +162,7 @@ class Reviewers:
                 contents = _checked(_Contents, version=1, reviewers=entries)
                 descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # mode 600
                 with open(descriptor, "w", encoding="utf-8") as file:
-                    # Without empty fields, so that a released console can read a file that uses none.
-                    print(contents.model_dump_json(indent=2, exclude_defaults=True), file=file)
+                    print(contents.model_dump_json(indent=2), file=file)
                     file.flush()
                     os.fsync(descriptor)  # a revocation must survive a power cut
                 os.replace(draft, path)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
-from toolbridge.client import listing
+from toolbridge.client.search import listing
 
 T = TypeVar("T")
 _SECONDS_PER_CALL = 0.5

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
-from toolbridge.client.given import given_at
+from toolbridge.client.reading.model_request import given_at
 from toolbridge.records.turns import Given
 
 from .context import Here, RunId

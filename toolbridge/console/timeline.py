@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from toolbridge.client import story
+from toolbridge.client.reading.events import event_page
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.events import Event
 
@@ -40,7 +40,7 @@ async def run_page(
     seen = await site.reader.snapshot(id)
     status, events = await site.reader.status(seen), []
     if "x-live" not in request.headers:  # the script wants the status; events reach it by the stream
-        events = await site.reader.of_run(seen, ("story", before), partial(story.page, before=before))
+        events = await site.reader.of_run(seen, ("story", before), partial(event_page, before=before))
     last = events[-1].seq or 0 if events else -1
     return page(
         request,
@@ -59,7 +59,7 @@ async def run_page(
 async def child_story(site: Here, id: RunId) -> dict[str, object]:
     """A child's latest events, for its parent's page."""
     seen = await site.reader.snapshot(id)
-    events = await site.reader.of_run(seen, ("story", None), story.page)
+    events = await site.reader.of_run(seen, ("story", None), event_page)
     return {
         "events": list(map(Narrator(id).draw, events)),
         "first": events[0].seq if events else 0,

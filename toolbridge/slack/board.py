@@ -10,9 +10,9 @@ from cachetools import TTLCache
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
-from toolbridge.client.filters import RequestFilter
-from toolbridge.client.rpc import explained
+from toolbridge.client.search.filters import RequestFilter
 from toolbridge.console.reader import Reader
 from toolbridge.errors import Incomplete, NoSuchRun
 from toolbridge.records.base import Record, digest

@@ -8,11 +8,11 @@ from cachetools import TTLCache
 from slack_bolt.context.ack.async_ack import AsyncAck
 from slack_sdk.web.async_client import AsyncWebClient
 
-from toolbridge.client import deciding
+from toolbridge.client import decisions
+from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
-from toolbridge.client.rpc import explained
-from toolbridge.client.status import backlog_of
-from toolbridge.client.watch import snapshot
+from toolbridge.client.reading.status import backlog_of
+from toolbridge.client.reading.watch import snapshot
 from toolbridge.console.reviewers import Entry, Reviewers
 from toolbridge.errors import DecisionRefused
 from toolbridge.records.base import digest
@@ -75,7 +75,7 @@ class Clicks:
 
     async def _decide(self, who: Entry, action: dict[str, Any], id: str) -> str:
         button, temporal = Button.model_validate_json(action["value"]), self._client.temporal
-        decision = deciding.decision_of(
+        decision = decisions.decision_of(
             request_id=button.request_id, action=action["action_id"], by=who.name, groups=who.groups
         )
         decision.id = id
@@ -86,4 +86,4 @@ class Clicks:
                     "A newer message is queued in this chat. Read it in the console, and decide there."
                 )
             key = self._client.settings.signing_key
-            return (await deciding.decide(seen, decision, key, _VERDICT_SECONDS, button.shown)).message
+            return (await decisions.decide(seen, decision, key, _VERDICT_SECONDS, button.shown)).message

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
-from toolbridge.client.following_up import if_approved
+from toolbridge.client.follow_up import if_approved
 from toolbridge.records.base import Record
 from toolbridge.records.decisions import Request
 from toolbridge.records.proofs import shown_as

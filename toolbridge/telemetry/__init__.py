@@ -3,7 +3,7 @@
 from temporalio.client import Client
 from temporalio.common import MetricMeter
 
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.extras import needs_extra
 
 from .listening import Instrument

@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
 from toolbridge.records.tasks import CallTask, Report, Scope, ToolTask
 from toolbridge.records.text import compact_json

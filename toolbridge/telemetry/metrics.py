@@ -18,7 +18,7 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, ServiceClient
 from temporalio.worker import WorkflowInterceptorClassInput
 
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.logs import CORE_LOGS

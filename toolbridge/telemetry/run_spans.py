@@ -24,7 +24,7 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records.base import Record, Unreadable, digest, read
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import AnswerEvent, EndedEvent, Event

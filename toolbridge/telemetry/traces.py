@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from temporalio.worker import ActivityInboundInterceptor, WorkflowInterceptorClassInput
 
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.registry import Registry
 
 from .activity_spans import ActivitySpans
 from .conventions import SCHEMA_URL

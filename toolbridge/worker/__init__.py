@@ -15,20 +15,19 @@ from temporalio.worker import (
     WorkerTuner,
 )
 
-from toolbridge.activities.heartbeat import CHAT_TEXT_INTERVAL
-from toolbridge.activities.registry import Registry
+from toolbridge.activities.runtime.heartbeat import CHAT_TEXT_INTERVAL
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.agent import Agent
+from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
-from toolbridge.client.rpc import explained
 from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
 
-from .admission import Admission, Load
 from .loop_watch import LoopWatch, watching_loop
-from .overtaking import DroppingOvertakenRuns
 from .queue_worker import QueueWorker
-from .workflow_slots import WorkflowSlots
+from .sdk_workarounds import DroppingOvertakenRuns
+from .slots import Admission, Load, WorkflowSlots
 
 logger = logging.getLogger(__name__)
 

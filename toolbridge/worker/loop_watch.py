@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from toolbridge.activities.user_code import USER_CODE
+from toolbridge.activities.runtime.user_code import USER_CODE
 
 logger = logging.getLogger(__name__)
 

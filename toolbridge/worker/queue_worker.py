@@ -7,17 +7,16 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.worker import Interceptor
 
+from toolbridge.activities.approval.notify import NotifyActivities
+from toolbridge.activities.approval.review import ReviewActivities
 from toolbridge.activities.archive import ArchiveActivities
-from toolbridge.activities.claims import ClaimActivities
-from toolbridge.activities.delivery import Delivery
-from toolbridge.activities.lookups import LookupActivities
-from toolbridge.activities.model import ModelActivities
-from toolbridge.activities.notify import NotifyActivities
-from toolbridge.activities.reconcile import ReconcileActivities
-from toolbridge.activities.registry import Registry
-from toolbridge.activities.results import ResultActivities
-from toolbridge.activities.review import ReviewActivities
-from toolbridge.activities.tool import ToolActivities
+from toolbridge.activities.model.turn import ModelActivities
+from toolbridge.activities.runtime.registry import LookupActivities, Registry
+from toolbridge.activities.tools.attempt import ToolActivities
+from toolbridge.activities.tools.idempotency import ClaimActivities
+from toolbridge.activities.tools.late_results import Delivery
+from toolbridge.activities.tools.reconcile import ReconcileActivities
+from toolbridge.activities.tools.results import ResultActivities
 from toolbridge.errors import ToolbridgeError
 from toolbridge.store.objects import NO_STORE
 from toolbridge.telemetry import instruments
@@ -29,8 +28,7 @@ from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run import AgentRun
 
 from . import deps
-from .eagerness import OnlyOwnAgentsEagerly
-from .rules import GivingRules
+from .interceptors import GivingRules, OnlyOwnAgentsEagerly
 
 WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyHolder]
 

@@ -1,0 +1,1 @@
+from tests.telemetry.conftest import collector  # noqa: F401

@@ -1,0 +1,1 @@
+"""Reviewing a call for a person, and checking the approval that comes back."""

@@ -1,0 +1,66 @@
+"""Asking a tool's `Approval` about one call."""
+
+from typing import Any
+
+from temporalio import activity
+
+from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.runtime.user_code import call_hook
+from toolbridge.records import limits
+from toolbridge.records.base import Arguments
+from toolbridge.records.people import Deciders, Escalation
+from toolbridge.records.text import clip, describe, well_formed
+from toolbridge.tools import values
+from toolbridge.tools.approval import Approval
+from toolbridge.tools.arguments import InvalidArguments
+from toolbridge.tools.context import ToolError
+from toolbridge.tools.options import checked_groups, require_count
+from toolbridge.tools.tool import AnyTool
+
+
+class Gate:
+    def __init__(
+        self, tool: AnyTool, args: Arguments, contexts: Contexts, call_id: str, key: str | None
+    ) -> None:
+        self.approval = tool.declaration.gate or Approval()
+        self._tool, self._args, self._contexts, self._call_id, self._key = tool, args, contexts, call_id, key
+
+    async def waived(self) -> bool:
+        try:
+            return self.approval.when is not None and await self._ask(self.approval.when) is False
+        except (InvalidArguments, ToolError):
+            raise
+        except Exception:
+            activity.logger.exception("`when` failed on call %s, so a person is asked", self._call_id)
+            return False
+
+    async def preview(self) -> str:
+        preview = await self._ask(self.approval.preview or describe(self._tool.name, self._args))
+        if not isinstance(preview, str) or not preview.strip():
+            raise TypeError(f"The preview of {self._tool.name} must return a sentence, not {preview!r}.")
+        return well_formed(clip(preview, limits.NOTE_CHARS))
+
+    async def quorum(self) -> int:
+        quorum: int = await self._ask(self.approval.quorum)
+        require_count(f"The quorum of {self._tool.name}", quorum, most=100)
+        return quorum
+
+    async def deciders(self) -> Deciders | None:
+        """`None` if anyone may decide, and nothing escalates."""
+        name, approval = f"The groups of {self._tool.name}", self.approval
+        deciders = Deciders(
+            groups=checked_groups(name, await self._ask(approval.groups)),
+            excluded=self._contexts.scope.started_by if approval.exclude_starter else None,
+            escalations=[
+                Escalation(after=wait, groups=checked_groups(name, approval.escalate[wait]))
+                for wait in sorted(approval.escalate)
+            ],
+        )
+        return None if deciders == Deciders() else deciders
+
+    async def _ask(self, option: Any) -> Any:
+        if not callable(option):
+            return option
+        # Each hook gets its own value, so that one which changes it cannot mislead the next.
+        value, ctx = values.rebuild(self._tool, self._args), self._contexts.for_call(self._call_id, self._key)
+        return await call_hook(option, value, ctx, self._tool.declaration.policy.timeout.total_seconds())

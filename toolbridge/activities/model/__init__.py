@@ -1,0 +1,1 @@
+"""The model's turn, and the hooks that prepare it."""

@@ -1,0 +1,203 @@
+"""The model's turn."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache, partial
+
+from temporalio import activity
+from temporalio.client import WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.runtime.heartbeat import CHAT_TEXT_INTERVAL, TEXT_INTERVAL, heartbeats
+from toolbridge.activities.runtime.hooks import AnswerGuard, HookFailed, words_of
+from toolbridge.activities.runtime.registry import Registry
+from toolbridge.activities.runtime.user_code import message_of
+from toolbridge.agent import Agent
+from toolbridge.errors import ToolbridgeError
+from toolbridge.pricing.cost import Prices
+from toolbridge.providers.base import Brief, Completion, ModelError, Prompt, Provider
+from toolbridge.providers.model import Model
+from toolbridge.providers.scripted import ScriptedModel
+from toolbridge.records import limits, names
+from toolbridge.records.base import digest
+from toolbridge.records.messages import AssistantMessage, Message, latest_prompt
+from toolbridge.records.tasks import AgentSettings
+from toolbridge.records.text import cut, well_formed
+from toolbridge.records.turns import Briefing, LiveText, OfferedTool, Turn, TurnFailure, TurnTask
+from toolbridge.records.usage import Charge, Usage
+from toolbridge.tools.guard import Blocked
+from toolbridge.tools.tool import AnyTool
+
+from .attachments import Showing
+from .clients import ModelClients, Throttle
+from .planning import plan_turn
+from .prepare import Chooser
+from .transcript_cache import TranscriptCache
+
+_LIVE_CHARS = 50_000
+_MOST_CHARS, _MOST_BYTES = 100_000, 200_000  # of instructions, and of tools
+
+
+class ModelActivities:
+    def __init__(self, registry: Registry) -> None:
+        """Refuses, before any run, what would fail in the middle of one."""
+        self._registry = registry
+        self._transcripts = TranscriptCache(registry.settings.transcript_cache_mb * 2**20)
+        try:
+            self._prices = Prices.load(registry.settings.prices)
+        except ValueError as error:
+            raise ToolbridgeError(str(error)) from None
+        declared = [(agent, model) for agent in registry.agents.values() for model in agent.models]
+        if faults := [fault for pair in declared for fault in self._faults(*pair)]:
+            raise ToolbridgeError("\n".join(faults))
+        self._throttle = Throttle()
+        self._clients = ModelClients(model for _, model in declared)
+        self.chooser = Chooser(registry, self._faults)
+
+    def _faults(self, agent: Agent, model: Model) -> list[str]:
+        found = model.objections(agent.brief(), agent.tool_choice)
+        if variable := model.missing_key():
+            found.append(f"{variable} is not set. Set it in the environment or in .env.")
+        if agent.max_cost is not None and not (
+            isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)
+        ):
+            row = f"{_seller(model)}:{model.id}"
+            found.append(f"max_cost needs a price, and it has none. Add {row!r} to prices.json.")
+        return [f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found]
+
+    async def close(self) -> None:
+        await self._clients.close()
+
+    @activity.defn(name=names.SETTINGS)
+    async def settings(self, name: str) -> AgentSettings:
+        if agent := self._registry.agents.get(name):
+            return self._registry.settings_of(agent)
+        raise ApplicationError(
+            self._registry.unknown(name), non_retryable=True, category=ApplicationErrorCategory.BENIGN
+        )
+
+    @activity.defn(name=names.MODEL)
+    async def turn(self, task: TurnTask) -> Turn:
+        agent = self._registry.agents.get(task.scope.agent)
+        if agent is None:  # in the middle of a deploy, the next worker may have it
+            raise _failure(self._registry.unknown(task.scope.agent), TurnFailure(kind="transient"))
+        pieces: list[str] = []
+
+        def written() -> LiveText | None:
+            return LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
+
+        live = self._registry.settings.live_text and not agent.guard.answer
+        with heartbeats(written if live else None, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
+            try:
+                transcript = await self._transcripts.transcript_for(task)
+                turn = await self._turn(agent, task, transcript.messages, pieces.append)
+            except (RPCError, WorkflowQueryFailedError) as error:
+                raise _failure(
+                    f"The transcript could not be read: {error}", TurnFailure(kind="transient")
+                ) from None
+            except HookFailed as error:
+                raise _failure(str(error), TurnFailure(kind="final", hook_failed=True)) from None
+        for plan in turn.plans:
+            plan.policy = plan.policy and self._registry.routed(plan.policy)
+        self._transcripts.keep(transcript.plus([turn.message]))
+        return turn
+
+    async def _turn(
+        self, agent: Agent, task: TurnTask, messages: Sequence[Message], on_text: Callable[[str], None]
+    ) -> Turn:
+        contexts = Contexts.of(self._registry, task.scope, latest_prompt(messages))
+        ctx, chooser, choices = contexts.for_run(), self.chooser, task.choices
+        tools = await chooser.tools(agent, choices, ctx)
+        brief = agent.brief(await chooser.instructions(agent, choices, ctx), tools)
+        models = await chooser.models(agent, choices, ctx, task.scope.first_run_id)
+        prompt = Prompt(messages, brief, _tool_choice(agent, task, tools), task.step)
+        model = models[min(task.model, len(models) - 1)]
+        guard, showing = AnswerGuard(agent, ctx), Showing(self._registry.store())
+        async with self._clients.using(model) as provider:
+            asking = partial(showing.complete, provider, prompt, on_text)
+            completion, charge, latency = await self._ask(model, provider, asking, guard)
+        try:
+            turn = await plan_turn(
+                agent, tools, task, contexts, await guard.passed(completion), charge, latency
+            )
+        except Blocked as blocked:
+            message = AssistantMessage(text=words_of(blocked))
+            turn = Turn(message=message, stop="blocked", charge=charge, latency=latency)
+        except HookFailed as error:
+            raise _failure(str(error), TurnFailure(kind="final", hook_failed=True, charge=charge)) from None
+        turn.unseen = showing.unseen or None
+        after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
+        briefing = briefing_of(agent, brief, after_hook=after_hook)
+        if briefing.digest != task.known_briefing:  # beside a very large turn, it waits for the next
+            fits = len(turn.to_json()) + len(briefing.to_json()) <= limits.PLANNED_TURN_BYTES
+            turn.briefing = briefing if fits else None
+        return turn
+
+    async def _ask(
+        self,
+        model: Model,
+        provider: Provider,
+        asking: Callable[[], Awaitable[Completion]],
+        guard: AnswerGuard,
+    ) -> tuple[Completion, Charge, timedelta]:
+        """One request, with its charge and how long it took."""
+        at = datetime.now(UTC)
+        try:
+            await self._throttle.admit(provider.account)
+            began = time.perf_counter()
+            completion = await asking()
+        except ModelError as error:
+            if error.throttled:
+                self._throttle.hold(provider.account, error.retry_after)
+            failure = TurnFailure(
+                kind=error.kind,
+                retry_after=error.retry_after,
+                persistent=error.persistent or None,
+                charge=self._charge(model, at, error.usage) if error.billed else None,
+            )
+            raise _failure(await guard.passed_error(message_of(error)), failure) from None
+        latency = timedelta(seconds=round(time.perf_counter() - began, 3))
+        return (
+            completion,
+            self._charge(model, at, completion.usage, completion.hour_cache_write_tokens),
+            latency,
+        )
+
+    def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:
+        cost = self._prices.cost(_seller(model), model.id, usage, at, hour_writes) if usage else None
+        cost = Decimal(0) if isinstance(model, ScriptedModel) else cost
+        return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
+
+
+def _tool_choice(agent: Agent, task: TurnTask, tools: list[AnyTool]) -> str:
+    """Only a message's first turn is forced, and only to a tool that is on."""
+    if task.phase == "wrap_up" or agent.tool_choice == "none":
+        return "none"
+    possible = ["required", *(tool.name for tool in tools)] if tools else []
+    return agent.tool_choice if task.phase == "first" and agent.tool_choice in possible else "auto"
+
+
+def _seller(model: Model) -> str:
+    return model.platform or model.vendor
+
+
+def _failure(message: str, failure: TurnFailure) -> ApplicationError:
+    # Benign keeps the SDK from logging a traceback; the workflow logs the retry.
+    return ApplicationError(
+        message, failure, type=TurnFailure.__name__, category=ApplicationErrorCategory.BENIGN
+    )
+
+
+@lru_cache(512)
+def briefing_of(agent: Agent, brief: Brief, *, after_hook: bool) -> Briefing:
+    """With `after_hook`, the run already has the text of the `instructions` hook."""
+    text = well_formed(cut(agent.output_note if after_hook else brief.instructions, _MOST_CHARS))
+    tools = [OfferedTool(name=t.name, description=t.description, parameters=t.schema) for t in brief.tools]
+    if sum(len(tool.to_json()) for tool in tools) > _MOST_BYTES:
+        tools = [OfferedTool(name=t.name, description="(too large to record)", parameters={}) for t in tools]
+    fingerprint = digest(text, after_hook, [tool.model_dump() for tool in tools])[:32]
+    return Briefing(digest=fingerprint, instructions=text, after_hook=after_hook, tools=tools)

@@ -1,0 +1,1 @@
+"""What every activity needs in order to run an application's code."""

@@ -1,0 +1,1 @@
+"""Attempts at a call, their keys, and learning what became of them."""

@@ -1,0 +1,179 @@
+"""One attempt at a call."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError, WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from toolbridge.activities.runtime import user_code
+from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.runtime.heartbeat import heartbeats
+from toolbridge.activities.runtime.hooks import WITHHELD, guarded_result
+from toolbridge.activities.runtime.registry import Registry
+from toolbridge.activities.runtime.tool_files import text_and_files
+from toolbridge.activities.runtime.user_code import TimedOut, fault_of, message_of
+from toolbridge.records.tasks import Report, ToolTask
+from toolbridge.records.text import cut
+from toolbridge.tools import values
+from toolbridge.tools.context import Pending, ToolContext, ToolError
+from toolbridge.tools.tool import AnyTool
+from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT
+
+from . import preflight
+from .late_results import Delivery
+
+_BEGINS_WITHIN = HEARTBEAT_TIMEOUT - timedelta(seconds=1)
+_SAVING_SECONDS = 600
+
+
+class _HeldTooLong(Exception):
+    """The run may have given the attempt up, so it must not begin."""
+
+
+class ToolActivities:
+    def __init__(self, registry: Registry, delivery: Delivery) -> None:
+        self._registry, self._delivery = registry, delivery
+
+    def named(self, tool_name: str) -> Callable[..., Any]:
+        """An activity of the tool's own name, which is what the Temporal UI shows."""
+
+        @activity.defn(name=tool_name)
+        async def attempt(task: ToolTask) -> Report:
+            with heartbeats():
+                report = await self._attempt(task)
+            report.reset = preflight.latest_reset(task)
+            return report
+
+        return attempt
+
+    async def _attempt(self, task: ToolTask) -> Report:
+        if report := preflight.repetition(task):
+            return report
+        tool = self._registry.tool(task.scope.agent, task.tool)
+        if tool is None:
+            return Report(status="not_started", text="Not run: this tool is no longer available.")
+        try:
+            contexts = await Contexts.of_call(self._registry, task, tool)
+            if report := await preflight.refusal(tool, task, contexts, self._registry.settings.trusted_keys):
+                return report
+            ctx = contexts.for_attempt(task)
+            bound = _bound(tool, task, ctx)
+            limit = None if task.effect == "read" else await _last_moment_to_begin(task)
+        except (_HeldTooLong, asyncio.CancelledError, RPCError, WorkflowQueryFailedError):
+            return _not_in_time()
+        except Exception as error:
+            return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
+        try:
+            if limit is None:
+                report = await self._returned(task, await user_code.call(bound, task.timeout.total_seconds()))
+            else:
+                report = await self._effect(task, ctx, bound, limit)
+        except Exception as error:
+            report = _raised(task, error)
+        return await self._fit_to_store(report, task, ctx)
+
+    async def _fit_to_store(self, report: Report, task: ToolTask, ctx: ToolContext) -> Report:
+        """The guard sees the whole text, since a cut could halve the very thing that it looks for."""
+        if report.status != "not_started" and not task.agent:
+            guard = self._registry.agents[task.scope.agent].guard.result
+            text, report.blocked = await guarded_result(guard, report.text, ctx)
+            report.text = cut(text, task.max_result_chars)
+            report.files = None if text == WITHHELD else report.files
+        return report
+
+    async def _eventual_report(
+        self, task: ToolTask, ctx: ToolContext, running: "asyncio.Task[Any]"
+    ) -> Report | None:
+        with suppress(ApplicationError):
+            try:
+                report = await self._returned(task, await running)
+            except Exception as error:
+                report = _raised(task, error)
+            return await self._fit_to_store(report, task, ctx)
+        return None
+
+    async def _effect(
+        self, task: ToolTask, ctx: ToolContext, bound: Callable[[], Any], limit: float
+    ) -> Report:
+        def check() -> None:
+            if time.monotonic() > limit:
+                raise _HeldTooLong
+
+        running = user_code.start(bound, check)
+        try:
+            result = await user_code.outcome(running, _seconds_left(task), interruptible=False)
+        except TimedOut:
+            if inspect.iscoroutinefunction(bound):
+                running.cancel()
+            else:  # a thread cannot be stopped, and may yet tell us how it went
+                self._delivery.when_known(task, self._eventual_report(task, ctx, running))
+            raise
+        reporting = asyncio.create_task(self._returned(task, result))  # saving files must not be cancelled
+        report: Report = await user_code.outcome(reporting, _SAVING_SECONDS, interruptible=False)
+        return report
+
+    async def _returned(self, task: ToolTask, result: object) -> Report:
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):  # a wrapper around it may have acted
+            raise TypeError("The tool returned a generator, whose body has not run. Return its result")
+        if task.effect == "read" and values.is_binary(result):
+            return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
+        if isinstance(result, Pending):
+            return Report(status="pending", text=values.render(result.note), wait=result.timeout)
+        text, files = await text_and_files(self._registry.store(), result)
+        return Report(status="ok", text=text, files=files or None)
+
+
+def _bound(tool: AnyTool, task: ToolTask, ctx: ToolContext) -> Callable[[], Any]:
+    declared = tool.declaration
+    positional, named = declared.parameters.bind(values.rebuild(tool, task.args), ctx)
+    return partial(declared.fn, *positional, **named)
+
+
+def _seconds_left(task: ToolTask) -> float:
+    return (activity.info().started_time + task.timeout - datetime.now(UTC)).total_seconds()
+
+
+async def _last_moment_to_begin(task: ToolTask) -> float:
+    """A busy or frozen worker can hold an attempt that the run has given up, so Temporal is asked first."""
+    asked_at = time.monotonic()
+    try:
+        handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
+        await handle.heartbeat(rpc_timeout=_BEGINS_WITHIN)
+    except (RPCError, AsyncActivityCancelledError):
+        raise _HeldTooLong from None
+    return min(asked_at + _BEGINS_WITHIN.total_seconds(), time.monotonic() + _seconds_left(task))
+
+
+def _not_in_time() -> Report:
+    detail = "It was withdrawn, or held too long, before it began. If this repeats, check the worker's clock."
+    return Report(status="not_started", text="Not run: it could not start in time.", detail=detail)
+
+
+def _raised(task: ToolTask, error: Exception) -> Report:
+    """The report, if the attempt surely did nothing. Else it raises, for a traceback in the Temporal UI."""
+    if isinstance(error, _HeldTooLong):
+        return _not_in_time()
+    is_read = task.effect == "read"
+    if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
+        return Report(status="refused", text=message_of(error))
+    timed_out = isinstance(error, TimedOut)
+    what = message_of(error) if timed_out else f"It failed with {type(error).__name__}."
+    report = Report(
+        status="unknown",
+        text=f"{what} Try later, or do without it.",
+        detail=fault_of(error),
+        reset=preflight.latest_reset(task),
+        tool_ended=not timed_out or None,
+    )
+    raise ApplicationError(
+        fault_of(error), report, type=Report.__name__, non_retryable=not is_read
+    ) from error

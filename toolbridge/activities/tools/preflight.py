@@ -1,0 +1,79 @@
+"""The reasons not to begin an attempt. Its plan was made earlier, perhaps before a deploy or a reset."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from temporalio import activity
+
+from toolbridge.activities.approval import signatures
+from toolbridge.activities.approval.review import review_call
+from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.records.base import digest
+from toolbridge.records.tasks import Report, ReviewTask, ToolTask
+from toolbridge.tools.tool import AnyTool
+
+_GATE_SECONDS = 2.0
+
+
+def latest_reset(task: ToolTask) -> str | None:
+    run_id = activity.info().workflow_run_id
+    return run_id if run_id != task.original_run_id else task.reset
+
+
+def repetition(task: ToolTask) -> Report | None:
+    """Temporal itself may be handing out an effect for the second time."""
+    if task.effect == "read":
+        return None
+    fresh = task.key_protects_until is not None and datetime.now(UTC) < task.key_protects_until
+    deduplicated = task.effect == "idempotent" and task.key is not None and fresh
+    was_reset = latest_reset(task) != task.cleared_reset
+    if was_reset and not deduplicated:
+        return Report(status="reset", text="The run was reset, so this call may have run before.")
+    info = activity.info()
+    # Resetting an activity sets its count back to 1, but not its first time.
+    requeued = info.current_attempt_scheduled_time - info.scheduled_time > timedelta(milliseconds=100)
+    if info.attempt > 1 or (requeued and not was_reset):
+        return Report(status="unknown", text="It was paused or reset in Temporal, and may have run before.")
+    return None
+
+
+async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: list[bytes]) -> Report | None:
+    declared = tool.declaration
+    if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
+        return _refused("this call needs an approval and has none. Call it again to ask for one.")
+    planned = task.effect, task.key is None, task.agent
+    if (declared.effect, declared.key is None, declared.policy.agent) != planned:
+        return _refused("the tool's declaration has changed. Call it again.")
+    if task.not_after and datetime.now(UTC) >= task.not_after:
+        return _refused("its idempotency key is too old to protect a retry.")
+    if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
+        return report
+    unmarked = declared.remember and not task.key_marked
+    if task.first and (unmarked or not await _still_passes_gate(tool, task, contexts)):
+        report = _refused("the tool's rules have changed. Call it again.")
+        return report.model_copy(update={"stricter": declared.policy})
+    return None
+
+
+async def _still_passes_gate(tool: AnyTool, task: ToolTask, contexts: Contexts) -> bool:
+    """A quick look. On anything but a yes, the run has it reviewed on the main queue, which decides."""
+    if not (tool.declaration.gate and task.grant) or task.gate_confirmed:
+        return True
+    asked = ReviewTask(
+        scope=task.scope,
+        call_id=task.call_id,
+        tool=task.tool,
+        args=task.args,
+        key=task.key,
+        edited=bool(task.edited),
+    )
+    try:
+        async with asyncio.timeout(min(_GATE_SECONDS, task.timeout.total_seconds() / 4)):
+            review = await review_call(tool, asked, contexts)
+    except Exception:  # this worker may lack what the hooks need
+        return False
+    return review.status == "waived" or len(task.grant.voters_among(review.deciders)) >= review.quorum
+
+
+def _refused(why: str) -> Report:
+    return Report(status="refused", text=f"Not run: {why}")

@@ -1,0 +1,83 @@
+"""Results that come from no attempt: a callback's, and a sub-agent's."""
+
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.runtime.heartbeat import heartbeats
+from toolbridge.activities.runtime.hooks import guarded_result
+from toolbridge.activities.runtime.registry import Registry
+from toolbridge.records import names
+from toolbridge.records.children import Account
+from toolbridge.records.tasks import Report, ResultTask
+from toolbridge.records.text import cut
+from toolbridge.workflows.run import AgentRun
+
+_FAILED_QUERIES = 10
+_UNREADABLE = Account(ending="its run cannot be read", unsure=["whatever it was doing"])
+
+
+class ResultActivities:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    @activity.defn(name=names.ACCEPT)
+    async def accept(self, task: ResultTask) -> Report:
+        with heartbeats():
+            text, blocked = await self._fit_to_store(task, task.text)
+        return Report(status="ok", text=text, blocked=blocked)
+
+    @activity.defn(name=names.ACCOUNT)
+    async def account(self, task: ResultTask) -> Account:
+        with heartbeats():
+            account = await _account_of(task.child or "")
+            text, blocked = await self._fit_to_store(task, _told(account))
+        answer = None if account.answer is None else ""  # `text` has it, as the guard left it
+        return account.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
+
+    async def _fit_to_store(self, task: ResultTask, text: str) -> tuple[str, str | None]:
+        agent = self._registry.require_agent(task.scope.agent)
+        contexts = await Contexts.of_call(self._registry, task, self._registry.tool(agent.name, task.tool))
+        text, blocked = await guarded_result(
+            agent.guard.result, text, contexts.for_call(task.call_id, task.key)
+        )
+        return cut(text, task.max_result_chars), blocked
+
+
+async def _account_of(id: str) -> Account:
+    child = activity.client().get_workflow_handle(id)
+    try:
+        described = await child.describe()
+        if described.status is WorkflowExecutionStatus.RUNNING:  # a reset has cut it off from its parent
+            await child.cancel()
+            raise ApplicationError(f"Waiting for {id!r} to end.", category=ApplicationErrorCategory.BENIGN)
+        first = described.raw_info.first_run_id == described.run_id
+        if first and described.history_length <= 3:  # started, scheduled and terminated
+            return Account(ending="it was terminated before it began")
+        return await child.query(AgentRun.account, rpc_timeout=timedelta(seconds=30))
+    except RPCError as error:
+        if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
+            raise
+    except WorkflowQueryFailedError:
+        if activity.info().attempt < _FAILED_QUERIES:
+            raise
+    return _UNREADABLE
+
+
+def _told(account: Account) -> str:
+    if account.answer is not None:
+        return account.answer
+    effects = "".join(f"\n- {line}" for line in account.effects)
+    unsure = "".join(f"\n- {line}" for line in account.unsure)
+    return "".join(
+        [
+            f"The agent did not finish: {account.ending.rstrip('.')}.",
+            f" These effects did happen; do not repeat them:{effects}" if effects else "",
+            f"\nThese were under way:{unsure}" if unsure else "",
+            "" if effects or unsure else " It had no effect.",
+        ]
+    )

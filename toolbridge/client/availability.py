@@ -1,0 +1,67 @@
+"""Whether Temporal and the workers answer, and what to tell a caller when they do not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+from cachetools import TTLCache
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolbridge.errors import NoSuchRun, ToolbridgeError, Unreachable
+from toolbridge.temporal.presence import is_served
+
+_NO_ANSWER = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+# A thousand waiting callers in one process need not each ask.
+_served: TTLCache[tuple[str, str, str], bool] = TTLCache(maxsize=1000, ttl=1)
+
+
+def unreachable(address: str) -> Unreachable:
+    return Unreachable(
+        f"Temporal does not answer at {address}. Start it with `toolbridge dev`, or set TEMPORAL_ADDRESS."
+    )
+
+
+@contextmanager
+def explained(temporal: Client, run_id: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status in _NO_ANSWER:
+            raise unreachable(temporal.service_client.config.target_host) from error
+        if error.status is RPCStatusCode.NOT_FOUND and run_id and not error.message.startswith("Namespace"):
+            raise NoSuchRun(f"There is no run {run_id!r}. `toolbridge list` shows recent ones.") from None
+        raise ToolbridgeError(f"Temporal refused: {error.message}") from error
+
+
+async def are_serving(temporal: Client, queue: str) -> bool:
+    key = temporal.service_client.config.target_host, temporal.namespace, queue
+    if (served := _served.get(key)) is None:
+        served = _served[key] = await is_served(temporal, queue)
+    return served
+
+
+@dataclass(frozen=True)
+class Stall:
+    text: str
+    busy: bool = False
+
+    @classmethod
+    def of_absent(cls, queue: str) -> Self:
+        return cls(
+            f"No worker is taking work from the queue {queue!r}. Start one with `toolbridge worker APP`."
+        )
+
+    @classmethod
+    def of_busy(cls, queue: str) -> Self:
+        return cls(f"The workers on the queue {queue!r} are busy. The run keeps its place.", busy=True)
+
+    @classmethod
+    def of_failing(cls) -> Self:
+        return cls("The workers fail on this run. Their logs say why; a missing encryption key is one cause.")

@@ -1,0 +1,210 @@
+"""Sending a run a decision, a completion or a cancellation, and learning what it made of that."""
+
+import asyncio
+import math
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import SecretBytes, ValidationError
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequest
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
+from toolbridge.records import names
+from toolbridge.records.base import Arguments, explain
+from toolbridge.records.callbacks import Completion
+from toolbridge.records.decisions import Decision, Verdict
+from toolbridge.records.runs import Preview
+from toolbridge.records.tasks import Review
+from toolbridge.signing import signed
+from toolbridge.tools.values import render
+from toolbridge.workflows.run import AgentRun
+
+from .availability import Stall, are_serving
+from .reading import history_tail
+from .reading.execution import Unanswered
+from .reading.watch import Snapshot, snapshot, watch
+from .search import listing
+from .starting import checked_by
+
+_PREVIEW_TIMEOUT = timedelta(seconds=50)
+_PATIENCE = 900
+_KEPT = "Recorded, not yet confirmed: no worker has judged it. It is kept until one does."
+_ACTIONS = {"approve": "an approval", "deny": "a denial", "resolve": "an answer"}
+
+
+def decision_of(**fields: object) -> Decision:
+    try:
+        decision = Decision.model_validate({**fields, "id": uuid.uuid4().hex, "sent_at": datetime.now(UTC)})
+    except ValidationError as error:
+        raise DecisionRefused(f"Not a decision: {explain(error)}") from None
+    if decision.seen and decision.args is None:  # it would approve the values that the edit was to replace
+        raise DecisionRefused("Not a decision: `seen` goes with the `args` that were previewed.")
+    if decision.reason and decision.reason.isspace():
+        decision.reason = None
+    return decision
+
+
+def described(decision: Decision) -> str:
+    return f"{'an edit' if decision.args is not None else _ACTIONS[decision.action]} by {decision.by}"
+
+
+async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) -> Snapshot:
+    """A run's requests include its children's, and those are decided in the child."""
+    seen = await snapshot(temporal, workflow_id)
+    awaited = await seen.execution.ask(AgentRun.requests) if seen.children else None
+    for request in awaited.requests if awaited else ():
+        if request.id == request_id and request.workflow_id != workflow_id:
+            return await snapshot(temporal, request.workflow_id)
+    return seen
+
+
+async def decide(
+    seen: Snapshot,
+    decision: Decision,
+    key: SecretBytes | None,
+    patience: float = _PATIENCE,
+    shown: str | None = None,
+) -> Verdict:
+    """It is signed if there is a `key`. `patience` is how many seconds to wait for workers that are busy."""
+    if key and not seen.ended:
+        seen.execution.patience = patience
+        decision = await _signed(seen, decision, key.get_secret_value(), shown)
+    verdict = await _send(seen, names.DECIDE, decision, patience)
+    return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
+
+
+async def _signed(seen: Snapshot, decision: Decision, key: bytes, shown: str | None) -> Decision:
+    subject = await seen.execution.ask(AgentRun.subject, decision.request_id)
+    if subject is None:  # it is not open, and the run will say why
+        return decision
+    if shown not in (None, subject.shown):
+        raise DecisionRefused("What you were shown is not what the run asks for, so nothing was signed.")
+    if decision.args is not None and (decision.seen or decision.args != subject.args):
+        # What is signed must be what the tool will get, with its defaults filled in.
+        edit = await preview(seen, decision.request_id, decision.args)
+        decision = decision.model_copy(update={"args": edit.args})
+        subject = subject.model_copy(
+            update={"args": edit.args, "preview": edit.text if decision.seen else ""}
+        )
+    return signed(key, subject, decision)
+
+
+def completion_of(call_id: str, result: Any, error: str | None, by: str | None) -> Completion:
+    text = result if result is None or isinstance(result, str) else render(result)
+    try:
+        return Completion(call_id=call_id, result=text, error=error, by=by, id=uuid.uuid4().hex)
+    except ValidationError as fault:
+        raise ToolbridgeError(f"Not a completion: {explain(fault)}") from None
+
+
+async def complete(seen: Snapshot, completion: Completion, patience: float = _PATIENCE) -> Verdict:
+    verdict = await _send(seen, names.COMPLETE, completion, patience)
+    if verdict is None and (seen := await snapshot(seen.temporal, seen.id)).ended:
+        verdict = await seen.execution.ask(AgentRun.verdict, completion.id)
+        if verdict is None:
+            raise DecisionRefused("Too late. The run has ended, and can record nothing more.")
+    return _unless_refused(verdict or Verdict(status="unconfirmed", message=_KEPT, at=datetime.now(UTC)))
+
+
+def _unless_refused(verdict: Verdict) -> Verdict:
+    if verdict.status == "refused":
+        raise DecisionRefused(verdict.message)
+    return verdict
+
+
+async def _send(seen: Snapshot, signal: str, sent: Decision | Completion, patience: float) -> Verdict | None:
+    """With the verdict, if a worker gives one."""
+    # Raises if the run cannot be read. Later, that error would hide a signal that had taken effect.
+    await listing.summary(seen.temporal, seen.description.raw_info)
+    try:
+        await seen.temporal.get_workflow_handle(seen.id).signal(signal, sent)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+    else:
+        with suppress(Unanswered, TimeoutError):
+            async with asyncio.timeout(patience):
+                return await _from_worker(seen, sent.id)
+    return None
+
+
+async def _from_worker(before: Snapshot, id: str | None) -> Verdict | None:
+    before.execution.patience = math.inf  # the caller sets the limit
+    # Temporal gives this query to the worker along with the signal, so it costs no further replay.
+    if verdict := await before.execution.ask_worker(AgentRun.verdict, id):
+        return verdict
+    async for seen in watch(before.temporal, before.id):  # an edit is judged only after its hooks have run
+        seen.execution.patience = math.inf
+        if seen.ended or ((stall := await seen.stall()) and not stall.busy):
+            break
+        if seen.changed and (verdict := await seen.execution.ask_worker(AgentRun.verdict, id)):
+            return verdict
+    return None
+
+
+async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
+    """Only a run that has ended, or whose workers are gone, is replayed."""
+    waiting = (await history_tail.unread(seen)).decisions
+    served = await are_serving(seen.temporal, seen.description.task_queue)
+    replayable = seen.ended or not (served or decision in waiting)
+    if replayable and (verdict := await seen.execution.ask(AgentRun.verdict, decision.id)):
+        return verdict
+    if seen.ended:
+        how = await seen.execution.ask(AgentRun.settled, decision.request_id)
+        message = f"Too late. {how}" if how else "The run has ended, and had no such request open."
+        return Verdict(status="refused", message=message, at=datetime.now(UTC), decision=decision)
+    message = _KEPT
+    first = next((other for other in waiting if other.request_id == decision.request_id), decision)
+    if first.id != decision.id:
+        message += f" It waits behind {described(first)}, which may settle the request first."
+    return Verdict(status="unconfirmed", message=message, at=datetime.now(UTC), decision=decision)
+
+
+async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
+    edit = decision_of(request_id=request_id, action="approve", by="preview", args=args)
+    queue = seen.description.task_queue
+    task = None if seen.ended else await seen.execution.ask(AgentRun.edit_task, edit)
+    if task is None:
+        how = await seen.execution.ask(AgentRun.settled, request_id)
+        raise DecisionRefused(f"Too late. {how}" if how else "No such request is open for approval.")
+    if not await are_serving(seen.temporal, queue):
+        raise Unreachable(f"An edit is previewed by a worker. {Stall.of_absent(queue).text}")
+    try:
+        review: Review = await seen.temporal.execute_workflow(
+            names.PREVIEW_WORKFLOW,
+            task,
+            id=f"{names.PREVIEW_WORKFLOW}-{uuid.uuid4().hex}",
+            task_queue=queue,
+            result_type=Review,
+            execution_timeout=_PREVIEW_TIMEOUT,
+        )
+    except WorkflowFailureError:
+        raise DecisionRefused(
+            "The edit could not be previewed, and nothing was changed. The worker's log may say why."
+        ) from None
+    if review.status != "ask":
+        raise DecisionRefused(f"The edit was refused: {review.text}")
+    groups = (review.deciders.groups or None) if review.deciders else None
+    return Preview(
+        args=review.args, text=review.text, quorum=review.quorum, seen=review.digest, groups=groups
+    )
+
+
+async def cancel(seen: Snapshot, by: str | None) -> None:
+    """Temporal records a sender's identity, which the SDK's own `cancel` cannot set."""
+    temporal, workflow_id = seen.temporal, seen.id
+    request = RequestCancelWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=workflow_id),
+        identity=checked_by(by) or temporal.identity,
+        request_id=uuid.uuid4().hex,
+    )
+    await temporal.workflow_service.request_cancel_workflow_execution(request, retry=True)
+    for child in seen.children:  # the run would pass it on, but not while it has no worker
+        with suppress(RPCError):  # it has ended, or has yet to begin
+            await cancel(await snapshot(temporal, child), by)

@@ -1,0 +1,1 @@
+"""Reading one run, whether or not a worker is up."""

@@ -1,0 +1,1 @@
+"""Finding runs and requests in Temporal's visibility store."""
