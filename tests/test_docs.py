@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from toolbridge.cli import app
-from toolbridge.console.settings import ConsoleSettings
+from toolbridge.reviewers.settings import ConsoleSettings
 from toolbridge.settings import Settings
 from toolbridge.slack.settings import SlackSettings
 

@@ -7,8 +7,8 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from toolbridge.console import serve_console
-from toolbridge.console.reviewers import Reviewers
 from toolbridge.desk import support_agent
+from toolbridge.reviewers.accounts import Reviewers
 
 OFFLINE = [
     "--disable-gpu",

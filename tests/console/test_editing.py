@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tests.console.browsing import confirm, confirm_edit, press
 from tests.support.waiting import request_of
 from toolbridge import Agent, Tool, ToolbridgeError
-from toolbridge.console.editing import Change, edited, exact_json, form_fields
+from toolbridge.console.forms.edit import Change, edited, exact_json, form_fields
 from toolbridge.providers.scripted import ScriptedModel, call
 from toolbridge.records.text import visible
 

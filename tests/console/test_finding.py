@@ -12,7 +12,8 @@ from tests.support.agents import Till, scripted, unique
 from tests.support.vendor import Reply, Vendor, in_order
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Agent, Approval, connect, tool
-from toolbridge.console import pages, serve_console
+from toolbridge.console import serve_console
+from toolbridge.console.routes import lists
 from toolbridge.records.usage import Usage
 from toolbridge.temporal.devserver import DevServer
 from toolbridge.testing import ScriptedModel, call
@@ -48,7 +49,7 @@ async def test_one_box_finds_a_customer_or_a_run_and_the_filters_offer_what_is_s
 
 @pytest.mark.slow
 async def test_the_inbox_is_compact_and_a_colleagues_decisions_move_no_page(client, serve, visit, http, env):
-    env.setattr(pages, "REQUESTS_PER_PAGE", 3)
+    env.setattr(lists, "REQUESTS_PER_PAGE", 3)
     calls = [call("pay", order=f"N{n}", cents=n) for n in range(7)]
     sooner = Till(approval=Approval(timeout=timedelta(hours=1))).tool
     await serve(

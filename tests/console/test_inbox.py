@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from tests.console.browsing import card_of, confirm, confirm_edit, press
 from tests.support.waiting import eventually, request_of
 from toolbridge import Agent, Approval, connect, tool
-from toolbridge.console.pages import REQUESTS_PER_PAGE
+from toolbridge.console.routes.lists import REQUESTS_PER_PAGE
 from toolbridge.desk import payments, support_agent
 from toolbridge.providers.scripted import ScriptedModel, call
 from toolbridge.worker import serve as serve_agents

@@ -10,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from toolbridge import ToolbridgeError
-from toolbridge.cli.console import reviewers as commands
-from toolbridge.console.reviewers import Reviewers
+from toolbridge.cli.commands.reviewers import reviewers as commands
+from toolbridge.reviewers.accounts import Reviewers
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.vendor import Reply, Vendor, in_order
 from tests.support.waiting import eventually, request_of
 from toolbridge import Agent, Approval, Tool
 from toolbridge.console import serve_console
-from toolbridge.console.chart import Chart
+from toolbridge.console.views.chart import Chart
 from toolbridge.providers.scripted import ScriptedModel, ScriptedTurn, call
 from toolbridge.records.runs import SpendRow
 from toolbridge.records.usage import Spend

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from toolbridge.console.settings import ConsoleSettings
+from toolbridge.reviewers.settings import ConsoleSettings
 from toolbridge.settings import load_settings, read_settings
 
 

@@ -109,7 +109,7 @@ async def test_temporal_holds_a_customers_text_only_without_a_key(keyed, keys):
     assert failed.value.record.calls[0].result == f"{SECRET}-result"
     assert f"{SECRET}-fault" in doubt.doubt
     texts = [f"{SECRET}-{part}" for part in ("prompt", "context", "order", "reviewer", "fault", "result")]
-    texts += ["The script has no line", "activities/tool.py", "Waiting for approval"]
+    texts += ["The script has no line", "activities/tools/attempt.py", "Waiting for approval"]
     assert [text for text in texts if text.encode() in seen] == ([] if keys else texts)
     assert (client.temporal.data_converter.payload_codec is None) == (not keys)
 

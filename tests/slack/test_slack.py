@@ -16,7 +16,7 @@ from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of, story
 from toolbridge import Approval, File, ToolbridgeError
 from toolbridge.console import serve_console
-from toolbridge.console.reviewers import Reviewers
+from toolbridge.reviewers.accounts import Reviewers
 from toolbridge.slack import serve_slack
 from toolbridge.testing import call
 

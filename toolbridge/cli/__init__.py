@@ -11,8 +11,23 @@ from typer.core import TyperGroup
 
 from toolbridge.errors import ToolbridgeError, Unreachable
 
-from . import audit, chat, check, console, decisions, demo, export, init, keys, reports, runs, serving, smoke
-from .common import Exit, say
+from .commands import (
+    audit,
+    chat,
+    check,
+    decisions,
+    demo,
+    export,
+    init,
+    keys,
+    reports,
+    reviewers,
+    runs,
+    serve,
+    smoke,
+)
+from .common import Exit
+from .output.terminal import say
 
 
 class _Commands(TyperGroup):
@@ -32,11 +47,11 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
-    "Start here": {"demo": demo.demo, "init": init.init, "dev": serving.dev},
+    "Start here": {"demo": demo.demo, "init": init.init, "dev": serve.dev},
     "Serve": {
-        "worker": serving.worker,
-        "console": console.console,
-        "slack": console.slack,
+        "worker": serve.worker,
+        "console": serve.console,
+        "slack": serve.slack,
         "keygen": audit.keygen,
     },
     "Runs": {
@@ -60,7 +75,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
         app.command(name, rich_help_panel=panel)(command)
-app.add_typer(console.reviewers, name="reviewers", rich_help_panel="Serve")
+app.add_typer(reviewers.reviewers, name="reviewers", rich_help_panel="Serve")
 app.add_typer(keys.keys, name="keys", rich_help_panel="Decisions")
 
 

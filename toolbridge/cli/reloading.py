@@ -13,9 +13,9 @@ from toolbridge.client.client import Client
 from toolbridge.errors import ToolbridgeError
 from toolbridge.temporal.presence import is_served
 
-from .common import say
+from .output.terminal import say
 
-_LOAD = "import sys; from toolbridge.cli.serving import try_loading; try_loading(sys.argv[1])"
+_LOAD = "import sys; from toolbridge.cli.commands.serve import try_loading; try_loading(sys.argv[1])"
 
 
 class ReloadingWorker:

@@ -1,4 +1,4 @@
-"""The routes, put together behind the guard."""
+"""The routes, put together behind the checks of `auth`."""
 
 from collections.abc import Collection
 from importlib.metadata import version
@@ -20,10 +20,10 @@ from toolbridge.errors import (
     UnreadableRun,
 )
 
-from . import api, audit, codec, edits, files, keys, pages, signing_in, starting, steps, timeline
-from .context import Site
-from .guard import Guard
-from .rendering import problem
+from .auth.middleware import Gatekeeper
+from .routes import api, audit, codec, edits, keys, lists, runs, sign_in, start
+from .site import Site
+from .views.rendering import problem
 
 _STATUSES = {
     NoSuchRun: 404,
@@ -56,7 +56,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, audit, codec, edits, files, keys, pages, signing_in, starting, steps, timeline):
+    for module in (api, audit, codec, edits, keys, lists, runs, sign_in, start):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
@@ -70,7 +70,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
     ui_origin = f"{ui.scheme}://{ui.netloc}" if ui.netloc else None
     # The last to be added is the first to see a request.
     app.add_middleware(_BodyLimit)
-    app.add_middleware(Guard, site.access, hosts, ui_origin)
+    app.add_middleware(Gatekeeper, site.access, hosts, ui_origin)
     if ui_origin:
         app.add_middleware(codec.CodecCors, ui_origin)
     return app

@@ -10,13 +10,13 @@ import uvicorn
 
 from toolbridge.client.client import Client
 from toolbridge.errors import ToolbridgeError
+from toolbridge.reviewers.reader import Reader
+from toolbridge.reviewers.settings import ConsoleSettings
 from toolbridge.settings import read_settings
 
-from .access import Access
 from .app import build_app
-from .context import Site
-from .reader import Reader
-from .settings import ConsoleSettings
+from .auth.access import Access
+from .site import Site
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from slack_sdk.web.async_client import AsyncWebClient
 from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
 from toolbridge.client.search.filters import RequestFilter
-from toolbridge.console.reader import Reader
 from toolbridge.errors import Incomplete, NoSuchRun
 from toolbridge.records.base import Record, digest
 from toolbridge.records.decisions import Request
+from toolbridge.reviewers.reader import Reader
 from toolbridge.store.objects import Store
 from toolbridge.workflows.run import AgentRun
 

@@ -13,9 +13,9 @@ from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
 from toolbridge.client.reading.status import backlog_of
 from toolbridge.client.reading.watch import snapshot
-from toolbridge.console.reviewers import Entry, Reviewers
 from toolbridge.errors import DecisionRefused
 from toolbridge.records.base import digest
+from toolbridge.reviewers.accounts import Entry, Reviewers
 
 from .failures import FAILURES, cause_of
 from .messages import Button, escaped

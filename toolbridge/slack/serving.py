@@ -13,9 +13,9 @@ from slack_sdk.http_retry.builtin_async_handlers import AsyncRateLimitErrorRetry
 from slack_sdk.web.async_client import AsyncWebClient
 
 from toolbridge.client.client import Client
-from toolbridge.console.reader import Reader
-from toolbridge.console.settings import reviewers_file
 from toolbridge.errors import ToolbridgeError
+from toolbridge.reviewers.reader import Reader
+from toolbridge.reviewers.settings import reviewers_file
 from toolbridge.settings import read_settings
 
 from .board import Board

@@ -1,0 +1,130 @@
+"""`toolbridge audit` and `toolbridge keygen`. Neither needs Temporal."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolbridge.cli.common import AsJson, OfTool, Since, Until, WithContext, filters
+from toolbridge.cli.output.terminal import print_json, say, table
+from toolbridge.errors import ToolbridgeError
+from toolbridge.records.text import clip, compact_json
+
+if TYPE_CHECKING:
+    from toolbridge.records.audit import AuditRecord
+
+    Records = AsyncIterator[AuditRecord]
+    Prove = Callable[[AuditRecord], str] | None
+
+_TABLE_ROWS = 500  # a table is laid out whole, so a long one is printed in parts
+
+
+def keygen(as_json: AsJson = False) -> None:
+    """Make a pair of keys for signing decisions, as two lines for a .env file."""
+    from toolbridge.signing import new_pair
+
+    pair = dict(zip(("TOOLBRIDGE_SIGNING_KEY", "TOOLBRIDGE_TRUSTED_KEYS"), new_pair(), strict=True))
+    if as_json:
+        return print_json(pair)
+    print("\n".join(f"{name}={key}" for name, key in pair.items()))
+    return say("The first is a secret, for the console. The second is for every worker.", stderr=True)
+
+
+def audit(
+    since: Since = None,
+    until: Until = None,
+    tool: OfTool = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what they started or decided.")
+    ] = None,
+    context: WithContext = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check signatures, and fail if any does not hold.")
+    ] = False,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+) -> None:
+    """List archived calls, oldest first, from TOOLBRIDGE_STORE."""
+    import asyncio
+
+    from toolbridge.audit.archive import Archive, AuditFilter
+    from toolbridge.audit.verifying import SOUND, proof_of, require_keys
+    from toolbridge.client.starting import checked
+    from toolbridge.settings import load_settings
+    from toolbridge.store.objects import Store
+    from toolbridge.temporal.encryption import Codec
+
+    if as_json and as_csv:
+        raise typer.BadParameter("give --json or --csv, not both")
+    settings, proofs = load_settings(), Counter[str]()
+    if verify:
+        require_keys(settings.trusted_keys)
+
+    def prove(record: "AuditRecord") -> str:
+        proofs[proof := proof_of(record, settings.trusted_keys)] += 1
+        return proof
+
+    wanted = checked(AuditFilter, **filters(context, since, until, tool=tool, person=person))
+    store = Store(settings.store, Codec(settings.encryption_keys) if settings.encryption_keys else None)
+    show = _print_json if as_json else _print_csv if as_csv else _print_table
+    asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
+    tally = ", ".join(f"{count:,} {proof}" for proof, count in sorted(proofs.items()))
+    if proofs.keys() - set(SOUND):
+        raise ToolbridgeError(f"Not every record is proved: {tally}.")
+    if tally:
+        say(f"Checked: {tally}.", stderr=True)
+
+
+async def _print_json(records: "Records", prove: "Prove") -> None:
+    opening = "["
+    try:
+        async for record in records:
+            fields = record.model_dump(mode="json") | ({"proof": prove(record)} if prove else {})
+            print(opening, json.dumps(fields), sep="\n", end="")
+            opening = ","
+    finally:
+        print("[]" if opening == "[" else "\n]")
+
+
+async def _print_csv(records: "Records", prove: "Prove") -> None:
+    from toolbridge.audit.sheet import csv_lines
+
+    async for line in csv_lines(records, prove):
+        sys.stdout.buffer.write(line.encode())
+
+
+async def _print_table(records: "Records", prove: "Prove") -> None:
+    from toolbridge.audit.sheet import told
+
+    headings = [
+        "Ended (UTC)",
+        "Run",
+        "Tool",
+        "Outcome",
+        *(["Proof"] if prove else []),
+        "What, and who decided",
+    ]
+    rows: list[list[str]] = []
+    try:
+        async for record in records:
+            if len(rows) == _TABLE_ROWS:
+                table(headings, rows)
+                rows.clear()
+            call = record.call
+            what = call.requests[-1].preview if call.requests else clip(compact_json(call.arguments), 200)
+            about = [
+                f"{record.ended_at:%Y-%m-%d %H:%M:%S}",
+                record.run.workflow_id,
+                call.tool,
+                call.outcome or "",
+            ]
+            story = " · ".join([what, *map(told, record.decisions)])
+            rows.append([*about, *([prove(record)] if prove else []), " ".join(story.split())])
+    finally:
+        if rows:
+            table(headings, rows)
+    if not rows:
+        say("No records match.")

@@ -1,0 +1,83 @@
+"""`toolbridge reviewers`: who may sign in."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from toolbridge.cli.common import AsJson
+from toolbridge.cli.output.terminal import print_json, say, table
+
+if TYPE_CHECKING:
+    from toolbridge.reviewers.accounts import Reviewers
+
+reviewers = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
+
+PersonName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The name that decisions are recorded under.")
+]
+InGroups = Annotated[
+    list[str] | None, typer.Option("--group", metavar="NAME", help="A group that they are in. Repeatable.")
+]
+Email = Annotated[str | None, typer.Option(metavar="ADDRESS", help="What Slack knows them by.")]
+_SHOWN = {"name", "role", "groups", "email", "added_at"}
+
+
+@reviewers.command("add")
+def add(
+    name: PersonName,
+    role: Annotated[
+        Literal["viewer", "reviewer", "webhook"],
+        typer.Option(help="A viewer sees everything and changes nothing. A webhook only completes calls."),
+    ] = "reviewer",
+    group: InGroups = None,
+    email: Email = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a person and print their token, which is shown only this once."""
+    entry, token = _file().add(name, role, group or (), email)
+    if as_json:
+        return print_json(entry.model_dump(include=_SHOWN) | {"token": token})
+    say(f"Added {entry.name} as a {entry.role}. Their token is shown only this once:", stderr=True)
+    return say(token)
+
+
+@reviewers.command("list")
+def list_people(as_json: AsJson = False) -> None:
+    """List the people who have a token."""
+    entries = _file().read()
+    if as_json:
+        print_json([entry.model_dump(include=_SHOWN) for entry in entries])
+    elif entries:
+        rows = [
+            [e.name, e.role, f"{e.added_at:%Y-%m-%d}", e.email or "", ", ".join(e.groups)] for e in entries
+        ]
+        table(["Name", "Role", "Added", "Email", "Groups"], rows)
+    else:
+        say("Nobody has a token. Make one with `toolbridge reviewers add NAME`.")
+
+
+@reviewers.command("change")
+def change(
+    name: PersonName,
+    group: InGroups = None,
+    no_groups: Annotated[bool, typer.Option("--no-groups", help="Take them out of every group.")] = False,
+    email: Email = None,
+) -> None:
+    """Replace a person's groups or email address, at once. Their token stays."""
+    if (group and no_groups) or not (group or no_groups or email is not None):
+        raise typer.BadParameter("give --group or --no-groups, or --email")
+    details: dict[str, object] = {"groups": group or []} if group or no_groups else {}
+    entry = _file().change(name, **details, **({} if email is None else {"email": email or None}))
+    say(f"{entry.name} is in {', '.join(entry.groups) or 'no group'}.")
+
+
+@reviewers.command("revoke")
+def revoke(name: PersonName) -> None:
+    """End a person's token and their sessions, at once."""
+    say(f"Revoked {_file().revoke(name).name}.")
+
+
+def _file() -> "Reviewers":
+    from toolbridge.reviewers.settings import reviewers_file
+
+    return reviewers_file()

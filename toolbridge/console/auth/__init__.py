@@ -1,0 +1,1 @@
+"""Who is asking, and whether their request is let in."""
