@@ -1,14 +1,18 @@
 """Bytes by name, in a folder or a bucket. docs/store.md gives the layout, which stored data depends on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore, ObjectStore, from_url
+from obstore.store import LocalStore, ObjectStore, S3Store, from_url
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
@@ -16,11 +20,17 @@ from toolbridge.errors import StoreFailed, ToolbridgeError, UnreadableRun
 from toolbridge.records.text import clip
 from toolbridge.temporal.encryption import require_key
 
+if TYPE_CHECKING:
+    from obstore.store import RetryConfig
+
 NO_STORE = (
     "TOOLBRIDGE_STORE is not set. Set it to a URL such as s3://bucket/prefix or file:///srv/toolbridge."
 )
 _ENCRYPTED = b"toolbridge encrypted\n"
 _PLAIN = b"binary/plain"
+_VARIABLE_PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
+
+T = TypeVar("T")
 
 
 class Store:
@@ -36,33 +46,45 @@ class Store:
         return cls(url, codec) if url else None
 
     async def put(self, name: str, data: bytes) -> None:
-        with _explained():
-            await _opened(self._url).put_async(name, await self._sealed(data), use_multipart=False)
+        sealed = await self._sealed(data)
+        await self._run(lambda store: store.put(name, sealed, use_multipart=False))
 
     async def create(self, name: str, data: bytes) -> None:
         """What is already there stays."""
-        with _explained(), suppress(AlreadyExistsError):
-            await _opened(self._url).put_async(name, await self._sealed(data), mode="create")
+        sealed = await self._sealed(data)
+        await self._run(lambda store: store.put(name, sealed, mode="create"), ignoring=AlreadyExistsError)
 
     async def get(self, name: str) -> bytes | None:
-        with _explained():
-            try:
-                stored = bytes(await (await _opened(self._url).get_async(name)).bytes_async())
-            except FileNotFoundError:
-                return None
-        return await self._unsealed(stored)
+        stored = await self._run(lambda store: bytes(store.get(name).bytes()), ignoring=FileNotFoundError)
+        return None if stored is None else await self._unsealed(stored)
 
     async def names(self, folder: str) -> list[str]:
-        with _explained():
-            return sorted(found["path"] for found in await _opened(self._url).list(folder).collect_async())
+        found = await self._run(lambda store: store.list(folder).collect())
+        return sorted(each["path"] for each in found or ())
 
     async def folders(self, folder: str) -> list[str]:
-        with _explained():
-            return sorted((await _opened(self._url).list_with_delimiter_async(folder))["common_prefixes"])
+        found = await self._run(lambda store: store.list_with_delimiter(folder)["common_prefixes"])
+        return sorted(found or ())
 
     async def delete(self, name: str) -> None:
-        with _explained(), suppress(FileNotFoundError):
-            await _opened(self._url).delete_async(name)
+        await self._run(lambda store: store.delete(name), ignoring=FileNotFoundError)
+
+    async def _run(
+        self, operation: Callable[[ObjectStore], T], ignoring: type[Exception] | tuple[()] = ()
+    ) -> T | None:
+        """In a thread, because obstore's async calls can abort a process that exits just after one."""
+        threads, process = _threads()
+        if process != os.getpid():
+            raise StoreFailed(
+                "This process was forked from one that had used the store, and the store's library hangs "
+                "after that. Send files and read the archive only after the fork."
+            )
+        try:
+            return await asyncio.wrap_future(threads.submit(lambda: operation(_opened(self._url))))
+        except ignoring:
+            return None
+        except (BaseError, OSError) as error:
+            raise StoreFailed(f"The store in TOOLBRIDGE_STORE failed: {_cause(error, self._url)}") from None
 
     async def _sealed(self, data: bytes) -> bytes:
         if self._codec is None:
@@ -84,17 +106,28 @@ class Store:
 
 
 @cache
+def _threads() -> tuple[ThreadPoolExecutor, int]:
+    """With the process that they belong to. In asyncio's own few, a slow bucket would hold up DNS too."""
+    return ThreadPoolExecutor(64, "toolbridge-store"), os.getpid()
+
+
+@cache
 def _opened(url: str) -> ObjectStore:
     if url.startswith("file:"):
         return LocalStore.from_url(url, mkdir=True)
     # Whoever calls tries again, or tells a person, so three minutes of retries would only hide an outage.
-    return from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+    retries: RetryConfig = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
+    if url.startswith("s3:"):  # a bucket with Object Lock refuses a PUT that has no checksum
+        return S3Store.from_url(url, retry_config=retries, checksum_algorithm="SHA256")
+    return from_url(url, retry_config=retries)
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (BaseError, OSError) as error:
-        cause = clip(str(error).partition("\n")[0], 500)
-        raise StoreFailed(f"The store in TOOLBRIDGE_STORE failed: {cause}") from None
+def _cause(error: Exception, url: str) -> str:
+    said, _, debugging = str(error).partition("\n\nDebug source:")
+    if "BadScheme" in debugging:
+        variable = f"{_VARIABLE_PREFIXES[url[:2]]}_ALLOW_HTTP"
+        return f"its endpoint is http://, which is not encrypted. Use https://, or set {variable}=true."
+    # The rest of the server's XML can quote the request's credentials.
+    if reason := re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", said, re.DOTALL):
+        said = f"{reason[1]}: {reason[2]} ({said.partition('<')[0].rstrip(': ')})"
+    return clip(" ".join(said.split()), 1000)
