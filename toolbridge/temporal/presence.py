@@ -6,12 +6,14 @@ So a worker also polls, every few seconds, a queue that never has work. Polls ar
 
 import asyncio
 import textwrap
+import uuid
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 from urllib.parse import quote, unquote
 
+from cachetools import TTLCache
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollActivityTaskQueueRequest
@@ -23,6 +25,9 @@ Offered = Literal["agent", "tool", "queue"]
 _INTERVAL = 3.0
 _GONE_AFTER = timedelta(seconds=8)
 _IDENTITY_CHARS = 1000  # Temporal's limit
+_CLOCK_QUEUE = "toolbridge.clock"
+
+_skews: TTLCache[str, timedelta] = TTLCache(maxsize=100, ttl=60)
 
 
 def _presence_of(queue: str) -> str:
@@ -34,14 +39,10 @@ async def announcing(temporal: Client, queue: str, /, **offers: Iterable[str]) -
     """While the block runs, `is_served` is true of the queue. `offers` are names by their `Offered` kind."""
 
     async def keep_polling(identity: str) -> None:
-        poll = PollActivityTaskQueueRequest(
-            namespace=temporal.namespace, task_queue=TaskQueue(name=_presence_of(queue)), identity=identity
-        )
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_INTERVAL):
-                    with suppress(RPCError):
-                        await temporal.workflow_service.poll_activity_task_queue(poll)
+                    await _poll(temporal, _presence_of(queue), identity)
                     await asyncio.sleep(_INTERVAL)
 
     # A poller's identity is all that Temporal tells of it, so the names travel there.
@@ -57,17 +58,47 @@ async def announcing(temporal: Client, queue: str, /, **offers: Iterable[str]) -
 
 async def is_served(temporal: Client, queue: str) -> bool:
     """Whether a worker has been alive on the queue in the last few seconds, busy or not."""
-    for asked in (_presence_of(queue), queue):  # a released worker polls only the second
-        pollers = await _pollers(temporal, asked)
-        if any(datetime.now(UTC) - p.last_access_time.ToDatetime(UTC) < _GONE_AFTER for p in pollers):
-            return True
-    return False
+    polled = [p.last_access_time.ToDatetime(UTC) for p in await _pollers(temporal, _presence_of(queue))]
+    return bool(polled) and await server_time(temporal) - max(polled) < _GONE_AFTER
+
+
+async def server_time(temporal: Client) -> datetime:
+    """The time by Temporal's clock, which is the one to compare with the times that Temporal gives."""
+    server = temporal.service_client.config.target_host
+    if (skew := _skews.get(server)) is None:
+        skew = _skews[server] = await _measure_skew(temporal)
+    return datetime.now(UTC) + skew
+
+
+async def _measure_skew(temporal: Client) -> timedelta:
+    """No call gives the server's time, but it stamps each poll. A client that may not poll gets zero."""
+    identity = uuid.uuid4().hex
+    polling = asyncio.create_task(_poll(temporal, _CLOCK_QUEUE, identity))
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_INTERVAL):
+                while not polling.done():
+                    await asyncio.sleep(0.02)
+                    for poller in await _pollers(temporal, _CLOCK_QUEUE):
+                        if poller.identity == identity:
+                            return poller.last_access_time.ToDatetime(UTC) - datetime.now(UTC)
+    finally:
+        polling.cancel()
+    return timedelta(0)
 
 
 async def offered(temporal: Client, queue: str, kind: Offered) -> set[str]:
     """The names that the queue's workers announce. Temporal remembers a worker for five minutes."""
     words = (word for p in await _pollers(temporal, _presence_of(queue)) for word in p.identity.split())
     return {unquote(word.partition("=")[2]) for word in words if word.startswith(f"{kind}=")}
+
+
+async def _poll(temporal: Client, queue: str, identity: str) -> None:
+    request = PollActivityTaskQueueRequest(
+        namespace=temporal.namespace, task_queue=TaskQueue(name=queue), identity=identity
+    )
+    with suppress(RPCError):
+        await temporal.workflow_service.poll_activity_task_queue(request)
 
 
 async def _pollers(temporal: Client, queue: str) -> Sequence[PollerInfo]:
