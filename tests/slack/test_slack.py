@@ -130,9 +130,12 @@ async def test_strangers_and_bad_signatures_decide_nothing(launch, slack, app):
     slack.join("UGUEST", "one@shop.test", team_id="T2")
     slack.join("UGONE", "one@shop.test", deleted=True)
     slack.join("UCLAIM", "one@shop.test", is_email_confirmed=False)
+    elsewhere = {"team_id": "T2", "enterprise_user": {"enterprise_id": "E1", "teams": ["T2"]}}
+    slack.join("UGRID", "one@shop.test", **elsewhere)
+    slack.join("U1", "one@shop.test", team_id="T2", enterprise_user={"teams": ["T2", "T1"]})
     async with app():
         [message] = await eventually(lambda: slack.messages)
-        for user in ("UNEW", "UBLANK", "UGUEST", "UGONE", "UCLAIM", "U4"):
+        for user in ("UNEW", "UBLANK", "UGUEST", "UGRID", "UGONE", "UCLAIM", "U4"):
             assert "No reviewer has" in await answer_to(slack, slack.click(user, message, "approve"))
         assert "in finance" in await answer_to(slack, slack.click("U3", message, "approve"))
         real = slack.click("U1", message, "approve")
@@ -206,6 +209,26 @@ async def test_text_is_escaped_and_what_cannot_be_seen_whole_has_no_button(clien
     assert [why in told for why in ("too long to show whole", "whether it has happened", "with files")] == [
         True
     ] * 3
+
+
+async def test_long_text_fits_and_a_refused_message_holds_up_no_other(
+    client, serve, slack, app
+):
+    till = Till(approval=Approval(quorum=2, preview=lambda args, ctx: args.order))
+    await serve(scripted(lambda messages: call("pay", order=messages[0].text, cents=1), till.tool))
+    slack.refuses = "unpostable"
+    await request_of(await client.start("agent", "unpostable"))
+    wide = await client.start("agent", "\u8fd4" * 1400)
+    long = await client.start("agent", "a" * 2900, context={"note": "c" * 2800})
+    edit = {"order": "b" * 2900, "cents": 1}
+    await long.approve((await request_of(long)).id, by="finance-1", args=edit)
+    async with app():
+        [cut] = await eventually(lambda: [m for m in slack.messages if "edited it from" in words(m)])
+        [message] = await eventually(lambda: [m for m in slack.messages if wide.id in words(m)])
+        await wide.deny((await request_of(wide)).id, by="finance-1")
+        await eventually(lambda: "denied it" in words(message))
+    assert "\u8fd4" * 1400 in words(message)
+    assert ("too long to show whole" in words(cut), buttons(cut)) == (True, [])
 
 
 async def test_a_queued_message_must_be_read_first(client, serve, slack, app):

@@ -20,6 +20,7 @@ class Workspace:
         self.answers_users, self.answers_posts = asyncio.Event(), asyncio.Event()
         self.answers_users.set()
         self.answers_posts.set()
+        self.refuses = "a phrase that no message has"
         self.events_url = self._socket = None
         self._acks, self._numbers = asyncio.Queue(), itertools.count(1)
 
@@ -56,9 +57,18 @@ class Workspace:
                 return web.json_response({"ok": False, "error": error})
             del self.failing[sent["channel"]]
             return web.json_response({"ok": False, "error": error}, status=429, headers={"Retry-After": "1"})
+        if error := self._breach(method, sent):
+            return web.json_response({"ok": False, "error": error})
         for block in Block.parse_all(sent.get("blocks")):
             block.to_dict()  # the SDK's own checks of Slack's limits
         return web.json_response({"ok": True, **await self._answer(method, sent)})
+
+    def _breach(self, method, sent):
+        if method == "chat.update" and len(sent["text"].encode()) > 4000:
+            return "msg_too_long"
+        if "blocks" in sent and len(words(sent)) > 13_000:
+            return "msg_blocks_too_long"
+        return "invalid_blocks" if self.refuses in sent.get("text", "") else None
 
     async def _answer(self, method, sent):
         match method:

@@ -20,7 +20,7 @@ from toolbridge.reviewers.reader import Reader
 from toolbridge.store.objects import Store
 from toolbridge.workflows.run import AgentRun
 
-from .failures import FAILURES, cause_of
+from .failures import FAILURES, cause_of, is_about_one_message
 from .messages import Message, message_for
 from .settings import SlackSettings
 
@@ -76,18 +76,23 @@ class Board:
             for channel in self._settings.channels_for(request):
                 name = f"{self._folder}/{request.id}-{digest(channel)[:8]}"
                 async with self._showing:
-                    await self._attempt(channel, partial(self._show, name, request, channel))
+                    if name not in self._failing:
+                        await self._attempt(channel, partial(self._show, name, request, channel), name)
         await self._attempt("the store", self._save)
         if unreadable and "unreadable runs" not in self._failing:
             self._put_off("unreadable runs", Incomplete(unreadable, requests))
 
-    async def _attempt(self, what: str, work: Callable[[], Awaitable[None]]) -> None:
-        """What fails is left for a while, and holds up nothing else."""
+    async def _attempt(
+        self, what: str, work: Callable[[], Awaitable[None]], message: str | None = None
+    ) -> None:
+        """What fails is left for a while, and holds up nothing else. A `message` that Slack refuses is left
+        by itself, so that the others still reach its channel.
+        """
         if what not in self._failing:
             try:
                 await work()
             except FAILURES as error:
-                self._put_off(what, error)
+                self._put_off(message if message and is_about_one_message(error) else what, error)
 
     def _put_off(self, what: str, error: Exception) -> None:
         self._failing[what] = True

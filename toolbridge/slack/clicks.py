@@ -65,7 +65,11 @@ class Clicks:
     async def _reviewer(self, user: str) -> Entry:
         """Another workspace can share a channel, and its owners can give anyone any address."""
         found: dict[str, Any] = (await self._slack.users_info(user=user))["user"]
-        ours = found.get("team_id") == self._team and not (found.get("deleted") or found.get("is_bot"))
+        # On Enterprise Grid, `team_id` is only one of a person's workspaces, and the app can be the
+        # whole organisation's.
+        grid = found.get("enterprise_user") or {}
+        teams = [found.get("team_id"), grid.get("enterprise_id"), *grid.get("teams", ())]
+        ours = self._team in teams and not (found.get("deleted") or found.get("is_bot"))
         email = found.get("profile", {}).get("email") if found.get("is_email_confirmed", True) else None
         for entry in self._reviewers.read() if ours and email else ():
             if entry.may_decide and entry.address == str(email).lower():

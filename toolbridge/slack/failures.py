@@ -6,6 +6,14 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from toolbridge.errors import ToolbridgeError
 
 FAILURES = (SlackClientError, ClientError, TimeoutError, ToolbridgeError)
+_ABOUT_A_CHANNEL = {
+    *("channel_not_found", "not_in_channel", "is_archived", "restricted_action", "ratelimited"),
+    *("invalid_auth", "token_revoked", "account_inactive", "missing_scope"),
+}
+
+
+def is_about_one_message(error: Exception) -> bool:
+    return isinstance(error, SlackApiError) and cause_of(error) not in _ABOUT_A_CHANNEL
 
 
 def cause_of(error: Exception) -> str:

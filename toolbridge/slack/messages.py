@@ -16,6 +16,8 @@ from toolbridge.records.text import compact_json, visible
 Block = dict[str, Any]
 _SECTION_CHARS = 3000
 _DIALOG_CHARS = 300
+_NOTIFICATION_CHARS = 1000  # `chat.update` takes 4,000 bytes of `text`, and a character can be four
+_ABOUT_CHARS = 9000  # Slack refuses a message whose blocks have about 13,000 in all
 
 
 class Button(Record):
@@ -36,7 +38,8 @@ class Message(Record):
         return self.model_copy(update={"status": [_section(how)]})
 
     def as_arguments(self) -> dict[str, Any]:
-        return {"text": self.text, "blocks": self.about + self.status, "mrkdwn": False, "parse": "none"}
+        text = escaped(html.unescape(self.text), _NOTIFICATION_CHARS)
+        return {"text": text, "blocks": self.about + self.status, "mrkdwn": False, "parse": "none"}
 
 
 def escaped(text: str, limit: int = _SECTION_CHARS) -> str:
@@ -53,19 +56,21 @@ def message_for(request: Request, console_url: str) -> Message:
         parts.append(f"{request.edit.by} edited it from {compact_json(request.edit.before)}")
     if request.doubt:
         parts.append(request.doubt)
-    elsewhere = _why_elsewhere(request, parts)
+    fits = sum(len(escaped(part)) for part in parts) <= _ABOUT_CHARS
+    room = _SECTION_CHARS if fits else min(_ABOUT_CHARS // len(parts), _SECTION_CHARS)
+    elsewhere = _why_elsewhere(request, parts, room)
     return Message(
         text=escaped(parts[0]),
-        about=[*map(_section, parts), _link(request, console_url)],
+        about=[*(_section(part, room) for part in parts), _link(request, console_url)],
         status=[_section(_standing(request)), _section(elsewhere) if elsewhere else _buttons(request)],
     )
 
 
-def _why_elsewhere(request: Request, parts: list[str]) -> str | None:
+def _why_elsewhere(request: Request, parts: list[str], room: int) -> str | None:
     """Nobody approves what they have not seen."""
     if request.doubt:
         return "Find out whether it has happened, and decide it in the console."
-    if any(len(_escape(part[: _SECTION_CHARS + 1])) > _SECTION_CHARS for part in parts):
+    if any(len(_escape(part[: room + 1])) > room for part in parts):
         return "It is too long to show whole here. Decide it in the console."
     return "It comes with files, which only the console shows. Decide it there." if request.files else None
 
@@ -126,8 +131,8 @@ def _buttons(request: Request) -> Block:
     return {"type": "actions", "elements": [button("approve", "primary"), button("deny", "danger")]}
 
 
-def _section(text: str) -> Block:
-    return {"type": "section", "text": _plain(escaped(text))}
+def _section(text: str, limit: int = _SECTION_CHARS) -> Block:
+    return {"type": "section", "text": _plain(escaped(text, limit))}
 
 
 def _plain(text: str) -> Block:
