@@ -4,14 +4,18 @@ import asyncio
 import base64
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
+import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 folder = Path(sys.argv[1])
 shop = MCPServer("shop", log_level="CRITICAL")
@@ -67,8 +71,31 @@ if os.environ.get("SHOP_ODDITIES"):
     def broken(name: Annotated[str, Field(json_schema_extra={"type": "text"})]): ...
 
 
+def behind_gateway(app):
+    """Answers a call about the order `http-STATUS` with that status, and an expired token with 401."""
+
+    async def gateway(scope, receive, send):
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        unread = [{"type": "http.request", "body": await request.body()}]
+        if (folder / "expired").exists():
+            return await Response(status_code=401)(scope, receive, send)
+        if status := re.search(rb"http-(\d+)", await request.body()):
+            note("turned_away", int(status[1]))
+            error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32603, "message": "Not now."}}
+            return await JSONResponse(error, int(status[1]))(scope, receive, send)
+
+        async def again():
+            return unread.pop() if unread else await receive()
+
+        return await app(scope, again, send)
+
+    return gateway
+
+
 note("starts", os.getpid())
 if len(sys.argv) > 2:
-    shop.run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]))
+    uvicorn.run(behind_gateway(shop.streamable_http_app()), port=int(sys.argv[2]), log_level="critical")
 else:
     shop.run()

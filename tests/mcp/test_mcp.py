@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from tests.support.agents import scripted
-from tests.support.waiting import eventually, request_of
-from toolbridge import ToolbridgeError, ToolContext
+from tests.support.waiting import eventually, request_of, story
+from toolbridge import ToolbridgeError, ToolContext, ToolError
 from toolbridge.mcp import mcp_tools
 from toolbridge.temporal.devserver import _listening, free_port
 from toolbridge.testing import call
@@ -169,6 +169,26 @@ async def test_a_server_that_cannot_be_reached_did_nothing(shop, launch, how):
     [unsent] = (await (await launch(scripted([refund("A"), "Done."], *tools))).result()).calls
     assert (unsent.outcome, unsent.requests, shop.paid) == ("error", [], [])
     assert unsent.result.startswith(f"Not run. The MCP server 127.0.0.1:{shop.port} could not be reached")
+
+
+@pytest.mark.slow
+async def test_an_http_status_says_whether_the_call_ran_and_whether_to_try_again(shop, launch):
+    await shop.listen()
+    tools = mcp_tools(shop.url, {"lookup": READ | {"attempts": 2}, "refund": {"approval": False}})
+    reads = [call("lookup", order=f"http-{status}") for status in (403, 429, 503)]
+    run = await launch(scripted([reads, refund("http-401"), refund("http-403"), refund("http-502")], *tools))
+    assert "HTTP 502 Bad Gateway: Not now." in (await request_of(run, "in_doubt")).doubt
+    calls = sorted((event.call for event in await story(run) if event.call), key=lambda c: c.id)
+    assert [(c.outcome, len(c.attempts)) for c in calls] == [("error", n) for n in (1, 2, 2, 1, 1)]
+    assert calls[3].result.startswith("Not run. The MCP server")
+    assert "HTTP 401 Unauthorized" in calls[3].result
+    assert sorted(shop.noted("turned_away")) == [401, 403, 403, 429, 429, 502, 503, 503]
+
+    (shop.folder / "expired").touch()
+    with pytest.raises(ToolError, match=r"Not run.*credentials.*HTTP 401"):
+        await tools[0]({"order": "A"}, ToolContext(idempotency_key="k"))
+    with pytest.raises(ToolbridgeError, match=r"credentials.*HTTP 401"):
+        mcp_tools(shop.url)
 
 
 def test_a_server_that_does_not_start_is_named_without_its_secrets(shop):

@@ -15,7 +15,8 @@ from toolbridge.records.calls import Policy
 from toolbridge.records.text import compact_json
 from toolbridge.tools.context import ToolContext, ToolError
 
-from .server import Server, Unreached
+from .server import Server, Unauthorised, Unreached
+from .statuses import HttpFailure
 
 _KEY_META = "toolbridge/idempotency-key"
 
@@ -39,11 +40,17 @@ async def call_tool(
         async with server.reached(policy.timeout.total_seconds() / 2) as client:
             result = await client.call_tool(name, args, meta=meta)
     except Unreached as error:
-        if is_read:
+        if is_read and not isinstance(error, Unauthorised):
             raise  # so that it is retried
         raise ToolError(f"Not run. {error}") from None
-    except (ConnectionClosedError, RequestTimeoutError):
-        raise
+    except (ConnectionClosedError, RequestTimeoutError) as error:
+        if (failure := HttpFailure.behind(error)) is None:
+            raise
+        if failure.unauthorised:
+            raise ToolError(f"Not run. {Unauthorised(server.name, failure)}") from None
+        if is_read:
+            raise McpToolFailed(str(failure)) from None  # so that it is retried
+        fault = str(failure)
     except MCPError as error:
         fault = error.message
     else:

@@ -19,6 +19,7 @@ from toolbridge.tools.tool import AnyTool, Tool
 
 from .calling import call_tool
 from .server import Server, Unreached
+from .statuses import HttpFailure
 
 logger = logging.getLogger(__name__)
 
@@ -92,4 +93,5 @@ def _list_tools(server: Server) -> list[types.Tool]:
     except Unreached as error:
         raise ToolbridgeError(str(error)) from None
     except (MCPError, TimeoutError) as error:
-        raise ToolbridgeError(f"The MCP server {server.name} did not list its tools: {error!r}") from None
+        cause = HttpFailure.behind(error) or repr(error)
+        raise ToolbridgeError(f"The MCP server {server.name} did not list its tools: {cause}") from None

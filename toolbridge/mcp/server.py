@@ -13,6 +13,8 @@ import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
+from .statuses import HttpFailure, raise_for_status
+
 logger = logging.getLogger(__name__)
 
 _PAUSES = (0, 0, 1, 3)  # before each try; the first two are the open connection and a fresh one
@@ -82,6 +84,8 @@ class Server:
                     try:
                         return await self._probe()
                     except Exception as error:
+                        if (failure := HttpFailure.behind(error)) and failure.unauthorised:
+                            raise Unauthorised(self.name, failure) from None
                         fault = _describe(error)
                         logger.warning("The MCP server %s does not answer: %s", self.name, fault)
         except TimeoutError:
@@ -116,7 +120,8 @@ class Server:
     async def connect(self) -> AsyncIterator[Client]:
         # No check of a result against its schema: by then the effect has happened.
         if isinstance(self._address, str):
-            async with httpx2.AsyncClient(headers=self._headers, timeout=None) as http:
+            hooks = {"response": [raise_for_status]}
+            async with httpx2.AsyncClient(headers=self._headers, timeout=None, event_hooks=hooks) as http:
                 transport = streamable_http_client(
                     self._address, http_client=http, keep_open_on_network_error=True
                 )
@@ -130,7 +135,14 @@ class Server:
 
 
 class Unreached(Exception):
-    """No call was sent."""
+    """No call ran."""
+
+
+class Unauthorised(Unreached):
+    """The server turned the request away before it ran anything."""
+
+    def __init__(self, server: str, failure: HttpFailure) -> None:
+        super().__init__(f"The MCP server {server} refused the credentials in `headers` ({failure}).")
 
 
 class _Connection:
@@ -169,6 +181,8 @@ class _Connection:
 
 def _describe(error: BaseException) -> str:
     """An HTTP library's message can quote a header, so it is left out."""
+    if failure := HttpFailure.behind(error):
+        return str(failure)
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) if isinstance(error, MCPError | OSError) else type(error).__name__
