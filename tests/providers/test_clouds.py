@@ -23,6 +23,7 @@ from toolbridge import Model
 from toolbridge.pricing.cost import Prices
 from toolbridge.providers.base import ModelError
 from toolbridge.records.usage import Usage
+from toolbridge.telemetry.conventions import of_model
 
 KEY = "eyJhbGciOi.dummy.token"
 VERSION = "2024-12-01-preview"
@@ -271,6 +272,12 @@ async def test_a_signature_survives_geminis_typed_stream(vendor, own):
     (sent,) = vendor.requests[1].body["contents"][1]["parts"]
     assert sent["functionCall"] == part["functionCall"]
     assert base64.urlsafe_b64decode(sent["thoughtSignature"]) == signature
+
+
+async def test_a_trace_names_the_cloud_as_the_provider(own, cloud):
+    spec, make_client, platform, _ = cloud
+    names = {"azure": "azure.ai.openai", "bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
+    assert of_model(Model(spec, client=own(make_client)))["gen_ai.provider.name"] == names[platform]
 
 
 def test_a_cloud_is_priced_only_by_a_row_that_names_it(tmp_path):

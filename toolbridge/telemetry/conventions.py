@@ -12,15 +12,18 @@ from toolbridge.tools.arguments import InvalidArguments, parse
 Attributes = dict[str, str | int | float | bool | list[str]]
 
 SCHEMA_URL = "https://opentelemetry.io/schemas/1.41.0"
-_PROVIDERS = {"google": "gcp.gemini"}
+_PROVIDERS = {
+    "google": "gcp.gemini",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+}
 _FINISH_REASONS = {"refused": "content_filter", "truncated": "length", "over_limit": "length"}
 
 
 def of_model(model: Model) -> Attributes:
-    return {
-        "gen_ai.provider.name": _PROVIDERS.get(model.vendor, model.vendor),
-        "gen_ai.request.model": model.id,
-    }
+    seller = model.platform or model.vendor
+    return {"gen_ai.provider.name": _PROVIDERS.get(seller, seller), "gen_ai.request.model": model.id}
 
 
 def of_spend(spend: Spend) -> Attributes:
