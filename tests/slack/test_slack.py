@@ -211,9 +211,7 @@ async def test_text_is_escaped_and_what_cannot_be_seen_whole_has_no_button(clien
     ] * 3
 
 
-async def test_long_text_fits_and_a_refused_message_holds_up_no_other(
-    client, serve, slack, app
-):
+async def test_long_text_fits_and_a_refused_message_holds_up_no_other(client, serve, slack, app):
     till = Till(approval=Approval(quorum=2, preview=lambda args, ctx: args.order))
     await serve(scripted(lambda messages: call("pay", order=messages[0].text, cents=1), till.tool))
     slack.refuses = "unpostable"

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
@@ -14,6 +14,7 @@ from toolbridge.client.availability import Stall, are_serving, explained
 from toolbridge.errors import NoSuchRun, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.turns import LiveText
+from toolbridge.temporal.presence import server_time
 
 from .execution import Execution
 
@@ -56,7 +57,7 @@ class Snapshot:
 
     async def stall(self) -> Stall | None:
         """Why the run has been waiting for a worker, if it has."""
-        raw, late = self.description.raw_description, datetime.now(UTC) - STALL
+        raw = self.description.raw_description
         task = raw.pending_workflow_task
         if task.attempt > 2:
             return Stall.of_failing()
@@ -68,6 +69,9 @@ class Snapshot:
         ]
         if task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
             waiting.append((self.description.task_queue, task.scheduled_time))
+        if not waiting:
+            return None
+        late = await server_time(self.temporal) - STALL
         queues = sorted({queue for queue, since in waiting if since.ToDatetime(UTC) < late})
         main = self.description.task_queue  # its workers take reviews and effects from a queue beside it
         queues = [main if queue == names.calls_queue(main) else queue for queue in queues]
