@@ -62,9 +62,10 @@ def test_a_null_row_is_unpriced_even_if_the_library_knows_it(load):
 @pytest.mark.parametrize(
     ("rates", "cost"),
     [
-        ({}, 6),
-        ({"cached_input": 0}, 4),
-        ({"cache_write": 3}, 8),
+        ({}, 8.5),
+        ({"cached_input": 0}, 6.5),
+        ({"cache_write": 3}, 9),
+        ({"cache_write": 6}, 14),
         ({"cache_write": 3, "cache_write_1h": 5}, 10),
     ],
 )
@@ -123,6 +124,13 @@ def test_a_resemblance_is_no_price(vendor, model_id):
     assert Prices().cost(vendor, model_id, MILLIONS, NOVEMBER) is None
 
 
+def test_a_cache_write_costs_more_than_input_where_the_library_has_no_rate_for_it():
+    def cost(**tokens):
+        return Prices().cost("openai", "gpt-4o", Usage(**tokens), NOVEMBER)
+
+    assert cost(cache_write_tokens=1_000_000) == cost(input_tokens=1_250_000) > 0
+
+
 def test_the_library_prices_by_time_of_day():
     costs = [
         Prices().cost("deepseek", "deepseek-flash", MILLIONS, DECEMBER.replace(hour=hour)) for hour in (0, 2)
@@ -133,14 +141,18 @@ def test_the_library_prices_by_time_of_day():
 @pytest.mark.parametrize("model_id", json.loads(ROOT_FILE.read_bytes()))
 def test_the_shipped_file_agrees_with_the_library(model_id):
     vendor = {"gpt": "openai", "claude": "anthropic", "gemini": "google"}[model_id.split("-")[0]]
-    shipped = Prices.load(ROOT_FILE)
+    shipped, for_an_hour = Prices.load(ROOT_FILE), 1_000 if vendor == "anthropic" else 0
+    written = 0 if vendor == "google" else 3_000  # Gemini counts none
     for prompt, at in product((10_000, 100_000, 100_001, 272_000, 272_001, 900_000), (NOVEMBER, DECEMBER)):
         usage = Usage(
-            input_tokens=prompt - 8_000, cached_tokens=5_000, cache_write_tokens=3_000, output_tokens=777
+            input_tokens=prompt - 8_000,
+            cached_tokens=8_000 - written,
+            cache_write_tokens=written,
+            output_tokens=777,
         )
         assert (
-            shipped.cost(vendor, model_id, usage, at, 1_000)
-            == Prices().cost(vendor, model_id, usage, at, 1_000)
+            shipped.cost(vendor, model_id, usage, at, for_an_hour)
+            == Prices().cost(vendor, model_id, usage, at, for_an_hour)
             > 0
         )
 

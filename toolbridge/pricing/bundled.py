@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from toolbridge.records.usage import Usage
 
-from .rates import prompt_tokens
+from .rates import HOUR_WRITE_FACTOR, WRITE_FACTOR, prompt_tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo
@@ -37,7 +37,15 @@ def bundled_cost(
         cache_write_1h_tokens=hour_cache_write_tokens,
         output_tokens=usage.output_tokens,
     )
-    return model.get_prices(at).calc_price(counts)["total_price"]
+    prices = model.get_prices(at)
+    cost = prices.calc_price(counts)
+    if not usage.cache_write_tokens or prices.cache_write_mtok is not None:
+        return cost["total_price"]
+    # With no rate for writes, the library has priced them as plain input.
+    plain = prices.calc_price(genai_prices.Usage(input_tokens=prompt_tokens(usage)))["input_price"]
+    brief_writes = usage.cache_write_tokens - hour_cache_write_tokens
+    premium = brief_writes * (WRITE_FACTOR - 1) + hour_cache_write_tokens * (HOUR_WRITE_FACTOR - 1)
+    return cost["total_price"] + premium * plain / prompt_tokens(usage)
 
 
 @lru_cache(maxsize=1024)

@@ -23,6 +23,8 @@ def _day(value: object) -> object:
 
 
 Rate = Annotated[Decimal, BeforeValidator(_number), Field(ge=0, le=1_000_000)]
+# What vendors that count cache writes charge for them, as multiples of the input rate.
+WRITE_FACTOR, HOUR_WRITE_FACTOR = Decimal("1.25"), Decimal(2)
 
 
 def prompt_tokens(usage: Usage) -> int:
@@ -42,8 +44,10 @@ class Rates(BaseModel):
 
     def cost(self, usage: Usage, hour_cache_write_tokens: int) -> Decimal:
         cached = self.input if self.cached_input is None else self.cached_input
-        write = self.input if self.cache_write is None else self.cache_write
-        hour_write = write if self.cache_write_1h is None else self.cache_write_1h
+        write = self.input * WRITE_FACTOR if self.cache_write is None else self.cache_write
+        hour_write = self.cache_write_1h
+        if hour_write is None:
+            hour_write = max(write, self.input * HOUR_WRITE_FACTOR)
         return (
             usage.input_tokens * self.input
             + usage.cached_tokens * cached
