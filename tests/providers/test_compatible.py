@@ -16,6 +16,7 @@ from toolbridge.providers.repair import repaired
 from toolbridge.providers.reply import Reply as Read
 from toolbridge.providers.transport.events import events_of
 from toolbridge.records.messages import Native, UserMessage
+from toolbridge.records.usage import Usage
 
 THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
 
@@ -197,10 +198,76 @@ def test_damage_with_no_reading_or_several_is_left(written):
         (429, "Your team has either used all available credits or reached its spending limit.", "final"),
         (429, {"message": "Insufficient balance or no resource package. Please recharge."}, "final"),
         (429, {"message": "Your prepayment credits are depleted."}, "final"),
+        *(
+            (status, {"message": words}, "final")
+            for status in (200, 500)
+            for words in (
+                "Error code: 400 - {'error': {'message': 'Unknown parameter: top_k'}}",
+                "400 Bad Request",
+                "Upstream error: request failed with status code 422",
+                "provider returned 400: no",
+                'API error {"code": 400, "message": "no"}',
+                "image input is not supported",
+                "The prompt was stopped by our content management policy.",
+            )
+        ),
+        (200, {"message": "HTTP 401 Unauthorized"}, "final"),
+        (200, {"message": "No.", "status_code": 400}, "final"),
+        (200, {"message": "No.", "code": "content_filter"}, "final"),
+        (200, {"message": "Error code: 400 - no", "code": "500"}, "final"),
+        (200, {"message": "Error code: 429 - slow"}, "transient"),
+        (200, {"message": "Error code: 503 - down", "type": "invalid_request_error"}, "transient"),
+        (200, {"message": "The stream broke after 400 tokens."}, "transient"),
+        (200, {"message": "400 tokens were written before the server failed."}, "transient"),
+        (502, {"message": "upstream returned 404"}, "transient"),
+        (503, {"message": "The content filter is unavailable."}, "transient"),
+        (400, {"message": "Range of input length should be [1, 30720]"}, "overflow"),
+        (400, {"message": "Request payload size exceeds the limit: 20971520 bytes."}, "overflow"),
     ],
 )
 def test_what_an_error_means(status, error, kind):
     assert VendorError({"error": error}, status).classified().kind == kind
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "rejected"),
+    [
+        (400, "No.", True),
+        (403, "Flagged.", True),
+        (200, "Error code: 400", True),
+        (400, "API key not valid.", False),
+        (400, "Your credit balance is too low.", False),
+        (401, "No.", False),
+        (404, "No.", False),
+    ],
+)
+def test_only_some_final_errors_can_be_the_conversations_fault(status, message, rejected):
+    assert VendorError({"error": {"message": message}}, status).classified().rejected == rejected
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"prompt_tokens": 1000, "cache_creation_input_tokens": 600, "cache_read_input_tokens": 300},
+        {"prompt_tokens": 100, "cache_creation_input_tokens": 600, "cache_read_input_tokens": 300},
+        {
+            "prompt_tokens": 400,
+            "cache_creation_input_tokens": 600,
+            "prompt_tokens_details": {"cached_tokens": 300},
+        },
+        {
+            "prompt_tokens": 1000,
+            "prompt_tokens_details": {"cached_tokens": 300, "cache_creation_tokens": 600},
+        },
+    ],
+)
+async def test_a_gateways_cache_writes_are_counted_as_writes(vendor, counts):
+    usage = {"completion_tokens": 7, "cache_creation": {"ephemeral_1h_input_tokens": 50}, **counts}
+    turn = await outcome(
+        vendor, "chat", stream(chunk("stop", content="Hi."), {"choices": [], "usage": usage})
+    )
+    assert turn.usage == Usage(input_tokens=100, cached_tokens=300, cache_write_tokens=600, output_tokens=7)
+    assert turn.hour_cache_write_tokens == 50
 
 
 @pytest.mark.parametrize(

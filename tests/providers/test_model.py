@@ -67,7 +67,7 @@ def test_bad_declarations(options, complaint):
 
 def test_declaring_and_checking_load_no_sdk_or_price_data():
     script = (
-        "import sys, toolbridge.ledger, toolbridge.providers.schemas, toolbridge.providers.model\n"
+        "import sys, toolbridge.pricing.cost, toolbridge.providers.schemas, toolbridge.providers.model\n"
         "print({'openai', 'anthropic', 'google.genai', 'genai_prices'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -68,6 +68,7 @@ class ModelError(Exception):
         retry_after: timedelta | None = None,
         throttled: bool = False,
         persistent: bool = False,
+        rejected: bool = False,
         billed: bool = False,
         usage: Usage | None = None,
     ) -> None:
@@ -76,6 +77,7 @@ class ModelError(Exception):
         self.retry_after = retry_after
         self.throttled = throttled  # the vendor wants fewer requests from this account
         self.persistent = persistent  # no outage, so only a few more tries are worth making
+        self.rejected = rejected  # final, and perhaps only for something that the conversation holds
         self.billed = billed or usage is not None  # the vendor may have charged for it
         self.usage = usage
 

@@ -29,6 +29,7 @@ _OVERFLOW = _any_of(
     "too many (input |prompt |total text )?(tokens|bytes)|(exceeded|exceeds).{0,20}token limit",
     "maximum (context|prompt) length|reduce the length of the (messages|prompt|input)",
     "input token count|number of tokens allowed|tokens \\+ .max new tokens. must be",
+    "range of input length|(payload|request|entity|body|image) (size )?(is )?(too (large|big)|exceeds)",
 )
 _RATE_LIMIT = _any_of(
     "rate.?limit|throttl|too many requests|please wait|resource exhausted|\\b[io]?tp[md]\\b",
@@ -47,8 +48,21 @@ _TRANSIENT_CODES = _any_of(
 # An error inside a 200 response has no status of its own, only a type or a code.
 _FINAL_NAMES = _any_of(
     "invalid |authentication error|permission error|not found|billing error|data residency mismatch",
-    "validationException|accessDenied",
+    "validationException|accessDenied|bad.?request",
 )
+# A gateway passes another server's status on in words, inside a 200 stream or under a 5xx of its own.
+_RELAYED_STATUS = _any_of(
+    "(?:^|\\b(?:status(?: code)?|error(?: code)?|http(?: error)?|code|returned|upstream)\\W{1,4})"
+    "([45]\\d\\d)(?=$|[:,)}\\]\"']|\\.(?!\\d)| (?!\\d|ms|sec|token|byte|char|request))"
+)
+# What a server will never take, although some say so with a status that would otherwise mean an outage.
+_BAD_INPUT = _any_of(
+    "(image|vision|multimodal).{0,80}(not |un)support|not support.{0,80}(image|vision)",
+    "(failed|unable) to (load|decode|process|parse) (the |input )?(image|pdf)|cannot identify image",
+    "content (filter|policy|management policy)|ContentPolicyViolation|data inspection failed",
+    "inappropriate content|content exists risk",
+)
+_BAD_SETUP = _any_of("api.?key|model not found|authentication error|deployment.?not.?found")
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 # A key that the vendor has partly masked, or a JSON Web Token such as Entra's.
 _KEY_LIKE = re.compile(r"(?<![\w-])([\w-]*\*{3,}[\w-]*|eyJ[\w-]+\.[\w.-]+)")
@@ -79,8 +93,7 @@ class VendorError(Exception):
             return ""
 
     def classified(self) -> ModelError:
-        code = self.error.get("code")
-        status = int(str(code)) if self.status == 200 and re.fullmatch(r"\d{3}", str(code)) else self.status
+        code, status = self.error.get("code"), self._original_status()
         name = code if isinstance(code, str) else self.error.get("type")
         heading = "error in the reply" if self.status == 200 else f"HTTP {self.status}"
         label = f"{heading} ({name})" if isinstance(name, str) else heading
@@ -94,7 +107,29 @@ class VendorError(Exception):
             retry_after=retry_after,
             throttled=kind == "transient" and (status == 429 or bool(retry_after)),
             persistent=slipped or status == 413,
+            rejected=kind == "final" and not self._blames_the_account(status),
             billed=slipped or self.status == 200,
+        )
+
+    def _original_status(self) -> int:
+        """The status that the model's own server gave, if a stream or a gateway hides it."""
+        if self.status not in (200, 500, 502):
+            return self.status
+        for field in ("code", "status", "status_code"):
+            given = str(self.error.get(field))
+            if re.fullmatch(r"[45]\d\d", given) and given not in ("500", "502"):
+                return int(given)
+        if relayed := _RELAYED_STATUS.search(self.message):
+            status = int(relayed[1])
+            # Under a 5xx, a 401 or a 404 can come from one of a gateway's many servers.
+            if self.status == 200 or status in (400, 413, 415, 422):
+                return status
+        return 500 if str(self.error.get("code")) in ("500", "502") else self.status
+
+    def _blames_the_account(self, status: int) -> bool:
+        """No other conversation would be taken either. A filter or a firewall can answer 403 to one."""
+        return status in (401, 402, 404, 405, 429) or any(
+            words.search(self._evidence) for words in (_OUT_OF_CREDIT, _BAD_SETUP)
         )
 
     def _kind(self, status: int, limited: bool) -> Literal["transient", "final", "overflow"]:
@@ -102,6 +137,8 @@ class VendorError(Exception):
             return "final"
         if not limited and (status == 413 or _OVERFLOW.search(self._evidence)):
             return "overflow"
+        if not limited and status in (200, 400, 500) and _BAD_INPUT.search(self._evidence):
+            return "final"
         if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
             return "transient" if advice == "true" else "final"
         code, kind = (str(self.error.get(field)) for field in ("code", "type"))

@@ -55,6 +55,7 @@ class RemoteProvider:
             retry_after=failure.retry_after,
             throttled=failure.throttled,
             persistent=failure.persistent,
+            rejected=failure.rejected,
             billed=failure.billed,
             usage=reply.usage,
         )

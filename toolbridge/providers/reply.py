@@ -92,3 +92,8 @@ def counted(*, prompt: Any, output: Any, cached: Any = None, written: Any = None
         cache_write_tokens=written,
         output_tokens=output,
     )
+
+
+def hour_writes(by_lifetime: Mapping[str, Any], written: int) -> int:
+    """The part of the cache's writes that Anthropic keeps for an hour."""
+    return max(0, min(int(by_lifetime.get("ephemeral_1h_input_tokens") or 0), written))

@@ -15,7 +15,7 @@ from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Media, Turn, is_blank, result_text
 from ..objections import thinking_type
-from ..reply import Reply, Stop, counted
+from ..reply import Reply, Stop, counted, hour_writes
 from ..transport.stainless import BedrockStreamTransport, StainlessTransport, client_options
 from ..wire_json import Json, encode, history_arguments
 
@@ -184,8 +184,7 @@ def _add_usage(usage: Json, reply: Reply) -> None:
     used = counted(prompt=prompt, output=usage.get("output_tokens"), cached=cached, written=written)
     reply.usage = reply.usage + used if reply.usage and used else used
     if used:
-        for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
-        reply.hour_cache_write_tokens += max(0, min(int(for_an_hour), written))
+        reply.hour_cache_write_tokens += hour_writes(usage.get("cache_creation") or {}, written)
 
 
 def _continues_without_thinking(messages: list[Json]) -> bool:

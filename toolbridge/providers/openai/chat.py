@@ -5,19 +5,17 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-from toolbridge.records.usage import Usage
-
 from ..adapter import Adapter, Transport
 from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Turn, flagged_text
 from ..repair import repaired
-from ..reply import Reply, counted, cut_short
+from ..reply import Reply, cut_short
 from ..wire_json import Json, history_argument_text, parse_arguments
 from .chat_dialects import FOREIGN_SIGNATURE, STOPS, Dialect, mistral_id, state_of
 from .chat_message import ThinkingFilter, assemble, text_of, without_thinking
-from .client import openai_transport
+from .client import note_usage, openai_transport
 
 
 class Chat(Adapter):
@@ -113,18 +111,17 @@ class Chat(Adapter):
         if any(states := [state_of(call) for call in calls]):
             reply.native["tool_calls"] = states
         if not reason and reply.closed and pieces:
-            reply.usage = usage
+            _note_usage(usage, reply)
             reason = self._unspoken_reason(reply)
         reply.stop_for(reason, STOPS)
         if message.get("refusal"):
             reply.stop = "refused"
 
-    async def _gather(
-        self, events: AsyncGenerator[Any, None], reply: Reply
-    ) -> tuple[list[Json], str, Usage | None]:
+    async def _gather(self, events: AsyncGenerator[Any, None], reply: Reply) -> tuple[list[Json], str, Json]:
         """The message's pieces, the finish reason, and the last usage that was reported."""
         pieces: list[Json] = []
-        reason, usage, thinking = "", None, ThinkingFilter()
+        usage: Json = {}
+        reason, thinking = "", ThinkingFilter()
         async for chunk in events:
             reply.recognised |= "choices" in chunk
             choice = _first_choice(chunk)
@@ -132,9 +129,9 @@ class Chat(Adapter):
             if (given := choice.get("finish_reason")) and (not reason or STOPS.get(reason) == "done"):
                 reason = given.lower()
             if counts := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
-                usage = _usage(counts)
+                usage = counts
                 if reason:  # any earlier count may be a running one
-                    reply.usage = usage
+                    _note_usage(usage, reply)
             if error := chunk.get("error") or choice.get("error"):
                 raise VendorError(error)
             if piece := choice.get("delta" if self.endpoint.stream else "message"):
@@ -174,14 +171,8 @@ def _first_choice(chunk: Json) -> Json:
     return next((choice for choice in chunk.get("choices") or () if not choice.get("index")), {})
 
 
-def _usage(usage: Json) -> Usage | None:
-    details = usage.get("prompt_tokens_details") or {}
-    prompt, output, total = (usage.get(f"{part}_tokens") for part in ("prompt", "completion", "total"))
-    if isinstance(prompt, int) and isinstance(output, int) and isinstance(total, int):
-        output = max(output, total - prompt)  # some servers count reasoning only in the total
-    spellings = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
-    cached = details.get("cached_tokens") or next(filter(None, map(usage.get, spellings)), None)
-    return counted(prompt=prompt, output=output, cached=cached, written=details.get("cache_write_tokens"))
+def _note_usage(counts: Json, reply: Reply) -> None:
+    note_usage(counts, reply, "prompt_tokens", "completion_tokens")
 
 
 def _recover_call(failure: VendorError, reply: Reply) -> bool:

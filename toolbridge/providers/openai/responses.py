@@ -8,9 +8,9 @@ from ..base import Brief
 from ..endpoint import Endpoint
 from ..failures import VendorError
 from ..history import CallIds, Heard, History, Media, Turn, flagged_text
-from ..reply import Reply, Stop, counted
+from ..reply import Reply, Stop
 from ..wire_json import Json, history_argument_text, parse_arguments
-from .client import openai_transport
+from .client import note_usage, openai_transport
 
 _STOPS: dict[str, Stop] = {"completed": "done", "incomplete": "truncated"}
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed")
@@ -100,7 +100,7 @@ class Responses(Adapter):
                 raise VendorError(event)
         if response is None:
             raise reply.unfinished()
-        _read_usage(response.get("usage") or {}, reply)
+        note_usage(response.get("usage") or {}, reply, "input_tokens", "output_tokens")
         if error := response.get("error"):
             if error.get("code") not in _POLICY_CODES:
                 raise VendorError(error)
@@ -120,16 +120,6 @@ def _content(text: str, media: list[Media]) -> str | list[Json]:
         for file in media
     ]
     return [{"type": "input_text", "text": text}, *parts] if parts else text
-
-
-def _read_usage(usage: Json, reply: Reply) -> None:
-    details = usage.get("input_tokens_details") or {}
-    reply.usage = counted(
-        prompt=usage.get("input_tokens"),
-        output=usage.get("output_tokens"),
-        cached=details.get("cached_tokens"),
-        written=details.get("cache_write_tokens"),
-    )
 
 
 def _read_items(items: list[Json], reply: Reply) -> None:
