@@ -8,9 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -58,14 +58,30 @@ async def _install(home: Path) -> None:
 
 
 def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
+    with _reserved(preferred) as (port,):
         return port
+
+
+@contextmanager
+def _reserved(*preferred: int) -> Iterator[list[int]]:
+    """Distinct free ports. One that is 0 or taken is replaced by the system's choice.
+
+    On Linux they stay bound during the block. A server can still listen on them, but the system gives them to
+    nobody who asks for any free port, which Temporal's server does several times as it starts.
+    """
+    ports: list[int] = []
+    with ExitStack() as holders:
+        for port in preferred:
+            holder = holders.enter_context(socket.socket())
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                holder.bind(("127.0.0.1", 0 if port in ports else port))
+            except OSError:
+                holder.bind(("127.0.0.1", 0))
+            ports.append(holder.getsockname()[1])
+        if sys.platform != "linux":  # elsewhere a bound socket would keep the server out too
+            holders.close()
+        yield ports
 
 
 class DevServer:
@@ -104,10 +120,9 @@ class DevServer:
         self.stop()
 
     def start(self) -> None:
-        cli = temporal_cli()
-        for _ in range(3):  # another process can take a port between our finding it and the server's using it
-            self.port, self.ui_port = free_port(self.port), free_port(self.ui_port)
-            with tempfile.TemporaryFile() as log:
+        cli, wanted = temporal_cli(), (self.port, self.ui_port)
+        for _ in range(3):  # the ports that the server picks for itself can be taken before it uses them
+            with _reserved(*wanted) as (self.port, self.ui_port), tempfile.TemporaryFile() as log:
                 # Its own session, so that Ctrl-C reaches us alone and workers can be stopped first.
                 self.process = subprocess.Popen(
                     [cli, *self._arguments()],
