@@ -5,13 +5,17 @@ UV := .venvs/uv/bin/uv
 # The tests start many processes, and each would compile the vendors' SDKs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-lowest test-newer lint chaos bench histories constraints
+.PHONY: demo quick test test-all test-lowest test-newer lint chaos bench histories constraints
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/toolbridge demo $(ARGS)
 
 # More processes than cores, since the fault tests mostly wait for Temporal's timeouts.
 PYTEST := .venv/bin/pytest -n 4 --dist worksteal
+
+# The tests that use no Temporal server. tests/conftest.py finds them by their fixtures.
+quick: .venv/installed
+	.venv/bin/pytest -n 2 --dist worksteal -m "not slow and not server" $(ARGS)
 
 test: .venv/installed
 	$(PYTEST) -m "not slow" $(ARGS)
@@ -40,7 +44,7 @@ lint: .venv/installed
 chaos: .venv/installed
 	.venv/bin/python -m tests.chaos $(ARGS)
 
-bench: .venvs/bench/installed .venvs/released/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
+bench: .venvs/bench/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
 	.venvs/bench/bin/python -m bench $(ARGS)
 
 # Saves the runs of tests marked `history` that have none saved yet.

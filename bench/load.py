@@ -20,7 +20,7 @@ from tests.support.waiting import eventually, request_of
 from toolbridge import Client, Result, Run, connect
 
 from .figures import spread, table
-from .rig import OURS, PEERS, RELEASED, Rig, cpu_seconds
+from .rig import OURS, PEERS, Rig, cpu_seconds
 from .slow_model import CHUNKS_A_SECOND
 
 _APPROVALS = 20
@@ -178,7 +178,7 @@ async def _killed(shop: Shop) -> float:
 async def chunks(rig: Rig, rounds: int) -> None:
     """The CPU of 50 turns of 8 s at once, less that of 50 turns with no words."""
     url, runs, seconds, rows = rig.slow_model(), 50, 8, []
-    for name in (OURS, RELEASED, PEERS[0]):
+    for name in (OURS, PEERS[0]):
         cpu: dict[int, list[float]] = {0: [], seconds: []}
         for length in cpu:
             contender = rig.contender(name, BENCH_MODEL_URL=f"{url}/{length}/v1", BENCH_STREAMS="1")

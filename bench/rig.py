@@ -11,14 +11,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from toolbridge.temporal.devserver import DevServer, free_port
 
 OURS, BARE, PEERS = "toolbridge", "Bare workflow", ("Pydantic AI", "OpenAI Agents")
-RELEASED = "toolbridge 0.1.0"
 _CONTENDERS = {
     OURS: ("bench", "on_toolbridge"),
     PEERS[0]: ("pydantic_ai", "on_pydantic_ai"),
@@ -89,10 +87,7 @@ class Rig:
         return self.server.actions()
 
     def contender(self, name: str, **env: str) -> Contender:
-        venv, module = ("released", "on_toolbridge") if name == RELEASED else _CONTENDERS[name]
-        if name == RELEASED:  # its own package must come before this checkout's
-            installed = next(Path(".venvs/released/lib").glob("*/site-packages"))
-            env |= {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{installed}:."}
+        venv, module = _CONTENDERS[name]
         return Contender(self.spawn(f".venvs/{venv}/bin/python", "bench.contenders", module, env=env))
 
     async def warmed(self, name: str) -> Contender:

@@ -26,6 +26,11 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
 
 
+def pytest_itemcollected(item):
+    if {"server", "hasty_server", "marked_server", "temporal_address"} & set(item.fixturenames):
+        item.add_marker("server")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
