@@ -47,6 +47,7 @@ def test_the_guide_works_from_an_empty_folder(env):
     for name, code in files:
         Path(name).write_text(code)
     python("-m", "toolbridge", "check", "app.py")
+    python("-m", "mypy", "--strict", "--no-incremental", ".")
     python("-m", "pytest")
 
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from toolbridge.client.chat import Chat
     from toolbridge.client.client import Client, connect
     from toolbridge.client.run import Run
-    from toolbridge.errors import DecisionRefused, RunFailed, ToolbridgeError
+    from toolbridge.errors import DecisionRefused, NoSuchRun, RunFailed, ToolbridgeError, Unreachable
     from toolbridge.files.file import File
     from toolbridge.providers.model import Model
     from toolbridge.records.decisions import Request
@@ -29,6 +29,7 @@ __all__ = [
     "File",
     "Guard",
     "Model",
+    "NoSuchRun",
     "Pending",
     "Request",
     "Result",
@@ -39,6 +40,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolbridgeError",
+    "Unreachable",
     "connect",
     "tool",
 ]
@@ -49,7 +51,7 @@ _HOMES = {
     "client.chat": ("Chat",),
     "client.client": ("Client", "connect"),
     "client.run": ("Run",),
-    "errors": ("DecisionRefused", "RunFailed", "ToolbridgeError"),
+    "errors": ("DecisionRefused", "NoSuchRun", "RunFailed", "ToolbridgeError", "Unreachable"),
     "files.file": ("File",),
     "providers.model": ("Model",),
     "records.decisions": ("Request",),
