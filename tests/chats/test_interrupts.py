@@ -145,5 +145,5 @@ async def test_the_command_line_interrupts_a_chat_that_it_joins(paying):
     chat, _ = await paying(Till(approval=True))
     await request_of(chat)
     said = await cli("chat", "agent", "--id", chat.id, "--interrupt", input="Stop.\n")
-    assert "A newer message interrupted this one." in said.stdout
+    assert "Interrupted by a newer message." in said.stdout
     assert [e.result.stopped for e in await story(chat) if e.result] == ["interrupted", "done"]

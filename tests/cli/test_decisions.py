@@ -25,7 +25,8 @@ async def test_requests_are_listed_and_then_edited_or_denied_by_id_alone(launch)
     run = await launch(scripted([[PAY, call("pay", order="A-2", cents=7)], "Done."], till.tool))
     first, second = sorted(await inbox_of(run, 2), key=lambda request: request["call_id"])
     listed = (await cli("approvals")).stdout
-    assert f"{first['id']}  run {run.id}  expires" in listed
+    assert f"{first['id']}  run {run.id}" in listed
+    assert "Expires " in listed
     assert 'pay {"order":"A-2","cents":7}' in listed
     assert "raise --limit" in (await cli("approvals", "--limit", "1")).stderr
 

@@ -92,7 +92,7 @@ async def test_show_prints_each_calls_audit_record(launch):
     rest = (await cli("show", run.id)).stdout
     for words in [
         f"{made.id}, asked by scripted:script for agent",
-        *("Pay 500 cents. It takes 2 people.", '"cents":500', first.id),
+        *("Pay 500 cents.", '"cents":500', "0 of 2 approvals", first.id),
         *("reviewer-1 edited the arguments", "Pay 400 cents.", second.id),
         *('counted  reviewer-1: approve {"args":{"order":"A-1","cents":400}}, sent 2', "Vote 1 of 2"),
         *("refused  reviewer-1: approve", "it takes someone else"),

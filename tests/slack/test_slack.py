@@ -101,7 +101,7 @@ async def test_a_click_is_one_signed_vote_with_the_consoles(client, launch, slac
         click = slack.click("U1", message, "approve")
         assert [await slack.deliver(click), await slack.deliver(click)] == [200, 200]
         slack.answers_users.set()
-        await eventually(lambda: "1 of 2 votes: finance-1" in words(message))
+        await eventually(lambda: "1 of 2 approvals: finance-1" in words(message))
         assert slack.whispers == [("U1", "Vote 1 of 2.")]
         assert sum(event.kind == "decision" for event in await story(run)) == 1
 

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from datetime import UTC
 
+from toolbridge.presentation.decisions import decision_sentence
 from toolbridge.records.audit import AuditRecord
-from toolbridge.records.decisions import Decision
 from toolbridge.records.text import compact_json, visible
 
 _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
@@ -20,21 +20,12 @@ _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
     "tool": lambda record: record.call.tool,
     "arguments": lambda record: compact_json(record.call.arguments),
     "preview": lambda record: record.call.requests[-1].preview if record.call.requests else None,
-    "decisions": lambda record: "; ".join(map(told, record.decisions)),
+    "decisions": lambda record: "; ".join(map(decision_sentence, record.decisions)),
     "approved_by": lambda record: "; ".join(record.call.approved_by),
     "attempts": lambda record: "; ".join(attempt.status for attempt in record.call.attempts),
     "outcome": lambda record: record.call.outcome,
     "result": lambda record: record.call.result,
 }
-
-
-def told(decision: Decision) -> str:
-    who = f"{decision.by} ({', '.join(decision.groups)})" if decision.groups else decision.by
-    if decision.action == "resolve":
-        return f"{who} said that it {'happened' if decision.happened else 'did not happen'}"
-    if decision.action == "deny":
-        return f"{who} denied" + (f": {decision.reason}" if decision.reason else "")
-    return f"{who} {'edited and ' if decision.seen or decision.args is not None else ''}approved"
 
 
 async def csv_lines(

@@ -14,6 +14,7 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
+from toolbridge.presentation.decisions import decision_noun
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
@@ -34,7 +35,6 @@ from .starting import checked_by
 _PREVIEW_TIMEOUT = timedelta(seconds=50)
 _PATIENCE = 900
 _KEPT = "Recorded, not yet confirmed: no worker has judged it. It is kept until one does."
-_ACTIONS = {"approve": "an approval", "deny": "a denial", "resolve": "an answer"}
 
 
 def decision_of(**fields: object) -> Decision:
@@ -47,10 +47,6 @@ def decision_of(**fields: object) -> Decision:
     if decision.reason and decision.reason.isspace():
         decision.reason = None
     return decision
-
-
-def described(decision: Decision) -> str:
-    return f"{'an edit' if decision.args is not None else _ACTIONS[decision.action]} by {decision.by}"
 
 
 async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) -> Snapshot:
@@ -161,7 +157,7 @@ async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
     message = _KEPT
     first = next((other for other in waiting if other.request_id == decision.request_id), decision)
     if first.id != decision.id:
-        message += f" It waits behind {described(first)}, which may settle the request first."
+        message += f" It waits behind {decision_noun(first)}, which may settle the request first."
     return Verdict(status="unconfirmed", message=message, at=datetime.now(UTC), decision=decision)
 
 

@@ -1,10 +1,8 @@
-"""Telling a person what their decision will do, and later what it did."""
+"""Finding out what has come of a decision or a cancellation."""
 
-from datetime import UTC, datetime
-
-from toolbridge.records.decisions import Request, Verdict
+from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
-from toolbridge.records.runs import FollowUp, Status
+from toolbridge.records.runs import FollowUp
 from toolbridge.records.text import clip
 from toolbridge.workflows.run import AgentRun
 
@@ -14,39 +12,6 @@ from .reading.watch import Snapshot
 from .search import listing
 
 _UNJUDGED = FollowUp(status="unconfirmed", message="It waits for a worker to judge it.")
-
-
-def if_voted_for(request: Request, run: Status | None) -> str:
-    """What an approval would do now or, for a call in doubt, saying that it did not happen."""
-    now = datetime.now(UTC)
-    stopping = bool(run and (run.backlog.cancelled_by or (run.deadline and run.deadline <= now)))
-    ahead = [sent for sent in run.backlog.decisions if sent.request_id == request.id] if run else []
-    if request.kind == "approval" and stopping:
-        return "It will not run: the run is stopping."
-    if ahead:
-        return "An earlier decision waits for a worker. If the request stays open, yours may make it run."
-    if request.kind == "approval":
-        return if_approved(len(request.votes), request.quorum)
-    stopping = stopping or request.reruns is False
-    if stopping:
-        then = "It will not run again, since the run is stopping."
-    elif request.may_land_until and request.may_land_until > now:
-        then = f"It will run again, but not before {request.may_land_until:%H:%M:%S} UTC."
-    else:
-        then = "It will run again."
-    if len(request.votes) + 1 < request.quorum:
-        place = f"Yours is answer {len(request.votes) + 1} of {request.quorum}, so nothing runs yet."
-        return f"{place} Once all agree: {then[0].lower()}{then[1:]}"
-    return (
-        then if stopping else f"{then} If the first attempt went through, or is only slow, it happens twice."
-    )
-
-
-def if_approved(votes: int, quorum: int) -> str:
-    if votes + 1 < quorum:
-        return f"Yours is approval {votes + 1} of {quorum}. It runs only once {quorum} people have approved."
-    needed = "the only one needed" if quorum == 1 else f"the last of {quorum}"
-    return f"Your approval is {needed}: it runs at once, with exactly these values."
 
 
 async def follow_up(seen: Snapshot, decision_id: str) -> FollowUp:

@@ -7,11 +7,12 @@ from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
-from toolbridge.client.follow_up import if_approved
+from toolbridge.presentation.decisions import if_approved
+from toolbridge.presentation.requests import KINDS, about_call, about_deciding
 from toolbridge.records.base import Record
 from toolbridge.records.decisions import Request
 from toolbridge.records.proofs import shown_as
-from toolbridge.records.text import compact_json, visible
+from toolbridge.records.text import visible
 
 Block = dict[str, Any]
 _SECTION_CHARS = 3000
@@ -50,19 +51,19 @@ def escaped(text: str, limit: int = _SECTION_CHARS) -> str:
 
 
 def message_for(request: Request, console_url: str) -> Message:
-    heading = "Approve?" if request.kind == "approval" else "In doubt: did this happen?"
-    parts = [f"{heading} {request.preview}", f"{request.tool} {_readable(request.args)}", _whose(request)]
-    if request.edit:
-        parts.append(f"{request.edit.by} edited it from {compact_json(request.edit.before)}")
-    if request.doubt:
-        parts.append(request.doubt)
+    parts = [
+        f"{KINDS[request.kind].question} {request.preview}",
+        f"{request.tool} {json.dumps(request.args, ensure_ascii=False)}",
+        *(detail.text for detail in about_call(request) if detail.field != "files"),
+    ]
+    standing = " ".join(detail.text for detail in about_deciding(request)) or "The run waits."
     fits = sum(len(escaped(part)) for part in parts) <= _ABOUT_CHARS
     room = _SECTION_CHARS if fits else min(_ABOUT_CHARS // len(parts), _SECTION_CHARS)
     elsewhere = _why_elsewhere(request, parts, room)
     return Message(
         text=escaped(parts[0]),
         about=[*(_section(part, room) for part in parts), _link(request, console_url)],
-        status=[_section(_standing(request)), _section(elsewhere) if elsewhere else _buttons(request)],
+        status=[_section(standing), _section(elsewhere) if elsewhere else _buttons(request)],
     )
 
 
@@ -73,31 +74,6 @@ def _why_elsewhere(request: Request, parts: list[str], room: int) -> str | None:
     if any(len(_escape(part[: room + 1])) > room for part in parts):
         return "It is too long to show whole here. Decide it in the console."
     return "It comes with files, which only the console shows. Decide it there." if request.files else None
-
-
-def _readable(values: dict[str, Any]) -> str:
-    return json.dumps(values, ensure_ascii=False)
-
-
-def _whose(request: Request) -> str:
-    context = f"\nContext: {_readable(request.context)}" if request.context else ""
-    parent = f", for {request.parent}" if request.parent else ""
-    return f"From {request.agent}, in the run {request.workflow_id}{parent}{context}"
-
-
-def _standing(request: Request) -> str:
-    said = ["Escalated."] if request.escalations else []
-    if request.groups:
-        said.append(f"For {' or '.join(request.groups)}.")
-    if request.excluded:
-        said.append(f"Not for {request.excluded}, who started the run.")
-    if request.quorum > 1:
-        voters = f": {', '.join(request.votes)}" if request.votes else ""
-        said.append(f"{len(request.votes)} of {request.quorum} votes{voters}.")
-    said.append(
-        f"Expires {request.expires_at:%Y-%m-%d %H:%M} UTC." if request.expires_at else "The run waits."
-    )
-    return " ".join(said)
 
 
 def _link(request: Request, console_url: str) -> Block:

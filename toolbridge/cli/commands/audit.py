@@ -97,7 +97,7 @@ async def _print_csv(records: "Records", prove: "Prove") -> None:
 
 
 async def _print_table(records: "Records", prove: "Prove") -> None:
-    from toolbridge.audit.sheet import told
+    from toolbridge.presentation.decisions import decision_sentence
 
     headings = [
         "Ended (UTC)",
@@ -121,8 +121,8 @@ async def _print_table(records: "Records", prove: "Prove") -> None:
                 call.tool,
                 call.outcome or "",
             ]
-            story = " · ".join([what, *map(told, record.decisions)])
-            rows.append([*about, *([prove(record)] if prove else []), " ".join(story.split())])
+            summary = " · ".join([what, *map(decision_sentence, record.decisions)])
+            rows.append([*about, *([prove(record)] if prove else []), " ".join(summary.split())])
     finally:
         if rows:
             table(headings, rows)

@@ -48,7 +48,6 @@ def chat(
     """
     import asyncio
 
-    from toolbridge.cli.output.lines import print_line
     from toolbridge.cli.output.live import Narrator
     from toolbridge.cli.output.prompts import offer
     from toolbridge.client.client import connect
@@ -72,8 +71,6 @@ def chat(
             reply, first_only = loop.run(_exchange(talk, narrator, line, **first_only)), {}
             if as_json:
                 print(json.dumps({"id": talk.id, **reply.model_dump(mode="json")}), flush=True)
-            elif reply.stopped not in ("done", "blocked", "interrupted", "failed"):  # told already
-                print_line(("stopped", "yellow", reply.stopped or ""))
     return None
 
 

@@ -84,9 +84,7 @@ async def _print_requests(client: "Client", requests: "list[Request]") -> None:
 
     at_once = asyncio.Semaphore(16)
     for request, unread in zip(requests, await asyncio.gather(*map(backlog, requests)), strict=True):
-        expiry = f"  expires {request.expires_at:%Y-%m-%d %H:%M} UTC" if request.expires_at else ""
-        votes = f"  votes: {', '.join(request.votes)}" if request.votes else ""
-        say((request.id, "bold"), (f"  run {request.workflow_id}{expiry}{votes}", "dim"))
+        say((request.id, "bold"), (f"  run {request.workflow_id}", "dim"))
         for line in [*request_lines(request), *backlog_lines(unread, request.id)]:
             print_line(line)
 

@@ -120,8 +120,9 @@ async def _ask(run: "Run", request: "Request") -> None:
 
 def _report(result: "Result") -> bool:
     """Whether the store holds what was approved: one payment, or none."""
-    from toolbridge.cli.output.lines import counted, result_text
     from toolbridge.desk import payments
+    from toolbridge.presentation.endings import result_text
+    from toolbridge.presentation.values import counted
 
     paid = payments.receipts()
     say((result_text(result), "dim"))

@@ -38,15 +38,11 @@ def forget(
 
 
 def _print(held: "HeldKey", as_json: bool) -> None:
+    from toolbridge.presentation.requests import KEY_STATES
+
     if as_json:
         return print_json(held)
-    meanings = {
-        "free": "The next call gets its own turn.",
-        "claimed": "A call has it, and has attempted nothing.",
-        "attempted": "It was attempted, and no outcome is known.",
-        "done": "It happened.",
-    }
-    say((held.state, "bold"), f"  {meanings[held.state]}")
+    say((held.state, "bold"), f"  {KEY_STATES[held.state]}")
     if call := held.attempt or held.owner:
         say(f"Run {call.workflow_id}, call {call.call_id}; kept until {held.until:%Y-%m-%d %H:%M} UTC.")
     if last := held.forgotten:

@@ -23,7 +23,6 @@ from toolbridge.errors import Incomplete, NoSuchRun
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
-    from toolbridge.records.callbacks import Wait
     from toolbridge.records.events import Event
     from toolbridge.records.runs import Status
     from toolbridge.records.usage import Spend
@@ -44,7 +43,8 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs: open ones, then the most recently ended."""
-    from toolbridge.cli.output.lines import context_text
+    from toolbridge.presentation.requests import wait_text
+    from toolbridge.presentation.values import context_text
     from toolbridge.records.text import clip
 
     wanted = filters(context, since, until, search=search, agent=agent, tool=tool, state=state, ending=ending)
@@ -62,7 +62,7 @@ def list_runs(
                 "unknown" if r.unreadable else _cost(r.spend) + " (partial)" * r.partial,
                 "(cannot be read here)"
                 if r.unreadable
-                else "\n".join([clip(r.title, 60), *map(_awaited, r.waits)]),
+                else "\n".join([clip(r.title, 60), *map(wait_text, r.waits)]),
             ]
             for r in runs
         ]
@@ -71,10 +71,6 @@ def list_runs(
             say(str(Incomplete(unreadable, runs)), stderr=True)
     else:
         say("No runs.")
-
-
-def _awaited(wait: "Wait") -> str:
-    return f"{wait.note} (until {wait.until:%Y-%m-%d %H:%M} UTC)"
 
 
 async def story(client: "Client", id: str) -> "tuple[Status, list[Event]]":

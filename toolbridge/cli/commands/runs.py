@@ -59,9 +59,9 @@ def run(
 async def follow(run: "Run", *, by: str | None, as_json: bool, whole: bool = True) -> None:
     from asyncio import CancelledError
 
-    from toolbridge.cli.output.lines import result_text
     from toolbridge.cli.output.live import Narrator
     from toolbridge.cli.output.prompts import offer
+    from toolbridge.presentation.endings import result_text
 
     try:
         narrator = Narrator(run, offer(by, stderr=as_json), stderr=as_json)

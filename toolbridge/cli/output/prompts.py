@@ -6,9 +6,10 @@ import termios
 from typing import Any
 
 from toolbridge.cli.common import decider
-from toolbridge.client.follow_up import if_approved, if_voted_for
 from toolbridge.client.run import Run
 from toolbridge.errors import DecisionRefused, ToolbridgeError
+from toolbridge.presentation.decisions import if_approved, if_voted_for
+from toolbridge.presentation.requests import any_of
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Request, Verdict
 from toolbridge.records.runs import Preview
@@ -117,7 +118,7 @@ def print_preview(preview: Preview) -> None:
     print_line(("edited", "bold magenta", preview.text))
     print_line(("", "", compact_json(preview.args)))
     if preview.groups:
-        print_line(("for", "dim", " or ".join(preview.groups)))
+        print_line(("for", "dim", any_of(preview.groups)))
     print_line(("", "", if_approved(0, preview.quorum)))
 
 

@@ -3,6 +3,8 @@
 import shlex
 import sys
 
+from toolbridge.presentation.decisions import edit_seen
+from toolbridge.presentation.values import context_text, counted, spend_text
 from toolbridge.records.events import Event
 from toolbridge.records.messages import Message, files_of
 from toolbridge.records.runs import Status
@@ -12,14 +14,11 @@ from toolbridge.records.turns import Given
 from .lines import (
     Line,
     backlog_lines,
-    context_text,
-    counted,
     file_lines,
     how_to_decide,
     lines,
     print_line,
     request_lines,
-    spend_text,
 )
 from .terminal import say
 
@@ -93,11 +92,7 @@ def _audit_lines(event: Event) -> list[Line]:
         refusal = f". {event.verdict.message}" if event.verdict.status != "settled" else ""
         label = "decision" if event.verdict.status == "settled" else event.verdict.status
         shown: list[Line] = [(label, "magenta", sent + when + refusal)]
-        if decision.seen or decision.args is not None:
-            shown.append(
-                ("", "", f"They {'saw' if decision.seen else 'did not see'} the edit's preview first.")
-            )
-        return shown
+        return [*shown, ("", "", seen)] if (seen := edit_seen(decision)) else shown
     if attempt := event.attempt:
         seconds = (attempt.ended_at - attempt.started_at).total_seconds()
         return [("attempt", "yellow", f"{attempt.status} after {seconds:.2f} s. {attempt.detail}".rstrip())]

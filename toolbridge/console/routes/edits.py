@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter, Response
 
-from toolbridge.client.follow_up import if_approved
 from toolbridge.console.auth.access import Reviewer
 from toolbridge.console.forms.edit import Change, edited
 from toolbridge.console.forms.validation import require_fit
 from toolbridge.console.site import Here
 from toolbridge.console.views.rendering import templates
 from toolbridge.errors import ToolbridgeError
+from toolbridge.presentation.decisions import if_approved
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.people import Name
 

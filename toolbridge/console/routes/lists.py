@@ -14,6 +14,7 @@ from toolbridge.console.site import Here, Site
 from toolbridge.console.views.chart import Chart
 from toolbridge.console.views.rendering import page
 from toolbridge.errors import Incomplete, SearchUnavailable
+from toolbridge.presentation.endings import ENDINGS
 from toolbridge.records.runs import Ending, RunState
 from toolbridge.reviewers.accounts import Person
 
@@ -83,6 +84,7 @@ async def runs(site: Here, request: Request, wanted: WantedRuns, number: PageNum
         wanted=wanted,
         states=get_args(RunState),
         endings=get_args(Ending),
+        badges={name: words.badge for name, words in ENDINGS.items()},
         **await _choices(site, set(), set()),
     )
 

@@ -74,10 +74,6 @@ def tokens(usage: Usage) -> str:
     return f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def segment(id: str) -> str:
     """What follows `/runs/` in a link. A browser reads `..` as a step up, however it is escaped."""
     return f"?id={id}" if id in (".", "..") else quote(id, safe="")

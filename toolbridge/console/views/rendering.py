@@ -8,10 +8,12 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from toolbridge.audit.sheet import told
-from toolbridge.client.decisions import described
-from toolbridge.client.follow_up import if_voted_for
 from toolbridge.console.forms.edit import changes, exact_json, form_fields
+from toolbridge.presentation.decisions import decision_noun, decision_sentence, edit_seen, if_voted_for
+from toolbridge.presentation.endings import ENDINGS
+from toolbridge.presentation.events import contradiction, event_words
+from toolbridge.presentation.requests import KEY_STATES, KINDS, any_of, details, votes_text
+from toolbridge.presentation.values import counted
 from toolbridge.records import limits
 from toolbridge.records.proofs import shown_as
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed
@@ -27,7 +29,12 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
+    ENDINGS=ENDINGS,
+    KEY_STATES=KEY_STATES,
+    KINDS=KINDS,
     changes=changes,
+    details=details,
+    event_words=event_words,
     form_fields=form_fields,
     if_voted_for=if_voted_for,
     limits=limits,
@@ -36,8 +43,12 @@ templates.globals.update(
 )
 templates.filters.update(
     clip=clip,
-    described=described,
-    told=told,
+    any_of=any_of,
+    contradiction=contradiction,
+    decision_noun=decision_noun,
+    decision_sentence=decision_sentence,
+    edit_seen=edit_seen,
+    votes_text=votes_text,
     excerpt=excerpt,
     tokens=formats.tokens,
     compact_json=compact_json,
@@ -50,7 +61,7 @@ templates.filters.update(
     moment=formats.moment,
     money=formats.money,
     cost=formats.cost,
-    counted=formats.counted,
+    counted=counted,
     segment=formats.segment,
 )
 

@@ -1,0 +1,100 @@
+"""What a person is told about a request before they decide it."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from toolbridge.records.callbacks import Wait
+from toolbridge.records.decisions import Request, RequestKind
+from toolbridge.records.text import compact_json
+
+from .values import Tone, context_text, file_text, utc
+
+
+class KindWords(NamedTuple):
+    label: str
+    """For a terminal's margin."""
+    name: str
+    question: str
+    asked: str
+    """In a record of what happened."""
+    tone: Tone
+
+
+KINDS: dict[RequestKind, KindWords] = {
+    "approval": KindWords("approve?", "Approval", "Approve?", "Asked for approval", "info"),
+    "in_doubt": KindWords(
+        "in doubt", "In doubt", "In doubt: did this happen?", "Asked whether it happened", "bad"
+    ),
+}
+KEY_STATES: dict[str, str] = {
+    "free": "Nothing holds this key, so the next call gets its own turn.",
+    "claimed": "A call has it, and has attempted nothing.",
+    "attempted": "It was attempted, and no outcome is known.",
+    "done": "It happened, and will not happen again while this is kept.",
+}
+
+
+class Detail(NamedTuple):
+    """One field of a request, in words."""
+
+    field: str
+    text: str
+    warning: Tone = ""
+    """Set if nobody should decide without reading it. The console then repeats it in each dialog."""
+
+
+def details(request: Request, *, without: Collection[str] = ()) -> list[Detail]:
+    """All but the preview and the arguments. `without` names fields that the caller shows in its own way."""
+    return [
+        detail for detail in (*about_call(request), *about_deciding(request)) if detail.field not in without
+    ]
+
+
+def about_call(request: Request) -> Iterator[Detail]:
+    """What stays true once the request is settled. Warnings come first, as a long text is cut at its end."""
+    if request.doubt and request.kind == "in_doubt":
+        yield Detail("doubt", request.doubt, "warn")
+    elif request.doubt:
+        yield Detail("doubt", f"This may have run before. {request.doubt}", "bad")
+    if request.may_land_until:
+        landing = f"The lost attempt may still land until {utc(request.may_land_until, seconds=True)}."
+        yield Detail("may_land_until", f'{landing} "It did not happen" runs nothing before then.', "warn")
+    if edit := request.edit:
+        yield Detail("edit", f"{edit.by} edited it from {compact_json(edit.before)}", "info")
+    origin = f"From {request.agent}, in the run {request.workflow_id}"
+    yield Detail("parent", f"{origin}, for {request.parent}") if request.parent else Detail("agent", origin)
+    if request.context:
+        yield Detail("context", f"Context: {context_text(request.context)}")
+    for file in request.files or ():
+        yield Detail("files", f"File: {file_text(file)}")
+
+
+def about_deciding(request: Request) -> Iterator[Detail]:
+    """Who may decide and until when, which matters only while the request is open."""
+    if request.escalations:
+        yield Detail("escalations", "Escalated.")
+    if request.groups:
+        yield Detail("groups", f"For {any_of(request.groups)}.")
+    if request.excluded:
+        yield Detail("excluded", f"Not for {request.excluded}, who started the run.")
+    if request.quorum > 1:
+        yield Detail("votes", f"{votes_text(request)}.")
+    if request.expires_at:
+        yield Detail("expires_at", f"Expires {utc(request.expires_at)}.")
+
+
+def votes_text(request: Request) -> str:
+    voters = ", ".join(request.votes)
+    if request.quorum == 1:
+        return "Needs one approval" if request.kind == "approval" else ""
+    if request.kind == "in_doubt":
+        return f"Running it again takes {request.quorum} people" + (voters and f"; so far: {voters}")
+    return f"{len(request.votes)} of {request.quorum} approvals" + (voters and f": {voters}")
+
+
+def any_of(groups: list[str]) -> str:
+    return " or ".join(groups)
+
+
+def wait_text(wait: Wait) -> str:
+    return f"{wait.note} (until {utc(wait.until)})"
