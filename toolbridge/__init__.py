@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from toolbridge.client.chat import Chat
     from toolbridge.client.client import Client, connect
     from toolbridge.client.run import Run
+    from toolbridge.client.sync import SyncClient, connect_sync
     from toolbridge.errors import DecisionRefused, NoSuchRun, RunFailed, ToolbridgeError, Unreachable
     from toolbridge.files.file import File
     from toolbridge.providers.model import Model
@@ -36,12 +37,14 @@ __all__ = [
     "Run",
     "RunContext",
     "RunFailed",
+    "SyncClient",
     "Tool",
     "ToolContext",
     "ToolError",
     "ToolbridgeError",
     "Unreachable",
     "connect",
+    "connect_sync",
     "tool",
 ]
 
@@ -51,6 +54,7 @@ _HOMES = {
     "client.chat": ("Chat",),
     "client.client": ("Client", "connect"),
     "client.run": ("Run",),
+    "client.sync": ("SyncClient", "connect_sync"),
     "errors": ("DecisionRefused", "NoSuchRun", "RunFailed", "ToolbridgeError", "Unreachable"),
     "files.file": ("File",),
     "providers.model": ("Model",),
