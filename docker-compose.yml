@@ -27,7 +27,7 @@ x-app: &app
 x-app-environment: &app-environment
   TEMPORAL_ADDRESS: temporal:7233
   TOOLBRIDGE_ENCRYPTION_KEYS:
-  TOOLBRIDGE_TRUSTED_KEYS: # from `toolbridge keygen`: only signed decisions count
+  TOOLBRIDGE_TRUSTED_KEYS: ${TOOLBRIDGE_TRUSTED_KEYS:?run `toolbridge keygen >> .env`, so that only signed decisions count}
   TOOLBRIDGE_STORE: file:///store
   TOOLBRIDGE_LOG_FORMAT: json
   TOOLBRIDGE_LOG_LEVEL:

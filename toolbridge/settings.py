@@ -73,7 +73,9 @@ def _ed25519(written: object) -> object:
 
 def _listed(written: object) -> object:
     """Nothing but commas is a fault, and not a way to turn a check off."""
-    return (written.replace(",", " ").split() or [written]) if isinstance(written, str) else written
+    if not isinstance(written, str):
+        return written
+    return [] if written.strip().lower() == "anyone" else written.replace(",", " ").split() or [written]
 
 
 def _checked_address(address: str) -> str:
@@ -84,7 +86,9 @@ def _checked_address(address: str) -> str:
     return address
 
 
-def _checked_store(written: str) -> str:
+def _checked_store(written: str) -> str | None:
+    if written.strip().lower() == "none":
+        return None
     if re.match("(file:///|(s3|gs|az)://.)", written):
         return written
     if "://" in written:
@@ -131,6 +135,10 @@ class Settings(BaseSettings):
     metrics_address: Annotated[str, AfterValidator(_checked_address)] | None = None
     metrics_interval_seconds: Seconds = 15
     traces: Annotated[Literal["off", "on", "content"], _spelt(**_ON_OR_OFF)] = "off"
+
+    def lacks(self, name: Literal["trusted_keys", "store"]) -> bool:
+        """It is empty, and not because someone chose `anyone` or `none`."""
+        return not getattr(self, name) and name not in self.model_fields_set
 
 
 def load_settings() -> Settings:

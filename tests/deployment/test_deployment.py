@@ -50,10 +50,11 @@ def services(tmp_path_factory):
     return json.loads(done.stdout)["services"]
 
 
-def test_there_is_no_default_password(tmp_path):
-    done = compose_config(tmp_path, {})
+@pytest.mark.parametrize("missing", ["POSTGRES_PASSWORD", "TOOLBRIDGE_TRUSTED_KEYS"])
+def test_it_does_not_start_without_a_password_or_without_keys(tmp_path, missing):
+    done = compose_config(tmp_path, {name: value for name, value in DOTENV.items() if name != missing})
     assert done.returncode
-    assert "POSTGRES_PASSWORD" in done.stderr
+    assert missing in done.stderr
 
 
 def test_each_secret_reaches_only_the_services_that_need_it(services):

@@ -29,6 +29,7 @@ from toolbridge.workflows.run import AgentRun
 
 from . import deps
 from .interceptors import GivingRules, OnlyOwnAgentsEagerly
+from .production import require_safeguards
 
 WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyHolder]
 
@@ -41,6 +42,7 @@ class QueueWorker:
         self.queue = queue
         self.declared_queue = main if queue == registry.calls_queue else queue
         """The name that settings and tools know it by."""
+        require_safeguards(temporal.service_client.config.target_host, registry, self.declared_queue)
         self._temporal, self._registry = temporal, registry
         self._models = ModelActivities(registry) if queue == main else None
         self.workflows = WORKFLOWS if queue == main else []
