@@ -96,4 +96,5 @@ def test_each_methods_type_is_the_async_ones_with_nothing_to_await(checker, tmp_
         result = re.sub(r"^Coroutine(?:Type)?\[Any, Any, (.*)\]$", r"\1", result).removeprefix("Async")
         return f"{parameters} -> " + re.sub(r"\b(Client|Run|Chat|Posted)\b", r"Sync\1", result)
 
-    assert types[1::2] == [*map(unawaited, types[::2])]
+    expected = [unawaited(written).removesuffix(" -> None") for written in types[::2]]  # mypy leaves it out
+    assert [written.removesuffix(" -> None") for written in types[1::2]] == expected
