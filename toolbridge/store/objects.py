@@ -17,6 +17,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
 from toolbridge.errors import StoreFailed, ToolbridgeError, UnreadableRun
+from toolbridge.records.base import digest
 from toolbridge.records.text import clip
 from toolbridge.temporal.encryption import require_key
 
@@ -31,6 +32,11 @@ _PLAIN = b"binary/plain"
 _VARIABLE_PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
 
 T = TypeVar("T")
+
+
+def fingerprint(url: str | None) -> str:
+    """Tells one store from another without naming it."""
+    return digest(url.rstrip("/"))[:16] if url else "none"
 
 
 class Store:

@@ -20,7 +20,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollActi
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-Offered = Literal["agent", "tool", "queue"]
+Offered = Literal["agent", "tool", "queue", "store"]
 
 _INTERVAL = 3.0
 _GONE_AFTER = timedelta(seconds=8)
@@ -58,8 +58,14 @@ async def announcing(temporal: Client, queue: str, /, **offers: Iterable[str]) -
 
 async def is_served(temporal: Client, queue: str) -> bool:
     """Whether a worker has been alive on the queue in the last few seconds, busy or not."""
-    polled = [p.last_access_time.ToDatetime(UTC) for p in await _pollers(temporal, _presence_of(queue))]
-    return bool(polled) and await server_time(temporal) - max(polled) < _GONE_AFTER
+    return bool(await _alive(temporal, queue))
+
+
+async def _alive(temporal: Client, queue: str) -> Sequence[PollerInfo]:
+    if not (pollers := await _pollers(temporal, _presence_of(queue))):
+        return []
+    since = await server_time(temporal) - _GONE_AFTER
+    return [poller for poller in pollers if poller.last_access_time.ToDatetime(UTC) > since]
 
 
 async def server_time(temporal: Client) -> datetime:
@@ -87,9 +93,10 @@ async def _measure_skew(temporal: Client) -> timedelta:
     return timedelta(0)
 
 
-async def offered(temporal: Client, queue: str, kind: Offered) -> set[str]:
-    """The names that the queue's workers announce. Temporal remembers a worker for five minutes."""
-    words = (word for p in await _pollers(temporal, _presence_of(queue)) for word in p.identity.split())
+async def offered(temporal: Client, queue: str, kind: Offered, *, now: bool = False) -> set[str]:
+    """What the queue's workers have announced in the last five minutes; with `now`, those that are up."""
+    pollers = await (_alive(temporal, queue) if now else _pollers(temporal, _presence_of(queue)))
+    words = (word for poller in pollers for word in poller.identity.split())
     return {unquote(word.partition("=")[2]) for word in words if word.startswith(f"{kind}=")}
 
 

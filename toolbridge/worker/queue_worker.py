@@ -18,7 +18,7 @@ from toolbridge.activities.tools.late_results import Delivery
 from toolbridge.activities.tools.reconcile import ReconcileActivities
 from toolbridge.activities.tools.results import ResultActivities
 from toolbridge.errors import ToolbridgeError
-from toolbridge.store.objects import NO_STORE
+from toolbridge.store.objects import NO_STORE, fingerprint
 from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import alarm_counter
 from toolbridge.temporal.presence import announcing
@@ -82,6 +82,7 @@ class QueueWorker:
             "agent": registry.agents,
             "tool": [t.name for t in tools],
             "queue": registry.queues,
+            "store": [fingerprint(registry.settings.store)],
         }
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(

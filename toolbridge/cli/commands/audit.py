@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -68,6 +69,7 @@ def audit(
         return proof
 
     wanted = checked(AuditFilter, **filters(context, since, until, tool=tool, person=person))
+    asyncio.run(_warn_of_gap())
     store = Store(settings.store, Codec(settings.encryption_keys) if settings.encryption_keys else None)
     show = _print_json if as_json else _print_csv if as_csv else _print_table
     asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
@@ -76,6 +78,15 @@ def audit(
         raise ToolbridgeError(f"Not every record is proved: {tally}.")
     if tally:
         say(f"Checked: {tally}.", stderr=True)
+
+
+async def _warn_of_gap() -> None:
+    from toolbridge.client.archive_coverage import archive_coverage
+    from toolbridge.client.client import connect
+
+    with suppress(ToolbridgeError):  # the archive is read with no Temporal too
+        if gap := (await archive_coverage(await connect())).gap:
+            say(gap, stderr=True)
 
 
 async def _print_json(records: "Records", prove: "Prove") -> None:

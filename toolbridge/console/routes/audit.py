@@ -1,4 +1,4 @@
-"""The archive: a page, a download and the API. None of them asks Temporal."""
+"""The archive: a page, a download and the API. All of them work with no Temporal."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from toolbridge.audit.archive import Archive, AuditFilter, name_of
 from toolbridge.audit.sheet import csv_lines
 from toolbridge.audit.verifying import SOUND, proof_of
+from toolbridge.client.archive_coverage import archive_coverage
 from toolbridge.client.starting import checked
 from toolbridge.console.forms.filters import Common
 from toolbridge.console.site import Here, Site
@@ -86,6 +87,8 @@ async def audit_page(site: Here, request: Request, wanted: Wanted, before: str =
         "audit.html",
         rows=[(record, proof_of(record, trusted) if trusted else None) for record in found.records],
         fault=fault,
+        coverage=await archive_coverage(site.client),
+        has_store=bool(site.client.settings.store),
         wanted=wanted,
         query=newest.query,
         previous=before and f"?{newest.query}",
