@@ -10,6 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venvs/demo/installed
 	.venvs/demo/bin/toolbridge demo $(ARGS)
 
+# One released commit for each stored format.
+RELEASES := .venvs/release-7eabd34/installed .venvs/release-f84670f/installed
+
 # More processes than cores, since the fault tests mostly wait for Temporal's timeouts.
 PYTEST := .venv/bin/pytest -n 4 --dist worksteal
 
@@ -20,7 +23,7 @@ quick: .venv/installed
 test: .venv/installed
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: .venv/installed .venvs/released/installed tests/agui/node_modules
+test-all: .venv/installed $(RELEASES) tests/agui/node_modules
 	$(PYTEST) $(ARGS)
 
 # What the versions of Python and of the dependencies bear on most. About two minutes.
@@ -48,8 +51,9 @@ bench: .venvs/bench/installed .venvs/pydantic_ai/installed .venvs/openai_agents/
 	.venvs/bench/bin/python -m bench $(ARGS)
 
 # Saves the runs of tests marked `history` that have none saved yet.
-histories: .venv/installed
+histories: .venv/installed $(RELEASES)
 	SAVE_HISTORIES=1 .venv/bin/pytest -n 4 -m history
+	SAVE_HISTORIES=1 .venv/bin/pytest tests/upgrade -k format_2
 
 # After a change to pyproject.toml. ARGS=--upgrade moves constraints.txt to the latest versions.
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
@@ -87,11 +91,12 @@ tests/agui/node_modules: tests/agui/package.json
 	cd tests/agui && npm install --silent --no-package-lock --ignore-scripts
 	touch $@
 
-# The first release, for the tests that upgrade from it. It pins its own dependencies.
-.venvs/released/installed: | $(UV)
+# For the tests that upgrade from a release, with the versions that it was released with.
+.venvs/release-%/installed: | $(UV)
 	mkdir -p $(@D)/source
-	git archive 7eabd34 | tar -x -C $(@D)/source
-	$(call install,$(@D)/source)
+	git archive $* | tar -x -C $(@D)/source
+	touch $(@D)/source/constraints.txt
+	$(call install,$(@D)/source --constraints $(@D)/source/constraints.txt)
 
 .venvs/%/installed: bench/requirements/%.txt | $(UV)
 	$(call install,--requirements $<)

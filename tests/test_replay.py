@@ -1,6 +1,6 @@
 """Saved runs must replay on today's code, and tell the same story: clients read the audit record by replay.
 
-If one fails here, put the change behind a patch. See docs/architecture.md.
+If one fails here, put the change behind a switch. See toolbridge/workflows/compat.py.
 """
 
 import json
@@ -8,11 +8,13 @@ import json
 import pytest
 from temporalio.workflow import NondeterminismError
 
-from tests.support.histories import FOLDER, STORIES, replayed
+from tests.support.histories import FOLDER, TODAYS, replayed, story_of
 from toolbridge.records.base import Record
-from toolbridge.workflows.calls.machine import gate
+from toolbridge.workflows import compat
+from toolbridge.workflows.released import gate
 
-SAVED = sorted(FOLDER.glob("*.json"))
+SAVED = sorted([*FOLDER.glob("*.json"), *TODAYS.glob("*.json")])
+OTHERS = sorted(FOLDER.glob("**/others/*.json"))
 
 
 def changes(saved, found, place=""):
@@ -25,12 +27,21 @@ def changes(saved, found, place=""):
 
 
 async def changes_on_replay(path):
-    return changes(json.loads((STORIES / path.name).read_text()), await replayed(path.read_text()))
+    return changes(json.loads(story_of(path).read_text()), await replayed(path.read_text()))
 
 
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 async def test_a_saved_history_gives_its_saved_events_and_state(path):
     assert await changes_on_replay(path) == []
+
+
+async def test_the_saved_histories_of_locks_and_records_replay():
+    kinds = set()
+    for path in OTHERS:
+        await replayed(text := path.read_text())
+        started = json.loads(text)["events"][0]["workflowExecutionStartedEventAttributes"]
+        kinds.add((path.parent.parent == TODAYS, started["workflowType"]["name"]))
+    assert kinds >= {(today, kind) for today in (False,) for kind in ("toolbridge.key", "toolbridge.archive")}
 
 
 async def test_a_history_that_the_code_would_not_make_is_caught():
@@ -52,18 +63,28 @@ def records(kind=Record):
     return [found for child in kind.__subclasses__() for found in (child, *records(child))]
 
 
-def test_a_field_that_was_added_to_a_released_record_is_stored_only_when_set():
-    """Else it would change the sizes that compaction goes by, and what old workers are given."""
+def test_a_record_keeps_the_fields_that_it_was_released_with():
+    """A message's new field must default to `None`, or it changes the sizes that compaction goes by."""
     lines = (FOLDER / "format-1-fields.txt").read_text().splitlines()
     released = {name.rstrip(":"): set(fields) for name, *fields in map(str.split, lines)}
     released["BaseEvent"] = released.pop("Event")
     for never_stored in ("Summary", "Status", "Progress", "EventPage", "TranscriptPage"):
         del released[never_stored]
-    today = {kind.__name__: kind for kind in records() if kind.__module__.startswith("toolbridge.records")}
+    released["State"].difference_update({"claims", "reset"})  # `compat.state_fields` moves them
+    released["ToolTask"].difference_update(
+        {"original_run_id", "reset", "cleared_reset"}
+    )  # never run as written
+    homes = ("toolbridge.records", "toolbridge.workflows.run", "toolbridge.workflows.released")
+    today = {kind.__name__: kind for kind in records() if kind.__module__.startswith(homes)}
     for name, fields in released.items():
         kind = today[name]
-        added = kind.model_fields.keys() - fields
+        added = {field: kind.model_fields[field] for field in kind.model_fields.keys() - fields}
         assert fields <= kind.model_fields.keys(), name
-        assert [field for field in added if kind.model_fields[field].default is not None] == [], name
+        assert [field for field in added if added[field].is_required()] == [], name
+        if kind.__module__.endswith("messages"):
+            assert [field for field in added if added[field].default is not None] == [], name
         if kind.model_config.get("extra") == "forbid":
-            assert added == kind.ADDED_FIELDS, name
+            known = (
+                table.get(name, set()) for table in (compat._FIELDS_OF_FORMAT_2, compat._FIELDS_OF_FORMAT_3)
+            )
+            assert added.keys() - {"format"} == set().union(*known), name

@@ -50,6 +50,10 @@ class Incomplete(UnreadableRun):
         self.readable = readable
 
 
+class MessageRefused(ToolbridgeError):
+    """The chat is closed or its queue is full, so nothing was sent."""
+
+
 class DecisionRefused(ToolbridgeError):
     """The decision changed nothing; the message says why."""
 

@@ -18,6 +18,7 @@ from toolbridge.agent import Agent
 from toolbridge.client.child import ChildIndexing, run_agent
 from toolbridge.client.client import Client
 from toolbridge.errors import ToolbridgeError
+from toolbridge.records import names
 from toolbridge.settings import load_settings
 from toolbridge.temporal.attributes import ensure_attributes
 from toolbridge.temporal.converter import with_records
@@ -59,6 +60,10 @@ class AgentsPlugin(SimplePlugin):
             config["unsandboxed_workflow_runner"] = DroppingOvertakenRuns(
                 config["unsandboxed_workflow_runner"]
             )
+            if hosts := config.get("patch_activation_callback"):
+                config["patch_activation_callback"] = lambda patch: (
+                    patch.workflow_info.workflow_type == names.WORKFLOW or hosts(patch)  # ours record facts
+                )
             config["activities"] = [*config["activities"], *served.activities]
             config["interceptors"] = served.interceptors(config["interceptors"])
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.

@@ -11,10 +11,10 @@ from tests.support.histories import executions
 from tests.support.vendor import VENDORS, Call, Overflow, Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, Approval, DecisionRefused, RunFailed, tool
-from toolbridge.records.state import State
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
 from toolbridge.workflows.model.compaction import REMOVED
+from toolbridge.workflows.run.state import State
 
 WORDS = " ".join(pydoc_data.topics.topics.values()).split()
 PAY = {"order": "A", "cents": 500}

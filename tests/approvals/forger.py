@@ -17,7 +17,7 @@ class Forger:
     @workflow.run
     async def run(self, queue: str) -> Report:
         await workflow.wait_condition(lambda: self._task is not None)
-        fresh = {"original_run_id": workflow.info().run_id}
+        fresh = {"run_id": workflow.info().run_id}
         return await workflow.execute_activity(
             self._task.tool,
             self._task.model_copy(update=fresh),

@@ -20,7 +20,7 @@ from toolbridge.settings import load_settings
 from toolbridge.signing import flaw_in, new_pair, signed
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 pytestmark = pytest.mark.usefixtures("signing")
 PAY = call("pay", order="A", cents=500)

@@ -64,7 +64,9 @@ async def test_closing_answers_what_was_sent_before_and_nothing_after(client, se
     chat = client.chat("agent")
     await chat.submit("a")
     await chat.close()
-    await chat.submit("b")
+    with pytest.raises(ToolbridgeError, match="The chat is closed"):
+        await chat.submit("b")
+    await chat.handle.signal("say", {"id": "by-hand", "text": "b"})
     await serve(scripted(parrot))
     assert (await chat.result()).text == "a"
     assert [e.text for e in await story(chat) if e.kind == "notice"] == [
@@ -103,6 +105,8 @@ async def test_a_chat_that_fails_or_is_cancelled_says_so_to_the_sender(client, s
     await cancelled.cancel()
     with pytest.raises(RunFailed, match="cancelled"):
         await cancelled.send("b")
+    with pytest.raises(RunFailed, match="cancelled"):  # and the same once it has ended
+        await cancelled.post("b")
 
 
 async def test_a_posted_message_has_a_story_of_its_own(client, serve):

@@ -35,7 +35,7 @@ def for_whom(args, ctx):
 async def start(client, serve):
     await serve(scripted([PAY, "Done."], Till(approval=Approval(groups=for_whom, exclude_starter=True)).tool))
 
-    async def waiting(groups, by=None):
+    async def waiting(groups, by="starter-0"):
         run = await client.start("agent", "Pay.", context={"groups": groups}, by=by)
         return run, await request_of(run)
 

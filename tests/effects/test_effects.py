@@ -135,7 +135,7 @@ async def test_only_a_definite_non_event_frees_a_key(launch):
 
 
 async def test_a_key_is_the_same_in_every_run(client, serve):
-    till = Till(effect="idempotent", key=by_order)
+    till = Till(ToolError("Declined."), effect="idempotent", key=by_order)
     await serve(
         scripted(lambda m: call("pay", order=m[0].text, cents=1) if len(m) == 1 else "Done.", till.tool)
     )

@@ -1,4 +1,4 @@
-"""`remember`: once across runs."""
+"""`key`: once across runs."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from tests.support.agents import Till, by_order, scripted
 from tests.support.resetting import reset, reset_to
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import NOT_HAPPENED, DecisionRefused, ToolbridgeError, ToolError
-from toolbridge.activities.tools.idempotency import Holder
+from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.records import names
 from toolbridge.records.keys import key_digest
 from toolbridge.testing import Harness, call
@@ -22,7 +22,7 @@ SECOND = timedelta(seconds=1)
 
 @pytest.fixture
 async def desk(client, serve):
-    """`await desk(...)` serves a till that remembers. `await till.ticket(...)` then opens a run."""
+    """`await desk(...)` serves a till with a key. `await till.ticket(...)` then opens a run."""
 
     async def ticket(order="A", cents=500, customer="c-1"):
         return await client.start(
@@ -30,7 +30,7 @@ async def desk(client, serve):
         )
 
     async def opened(*behaviours, **options):
-        till = Till(*behaviours, **{"key": by_order, "remember": timedelta(days=90)} | options)
+        till = Till(*behaviours, **{"key": by_order} | options)
         await serve(
             scripted(lambda m: call("pay", **json.loads(m[0].text)) if len(m) == 1 else "Done.", till.tool)
         )
@@ -51,7 +51,7 @@ async def approved(run):
 
 
 def holder_of(client, order="A"):
-    id = Holder(client.temporal, client.settings, "pay", key_digest("pay", order)).id
+    id = KeyLockClient(client.temporal, client.settings, "pay", key_digest("pay", order)).id
     return client.temporal.get_workflow_handle(id)
 
 
@@ -106,7 +106,7 @@ async def test_a_definite_failure_frees_the_key_and_a_doubt_does_not(desk):
 
 
 async def test_a_run_that_is_reset_away_from_its_call_before_any_attempt_frees_the_key(client, serve):
-    till = Till(approval=True, key=by_order, remember=timedelta(days=90))
+    till = Till(approval=True, key=by_order)
     lines = iter(
         [
             call("pay", order="A", cents=500),
@@ -172,8 +172,6 @@ async def test_a_run_that_is_reset_after_paying_learns_it_from_the_key(desk, poi
     run = await approved(await till.ticket())
     await run.result()
     await reset_to(run, point, replay_signals=False)
-    if point == names.REVIEW:
-        await approved(run)
     assert ((await only_call(run)).result[-8:], len(till.runs)) == ("paid 500", 1)
 
 
@@ -261,8 +259,8 @@ async def test_holders_stay_out_of_the_lists(desk, client):
     assert ([summary.id for summary in await client.runs()], await client.pending()) == ([run.id], [])
 
 
-async def test_a_tool_without_remember_schedules_nothing_more_and_leaves_no_patch(desk):
-    till = await desk(approval=True, remember=None)
+async def test_a_tool_without_a_key_schedules_nothing_more_and_writes_no_marker(desk):
+    till = await desk(approval=True, key=None)
     run = await approved(await till.ticket())
     await run.result()
     events = (await run.handle.fetch_history()).events
@@ -274,7 +272,7 @@ async def test_a_tool_without_remember_schedules_nothing_more_and_leaves_no_patc
 
 
 async def test_each_run_of_the_kit_has_keys_of_its_own(env, client):
-    till = Till(key=by_order, remember=timedelta(days=90))
+    till = Till(key=by_order)
     harness = Harness(os.environ["TEMPORAL_ADDRESS"])
     for _ in range(2):
         await harness.run(scripted([call("pay", order="A", cents=1), "Done."], till.tool), "Pay.")

@@ -16,11 +16,11 @@ from tests.support.histories import executions
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, Approval, RunFailed, ToolError, tool
 from toolbridge.plugin import AgentsPlugin
-from toolbridge.records.state import State
 from toolbridge.temporal.devserver import temporal_cli
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
-from toolbridge.workflows import continuation
+from toolbridge.workflows.run import continuation
+from toolbridge.workflows.run.state import State
 
 PAY = call("pay", order="A", cents=500)
 SCRIPT = [PAY, "Done."]
@@ -188,29 +188,19 @@ async def test_the_line_that_compaction_keeps_of_an_edited_call_leads_with_its_d
 
 
 @pytest.mark.hasty
-async def test_stored_results_are_shortened_before_the_conversation_and_the_choice_is_recorded(
-    launch, monkeypatch
-):
+async def test_a_state_too_large_to_carry_is_compacted_and_the_choice_is_recorded(launch, monkeypatch):
     monkeypatch.setattr(continuation, "_CARRIED_BYTES", 30_000)
     monkeypatch.setattr(continuation, "_SURELY_FITS", 15_000)
     monkeypatch.setattr(State, "pack", lambda state: zstandard.compress(state.to_json(), -100_000))
 
-    @tool(key=by_order, max_result_chars=9000)
+    @tool(effect="read", max_result_chars=9000)
     def pay(order: str):
         """Pay."""
         return os.urandom(4000).hex()
 
-    script = [*(call("pay", order=order) for order in "AB"), *[call("echo", text=".")] * 6, "Done."]
+    script = [*(call("pay", order=order) for order in "ABCD"), *[call("echo", text=".")] * 6, "Done."]
     run = await launch(scripted(script, pay, echo))
-    result = await run.result()
-    chain = await executions(run)
-    carried = State.unpack(
-        chain[-1].events[0].workflow_execution_started_event_attributes.input.payloads[0].data
-    )
-    assert (result.compacted, {claim.result for claim in carried.claims.values()}) == (
-        False,
-        {"It succeeded."},
-    )
+    assert ((await run.result()).compacted, len(await executions(run)) > 1) == (True, True)
 
     told = await story(run)
     monkeypatch.undo()  # as if a later release packed the same state much smaller

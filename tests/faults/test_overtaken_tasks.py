@@ -16,7 +16,7 @@ from toolbridge.client.reading.watch import snapshot
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.testing import call
 from toolbridge.worker import serve as serve_agents
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ async def test_a_callback_is_not_lost(relay, launch):
 
     run = await launch(scripted([call("collect"), "Done."], collect))
     waiting = await next_event(run, "pending")
-    completion = completion_of(waiting.call_id, "Collected.", None, "courier")
+    completion = completion_of(waiting.call_id, "Collected.", None, "courier", None)
 
     assert await relay.race(run, asked_of_its_worker(run), run.handle.signal("complete", completion))
     following = await anext(run.events(waiting.seq + 1))

@@ -10,7 +10,7 @@ from toolbridge import NOT_HAPPENED
 from toolbridge.client.reading.watch import snapshot
 from toolbridge.records import names
 from toolbridge.testing import call
-from toolbridge.workflows.calls import reset as reset_rules
+from toolbridge.workflows.calls import recovery
 
 PAY = call("pay", order="A", cents=500)
 SECOND = timedelta(seconds=1)
@@ -110,7 +110,7 @@ async def test_after_a_reset_a_key_that_downstream_has_forgotten_protects_nothin
     run = await launch(scripted([PAY, "Done."], till.tool))
     await run.approve((await request_of(run)).id, by="reviewer-1")
     await run.result()
-    monkeypatch.setattr(reset_rules, "KEY_LIFETIME", datetime.now(UTC) - (await run.status()).closed_at)
+    monkeypatch.setattr(recovery, "KEY_LIFETIME", datetime.now(UTC) - (await run.status()).closed_at)
     await reset_to(run, "pay")
     await request_of(run, "in_doubt")
     assert len(till.runs) == 1
@@ -144,7 +144,7 @@ async def test_after_a_reset_a_request_warns_and_a_denial_does_not_say_not_run(l
     await run.result()
     await reset(run, tasks[point], replay_signals=False)
     request = (await next_event(run, "request", lambda event: event.request.doubt)).request
-    assert (request.kind, request.doubt) == ("approval", reset_rules.WARNING)
+    assert (request.kind, request.doubt) == ("approval", recovery.RESET_WARNING)
     await run.deny(request.id, by="reviewer-2")
     (made,) = (await run.result()).calls
     assert (made.outcome, "not run" in made.result.lower(), len(till.runs)) == ("denied", False, 1)

@@ -166,14 +166,14 @@ async def test_a_child_that_is_terminated_in_an_effect_is_in_doubt_and_never_sta
 
 
 @pytest.mark.history
-async def test_a_key_holds_across_the_tree_and_not_beyond_it(client, launch):
+async def test_a_key_holds_across_the_tree_and_beyond_it(client, launch):
     till = Till(key=by_order)
     agent = scripted([[ASK, ASK], ASK, PAY, "Done."], specialist(till).as_tool(), till.tool)
     calls = (await (await launch(agent)).result()).calls
     assert (len({made.child for made in calls}), len(till.runs)) == (4, 1)
     assert all("This repeats an earlier call" in made.result for made in calls[2:])
     await (await client.start("agent", "Another ticket.")).result()
-    assert len(till.runs) == 2
+    assert len(till.runs) == 1
 
 
 @pytest.mark.own_server

@@ -20,7 +20,7 @@ from tests.support.agents import Till, scripted, unique
 from tests.support.codec import REVERSING
 from tests.support.encryption import ENCRYPTION_KEY
 from tests.support.telemetry import Scrape
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Agent, RunFailed, ToolbridgeError, connect, tool
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.temporal.devserver import free_port
@@ -219,3 +219,18 @@ async def test_a_worker_that_cannot_register_its_attributes_stops_and_says_what_
     with pytest.raises(ToolbridgeError, match="temporal operator search-attribute create"):
         async with team.working(namespace=name):
             await asyncio.Event().wait()
+
+
+@pytest.mark.usefixtures("signing")
+async def test_a_hosts_callback_that_allows_only_its_own_patches_turns_no_protection_off(client):
+    team = Team(scripted(SCRIPT, (till := Till(approval=True)).tool))
+    await team.connect()
+    async with Worker(
+        team.temporal, task_queue=team.queue, patch_activation_callback=lambda patch: patch.patch_id == "ours"
+    ):
+        run = await team.plugin.client(team.temporal).start("agent", "Go.")
+        request = await request_of(run)
+        await run.handle.signal("decide", {"request_id": request.id, "action": "approve", "by": "anyone"})
+        assert ("not signed" in (await next_event(run, "decision")).verdict.message, till.runs) == (True, [])
+        await run.approve(request.id, by="reviewer-1")
+        assert (await run.result()).calls[0].outcome == "ok"

@@ -14,11 +14,11 @@ import pytest
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of, story
-from toolbridge import Approval, File, ToolbridgeError
+from toolbridge import Agent, Approval, File, ToolbridgeError
 from toolbridge.console import serve_console
 from toolbridge.reviewers.accounts import Reviewers
 from toolbridge.slack import serve_slack
-from toolbridge.testing import call
+from toolbridge.testing import ScriptedModel, call
 
 from .workspace import APP_TOKEN, BOT_TOKEN, SECRET, Workspace, buttons, words
 
@@ -229,8 +229,13 @@ async def test_long_text_fits_and_a_refused_message_holds_up_no_other(client, se
     assert ("too long to show whole" in words(cut), buttons(cut)) == (True, [])
 
 
-async def test_a_queued_message_must_be_read_first(client, serve, slack, app):
-    await serve(scripted([PAY, "Done.", "Noted."], (till := Till(approval=True)).tool))
+@pytest.mark.parametrize("asker", ["the chat", "its sub-agent"])
+async def test_a_queued_message_must_be_read_first(client, serve, slack, app, asker):
+    agent = scripted([PAY, "Done.", "Noted."], (till := Till(approval=True)).tool)
+    if asker == "its sub-agent":
+        child = Agent("refunds", ScriptedModel([PAY]), tools=[till.tool])
+        agent = scripted([call("refunds", task="Pay.")], child.as_tool())
+    await serve(agent)
     await (chat := client.chat("agent")).post("Pay.")
     async with app():
         [message] = await eventually(lambda: slack.messages)

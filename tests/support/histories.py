@@ -14,10 +14,12 @@ from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor
 from tests.support.waiting import eventually
 from toolbridge.records import names
 from toolbridge.temporal.converter import with_records
-from toolbridge.workflows.run import AgentRun
+from toolbridge.worker.queue_worker import WORKFLOWS
+from toolbridge.workflows.run.workflow import AgentRun
 
 FOLDER = Path(__file__).parent.parent / "histories"
-STORIES = FOLDER / "stories"
+"""A run's history has its events and final state beside it in `stories`. `others` has the other workflows."""
+TODAYS = FOLDER / f"format-{names.FORMAT}"
 
 
 async def executions(run):
@@ -37,7 +39,7 @@ async def stored(run):
 
 
 async def replayed(text):
-    """The events and the final state that today's code makes of a saved history."""
+    """The events and the final state that today's code makes of a run's saved history."""
     runs = []
 
     class Inbound(WorkflowInboundInterceptor):
@@ -51,7 +53,7 @@ async def replayed(text):
 
     saved = json.loads(text)
     replayer = Replayer(
-        workflows=[AgentRun],
+        workflows=WORKFLOWS,
         data_converter=with_records(DataConverter.default),
         interceptors=[Capture()],
         debug_mode=True,
@@ -59,14 +61,20 @@ async def replayed(text):
     await replayer.replay_workflow(
         WorkflowHistory.from_json(saved["workflowId"], {"events": saved["events"]})
     )
+    if not isinstance(runs[-1], AgentRun):
+        return None
     journal = runs[-1]._journal
+    state = json.loads(journal.state.to_json())
+    if not journal.state.format:  # as formats 1 and 2 stored it
+        state |= state.pop("released") | {"rulings": state.pop("resolutions")}
     return {
         "events": [json.loads(event.to_json()) for event in journal.events],
-        "state": json.loads(journal.state.to_json()),
+        "state": state,
     }
 
 
 def _write(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value, separators=(",", ":")) + "\n")
 
 
@@ -82,22 +90,34 @@ def _anonymous(value):
     return {name: _anonymous(item) for name, item in value.items() if name not in dropped}
 
 
-async def save_histories(client, test_name):
-    """A history that is already saved is never replaced: it stands for runs that a release has made."""
-    name = re.sub(r"\W+", "_", test_name.removeprefix("test_")).strip("_")
-    if any(FOLDER.glob(f"{name}.*.json")):
+async def save_histories(client, test_name, *, runs=True):
+    """A history that is already saved is never replaced: it stands for workflows that a release has run.
+
+    With `runs=False` it saves only the other workflows, of an earlier format, and leaves them open.
+    """
+    name, folder = re.sub(r"\W+", "_", test_name.removeprefix("test_")).strip("_"), TODAYS if runs else FOLDER
+    if any(folder.glob(f"{name}.*.json")) or any(folder.glob(f"others/{name}.*.json")):
         return
-    query = f"TaskQueue = '{client.settings.task_queue}' AND WorkflowType = '{names.WORKFLOW}'"
+    query = f"TaskQueue = '{client.settings.task_queue}'"
 
-    async def all_closed():
-        runs = [run async for run in client.temporal.list_workflows(query)]
-        for run in runs:
-            with suppress(RPCError):  # a chat that the test left open
-                await client.temporal.get_workflow_handle(run.id, run_id=run.run_id).terminate()
-        return all(run.close_time for run in runs) and runs
+    async def listed():
+        found = [each async for each in client.temporal.list_workflows(query)]
+        for each in found if runs else ():
+            with suppress(RPCError):  # a chat that the test left open, or a lock
+                await client.temporal.get_workflow_handle(each.id, run_id=each.run_id).terminate()
+        return (not runs or all(each.close_time for each in found)) and found
 
-    for number, run in enumerate(sorted(await eventually(all_closed), key=lambda run: run.close_time), 1):
-        history = await client.temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
-        saved = {"workflowId": run.id, **_anonymous(history.to_json_dict())}
-        _write(path := FOLDER / f"{name}.{number}.json", saved)
-        _write(STORIES / path.name, await replayed(path.read_text()))
+    for number, each in enumerate(sorted(await eventually(listed), key=lambda each: each.start_time), 1):
+        is_run = each.workflow_type == names.WORKFLOW
+        history = await client.temporal.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
+        has_run = any(event.HasField("workflow_task_completed_event_attributes") for event in history.events)
+        if not has_run or (is_run and not runs) or not each.workflow_type.startswith("toolbridge."):
+            continue
+        path = folder / ("" if is_run else "others") / f"{name}.{number}.json"
+        _write(path, {"workflowId": each.id, **_anonymous(history.to_json_dict())})
+        if is_run:
+            _write(story_of(path), await replayed(path.read_text()))
+
+
+def story_of(history):
+    return history.parent / "stories" / history.name

@@ -1,23 +1,26 @@
-"""Writing an audit record to the store."""
+"""Writing an audit record to the store, and reading one from a run that will never end its call."""
 
 import asyncio
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 
-import zstandard
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.audit.archive import Archive
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
-from toolbridge.records.audit import AuditRecord
+from toolbridge.records.audit import AuditRecord, OpenRecord
 from toolbridge.store.objects import Store
+from toolbridge.workflows.run.workflow import AgentRun
 
 from .runtime.registry import Registry
 
 logger = logging.getLogger(__name__)
 _WRITE_SECONDS = 25
+_QUERY_TIMEOUT = timedelta(seconds=25)
 
 
 class ArchiveActivities:
@@ -26,7 +29,7 @@ class ArchiveActivities:
 
     @activity.defn(name=names.WRITE_RECORD)
     async def write(self, packed: bytes) -> None:
-        record = AuditRecord.model_validate_json(zstandard.decompress(packed))
+        record = AuditRecord.unpack(packed)
         try:
             store = Store(self._registry.settings.store, activity.client().data_converter.payload_codec)
             async with asyncio.timeout(_WRITE_SECONDS):
@@ -37,3 +40,21 @@ class ArchiveActivities:
             logger.error("audit record not archived yet", extra={"toolbridge": about})
             self._count_failure(record.run.agent)
             raise ApplicationError(why, category=ApplicationErrorCategory.BENIGN) from None  # it is logged
+
+    @activity.defn(name=names.READ_OPEN_CALL)
+    async def read_open_call(self, asked: OpenRecord) -> OpenRecord:
+        """The run's latest execution has the call, unless a reset has left it in the one where it began."""
+        for run_id in (None, asked.run_id or None):
+            run = activity.client().get_workflow_handle(asked.workflow_id, run_id=run_id)
+            try:
+                described = await run.describe()
+                record = await run.query(AgentRun.open_record, asked.record_id, rpc_timeout=_QUERY_TIMEOUT)
+            except RPCError as error:
+                # It is past the namespace's retention, or was terminated before its first workflow task.
+                if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
+                    raise
+                continue
+            if record:
+                is_open = described.close_time is None
+                return asked.model_copy(update={"is_open": is_open, "record": None if is_open else record})
+        return asked

@@ -13,7 +13,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolbridge.client.chat import Chat, Posted
 from toolbridge.client.client import Client
-from toolbridge.errors import NoSuchRun, ToolbridgeError, Unreachable
+from toolbridge.errors import MessageRefused, RunFailed, NoSuchRun, ToolbridgeError, Unreachable
 from toolbridge.files.file import File
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 class _Turn:
     chat: Chat
     given: core.RunAgentInput
-    posted: Posted | None
+    posted: Posted | ToolbridgeError | None
     """`None` if the browser has no message, and asks for the thread so far."""
 
 
@@ -63,6 +63,8 @@ def chat_router(
         except Unreachable as error:
             logger.warning("A message was not taken: %s", error)
             raise HTTPException(503, FAILURES["unavailable"]) from None
+        except (MessageRefused, RunFailed) as refusal:
+            return _Turn(chat, given, refusal)
         except ToolbridgeError as error:
             raise HTTPException(422, str(error)) from None
 
@@ -106,6 +108,8 @@ async def _run(turn: _Turn, tools: ShownTools) -> AsyncIterator[core.BaseEvent]:
     translator = Translator(_through_latest_message(given), tools)
     yield core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)
     try:
+        if isinstance(turn.posted, ToolbridgeError):
+            raise turn.posted
         async for event in _reply(turn.posted, translator) if turn.posted else _thread(turn.chat, translator):
             yield event
     except ToolbridgeError as error:  # its words are for operators

@@ -44,6 +44,8 @@ def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
         if request.id == decision.request_id:
             yield _shown_by(record, request)
             if decision.action == "approve":
+                if decision.args is not None and not decision.seen:  # the same values, spelt another way
+                    yield _shown_by(record, request).model_copy(update={"preview": ""})
                 edited = _shown_by(record, following) if following else _as_run(record)
                 yield edited if decision.seen else edited.model_copy(update={"preview": ""})
 

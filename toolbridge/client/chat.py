@@ -3,26 +3,29 @@
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from toolbridge.errors import RunFailed, ToolbridgeError
+from toolbridge.errors import MessageRefused, RunFailed, ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.events import Event
-from toolbridge.records.runs import Receipt, Result, Say, Start
+from toolbridge.records.runs import QueueLoad, Receipt, Result, Say, Start
 from toolbridge.settings import Settings
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
-from . import starting
+from . import sending, starting
 from .availability import explained
+from .reading import history_tail
 from .reading.events import live_events, recorded_events
 from .reading.execution import Execution
 from .reading.status import progress_of
-from .reading.watch import snapshot, warning_of_stalls, watch
+from .reading.watch import Snapshot, snapshot, warning_of_stalls, watch
 from .run import Run, with_calls
+from .search import listing
 
 
 class Posted:
@@ -96,11 +99,10 @@ class Chat(Run):
         start: Start,
         *,
         check_context: bool,
-        by: str | None = None,
         settings: Settings | None = None,
     ) -> None:
         super().__init__(temporal, id, settings)
-        self._queue, self._start, self._by = queue, start, by
+        self._queue, self._start = queue, start
         self._context_digest = digest(start.context) if check_context else None
 
     async def post(
@@ -114,6 +116,7 @@ class Chat(Run):
         """Hand a message over, and return at once. An `id` that is sent again is answered once.
 
         With `interrupt`, the messages before it stop: nothing new starts, and open approvals are withdrawn.
+        Raises `ToolbridgeError` if the chat is closed or its queue is full.
         """
         return Posted(self._temporal, self, await self.submit(text, id, files=files, interrupt=interrupt))
 
@@ -147,8 +150,28 @@ class Chat(Run):
             **expected,
         )
         with explained(self._temporal, self.id):
-            await starting.start(self._temporal, self._queue, self.id, self._start, say, by=self._by)
+            await self._hand_over(say, is_new=not id)
         return say
+
+    async def _hand_over(self, say: Say, *, is_new: bool) -> None:
+        try:
+            seen = await snapshot(self._temporal, self.id)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            # A large message is sent by itself, since many senders may be starting the chat at once.
+            first = say if len(say.to_json()) <= sending.SMALL_BYTES else None
+            if (
+                await starting.start(self._temporal, self._queue, self.id, self._start, first, title=say.text)
+                and first
+            ):
+                return
+            seen = await snapshot(self._temporal, self.id)
+        if await sending.send(seen, names.SAY, say, partial(_would_take, say, is_new=is_new)):
+            return
+        if is_new or not await _has(await snapshot(self._temporal, self.id), say):
+            await self.result()  # raises if it failed or was cancelled
+            raise MessageRefused(f"The chat {self.id!r} is closed. Start another, with a new ID.")
 
     async def history(self) -> list[dict[str, str]]:
         """What the user and the agent have said, in the form that `Client.chat` takes."""
@@ -173,3 +196,23 @@ class Chat(Run):
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:  # never started, or closed already
                     raise
+
+
+async def _would_take(say: Say, seen: Snapshot, *, is_new: bool) -> bool:
+    """Judged as the chat will judge it, but with no worker's help, so that a refusal costs it nothing."""
+    memo, unread = seen.description.raw_info.memo, await history_tail.unread(seen)
+    load = await listing.memo(seen.temporal, memo, names.QUEUE_MEMO, QueueLoad) or QueueLoad()
+    load.closing |= unread.closing
+    if any((sent.id, sent.digest) == (say.id, say.digest) for sent in unread.messages):
+        return False
+    if unread.cancelled_by and (is_new or not await _has(seen, say)):
+        raise RunFailed("The run was cancelled.", Result(), cancelled=True)
+    if (refusal := load.plus(unread.messages).refusal(say)) and (is_new or not await _has(seen, say)):
+        raise MessageRefused(refusal)
+    return not refusal
+
+
+async def _has(seen: Snapshot, say: Say) -> bool:
+    """A message that is sent again gets its reply, even from a chat that takes no more."""
+    receipt = await seen.execution.ask(AgentRun.receipt, say.id)
+    return receipt is not None and not receipt.refusal

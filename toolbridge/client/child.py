@@ -22,7 +22,7 @@ from toolbridge.records.runs import About, Result, Start
 from toolbridge.temporal.attributes import is_searchable
 from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
-from toolbridge.workflows.visibility import AGENT, INDEX
+from toolbridge.workflows.run.visibility import AGENT, INDEX
 
 from . import starting
 
@@ -42,14 +42,13 @@ async def run_agent(
     An `id` is used once, so that a parent which is retried or reset cannot repeat the run's effects.
     """
     try:
-        given = starting.checked(
-            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
+        given = starting.start_of(
+            by=by, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
         )
-        by = starting.checked_by(by)
         starting.checked_id(id or "", "run")
     except ToolbridgeError as error:  # any other exception would fail the parent's task forever
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
-    about = About.of(given, given.prompt or "", by)
+    about = About.of(given, given.prompt or "")
     result: Result = await workflow.execute_child_workflow(
         names.WORKFLOW,
         given,

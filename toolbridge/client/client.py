@@ -19,7 +19,7 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
-from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Start, Summary
+from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Summary
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
@@ -89,12 +89,12 @@ class Client:
         `by` names who starts it. `max_cost` can only lower the agent's.
         """
         prompt, refs = await starting.message_with(self.temporal, self.settings, prompt, files)
-        given = starting.checked(
-            Start, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
+        given = starting.start_of(
+            agent=agent, by=by, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
         )
-        id, by = starting.checked_id(id, "run"), starting.checked_by(by)
+        id = starting.checked_id(id, "run")
         with explained(self.temporal, id):
-            if not await starting.start(self.temporal, self.settings.task_queue, id, given, by=by):
+            if not await starting.start(self.temporal, self.settings.task_queue, id, given):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
                 about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
                 if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
@@ -121,21 +121,20 @@ class Client:
 
         A new one begins with `history`, a list of `{"role": "user" or "assistant", "content": text}`.
         """
-        given = starting.checked(
-            Start,
+        given = starting.start_of(
+            by=by,
             agent=agent,
             context=dict(context or {}),
             idle_timeout=idle_timeout,
             history=history or None,
             max_cost=max_cost,
         )
-        id, by = starting.checked_id(id, "chat"), starting.checked_by(by)
+        id = starting.checked_id(id, "chat")
         return Chat(
             self.temporal,
             id,
             self.settings.task_queue,
             given,
-            by=by,
             settings=self.settings,
             check_context=context is not None,
         )

@@ -6,12 +6,13 @@ import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import SecretBytes, ValidationError
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.presentation.decisions import decision_noun
@@ -23,17 +24,20 @@ from toolbridge.records.runs import Preview
 from toolbridge.records.tasks import Review
 from toolbridge.signing import signed
 from toolbridge.tools.values import render
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
+from . import sending
 from .availability import Stall, are_serving
 from .reading import history_tail
-from .reading.execution import Unanswered
+from .reading.execution import Execution, Unanswered
+from .reading.status import awaited_in_tree
 from .reading.watch import Snapshot, snapshot, watch
 from .search import listing
 from .starting import checked_by
 
 _PREVIEW_TIMEOUT = timedelta(seconds=50)
 _PATIENCE = 900
+_VERDICTS_AT_ONCE = 100
 _KEPT = "Recorded, not yet confirmed: no worker has judged it. It is kept until one does."
 
 
@@ -52,8 +56,7 @@ def decision_of(**fields: object) -> Decision:
 async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) -> Snapshot:
     """A run's requests include its children's, and those are decided in the child."""
     seen = await snapshot(temporal, workflow_id)
-    awaited = await seen.execution.ask(AgentRun.requests) if seen.children else None
-    for request in awaited.requests if awaited else ():
+    for request in (await awaited_in_tree(seen)).requests if seen.children else ():
         if request.id == request_id and request.workflow_id != workflow_id:
             return await snapshot(temporal, request.workflow_id)
     return seen
@@ -90,10 +93,14 @@ async def _signed(seen: Snapshot, decision: Decision, key: bytes, shown: str | N
     return signed(key, subject, decision)
 
 
-def completion_of(call_id: str, result: Any, error: str | None, by: str | None) -> Completion:
+def completion_of(
+    call_id: str, result: Any, error: str | None, by: str | None, attempt: int | None
+) -> Completion:
     text = result if result is None or isinstance(result, str) else render(result)
     try:
-        return Completion(call_id=call_id, result=text, error=error, by=by, id=uuid.uuid4().hex)
+        return Completion(
+            call_id=call_id, result=text, error=error, by=by, attempt=attempt, id=uuid.uuid4().hex
+        )
     except ValidationError as fault:
         raise ToolbridgeError(f"Not a completion: {explain(fault)}") from None
 
@@ -117,28 +124,50 @@ async def _send(seen: Snapshot, signal: str, sent: Decision | Completion, patien
     """With the verdict, if a worker gives one."""
     # Raises if the run cannot be read. Later, that error would hide a signal that had taken effect.
     await listing.summary(seen.temporal, seen.description.raw_info)
-    try:
-        await seen.temporal.get_workflow_handle(seen.id).signal(signal, sent)
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
-    else:
+    if receiver := await sending.send(seen, signal, sent):
         with suppress(Unanswered, TimeoutError):
             async with asyncio.timeout(patience):
-                return await _from_worker(seen, sent.id)
+                return await _from_worker(receiver, sent.id or "")
     return None
 
 
-async def _from_worker(before: Snapshot, id: str | None) -> Verdict | None:
-    before.execution.patience = math.inf  # the caller sets the limit
+class _SharedQuery:
+    """Temporal holds one query for a run that is busy and turns the rest away, so senders ask together."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._wanted: set[str] = set()
+        self._found: dict[str, Verdict] = {}
+
+    async def verdict(self, execution: Execution, id: str) -> Verdict | None:
+        execution.patience = math.inf  # the caller sets the limit
+        self._wanted.add(id)
+        async with self._turn:
+            if id in self._wanted:  # no query has begun since its signal was sent
+                ids = [id, *sorted(self._wanted - {id})[:_VERDICTS_AT_ONCE]]
+                self._found |= (await execution.ask_worker(AgentRun.verdicts, ids)).by_id
+                self._wanted.difference_update(ids)
+        return self._found.pop(id, None)
+
+
+_shared: WeakValueDictionary[tuple[object, str], _SharedQuery] = WeakValueDictionary()
+
+
+async def _verdict_in(seen: Snapshot, id: str) -> Verdict | None:
+    query = _shared.setdefault((asyncio.get_running_loop(), seen.description.run_id), _SharedQuery())
+    return await query.verdict(seen.execution, id)
+
+
+async def _from_worker(receiver: Snapshot, id: str) -> Verdict | None:
     # Temporal gives this query to the worker along with the signal, so it costs no further replay.
-    if verdict := await before.execution.ask_worker(AgentRun.verdict, id):
+    if verdict := await _verdict_in(receiver, id):
         return verdict
-    async for seen in watch(before.temporal, before.id):  # an edit is judged only after its hooks have run
-        seen.execution.patience = math.inf
+    async for seen in watch(
+        receiver.temporal, receiver.id
+    ):  # an edit is judged only after its hooks have run
         if seen.ended or ((stall := await seen.stall()) and not stall.busy):
             break
-        if seen.changed and (verdict := await seen.execution.ask_worker(AgentRun.verdict, id)):
+        if seen.changed and (verdict := await _verdict_in(seen, id)):
             return verdict
     return None
 

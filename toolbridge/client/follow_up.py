@@ -4,7 +4,7 @@ from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
 from toolbridge.records.runs import FollowUp
 from toolbridge.records.text import clip
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from .reading import history_tail
 from .reading.events import event_page
@@ -53,7 +53,11 @@ async def _later_events_of_call(seen: Snapshot, verdict: Verdict) -> list[Event]
     while events:
         for event in reversed(events):
             if event.kind == "decision" and event.verdict.decision == verdict.decision:
-                return [other for other in later if other.call_id == event.call_id]
+                of_call = (other for other in later if other.call_id == event.call_id)
+                # A sub-agent's requests are among its parent's events, under the call that started it.
+                return [
+                    other for other in of_call if not other.request or other.request.workflow_id == seen.id
+                ]
             later.append(event)
         events = await event_page(seen, events[0].seq) if events[0].seq else []
     return []

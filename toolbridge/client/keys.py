@@ -4,26 +4,27 @@ from datetime import UTC, datetime
 
 from temporalio.client import Client, WorkflowUpdateFailedError
 
-from toolbridge.activities.tools.idempotency import Holder
+from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records.keys import Forgetting, HeldKey, key_digest
 from toolbridge.settings import Settings
-from toolbridge.workflows.key_holder import KeyHolder
+from toolbridge.workflows.locks.key import KeyLock
 
 from .availability import explained
 from .starting import checked
 
 
-def _holder(temporal: Client, settings: Settings, tool: str, key: object) -> Holder:
+def _holder(temporal: Client, settings: Settings, tool: str, key: object) -> KeyLockClient:
     try:
-        return Holder(temporal, settings, tool, key_digest(tool, key))
+        return KeyLockClient(temporal, settings, tool, key_digest(tool, key))
     except TypeError:
         raise ToolbridgeError(f"A key is what the tool's `key` returns, and cannot be {key!r}.") from None
 
 
 async def show(temporal: Client, settings: Settings, tool: str, key: object) -> HeldKey:
     with explained(temporal):
-        return await _holder(temporal, settings, tool, key).read()
+        held = await _holder(temporal, settings, tool, key).read()
+    return held.model_copy(update={"intent": None})  # it has the whole context, private names too
 
 
 async def forget(
@@ -42,7 +43,7 @@ async def forget(
                 f"The run {held.owner.workflow_id!r} is using this key. Decide or cancel it first."
             )
         try:
-            await holder.update(KeyHolder.forget, forgetting, held.owner and held.owner.id)
+            await holder.update(KeyLock.forget, forgetting, held.owner and held.owner.id)
         except WorkflowUpdateFailedError as error:
             raise ToolbridgeError(str(error.cause)) from None
         except TimeoutError:

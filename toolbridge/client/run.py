@@ -13,7 +13,7 @@ from toolbridge.records.events import Event
 from toolbridge.records.runs import FollowUp, Preview, Progress, Result, Status
 from toolbridge.records.text import compact_json
 from toolbridge.settings import Settings, load_settings
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from . import decisions
 from .availability import explained
@@ -107,10 +107,20 @@ class Run:
         return await self._decide(request_id, "resolve", by=by, groups=groups, happened=happened, result=text)
 
     async def complete(
-        self, call_id: str, *, result: Any = None, error: str | None = None, by: str | None = None
+        self,
+        call_id: str,
+        *,
+        result: Any = None,
+        error: str | None = None,
+        by: str | None = None,
+        attempt: int | None = None,
     ) -> Verdict:
-        """End the wait of a call whose tool returned `Pending`. `error` says that nothing happened."""
-        completion = decisions.completion_of(call_id, result, error, by)
+        """End the wait of a call whose tool returned `Pending`. `error` says that nothing happened.
+
+        `attempt` is the `ctx.attempt` that this is about. Without it, an `error` that could be about an
+        earlier attempt is refused.
+        """
+        completion = decisions.completion_of(call_id, result, error, by, attempt)
         with explained(self._temporal, self.id):
             return await decisions.complete(await snapshot(self._temporal, self.id), completion)
 

@@ -24,7 +24,7 @@ from toolbridge.store.objects import Store
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
 from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
-from toolbridge.workflows.visibility import AGENT, INDEX
+from toolbridge.workflows.run.visibility import AGENT, INDEX
 
 R = TypeVar("R", bound=BaseModel)
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
@@ -64,11 +64,15 @@ async def message_with(
     return "[See the files.]" if isinstance(text, str) and not text.strip() else text, refs
 
 
+def start_of(**fields: object) -> Start:
+    return checked(Start, format=names.FORMAT, **fields)
+
+
 async def start(
-    temporal: Client, queue: str, id: str, given: Start, say: Say | None = None, *, by: str | None = None
+    temporal: Client, queue: str, id: str, given: Start, say: Say | None = None, *, title: str | None = None
 ) -> bool:
     """False if the ID is taken: by any run or, with `say`, by one that has ended."""
-    about = About.of(given, say.text if say else given.prompt or "", by)
+    about = About.of(given, title or given.prompt or "")
 
     async def attempt(*, indexed: bool) -> None:
         attributes: list[SearchAttributePair[Any]] = [SearchAttributePair(AGENT, given.agent)]

@@ -73,7 +73,6 @@ def who_decides(args: Refund, ctx: ToolContext) -> list[str]:
     queue="payments",
     # One refund for an order, however often and wherever it is asked for.
     key=lambda args, ctx: args.order_id,
-    remember=timedelta(days=90),
     approval=Approval(
         preview=describe_refund,
         quorum=people_needed,

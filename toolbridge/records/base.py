@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,9 +13,6 @@ Arguments = dict[str, Any]
 
 class Record(BaseModel):
     """Stored as JSON without its `None` fields, so an optional field must default to `None`."""
-
-    ADDED_FIELDS: ClassVar[frozenset[str]] = frozenset()
-    """In a record that forbids unknown fields: those that the first release refused."""
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StrictInt, model_validator
 
 from . import limits
-from .base import Record
+from .base import Record, digest
 from .people import Name
 
 _Text = Annotated[
@@ -22,6 +22,12 @@ class Wait(Record):
     tool: str
     note: str
     until: datetime
+    attempt: int | None = None
+    """The `ctx.attempt` that returned it."""
+
+    @property
+    def id(self) -> str:
+        return digest(self.workflow_id, self.call_id, self.until.timestamp())[:16]
 
 
 class Completion(Record):
@@ -33,9 +39,15 @@ class Completion(Record):
     call_id: Name
     result: _Text | None = None
     error: _Text | None = None
+    attempt: Annotated[StrictInt, Field(ge=1)] | None = None
+    """The `ctx.attempt` that it is about."""
     by: Name | None = None
     id: Name | None = None
     """Lets the sender ask for the verdict."""
+
+    @property
+    def sender(self) -> str:
+        return self.by or "A callback"
 
     @model_validator(mode="after")
     def _one_outcome(self) -> Self:

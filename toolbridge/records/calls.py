@@ -9,10 +9,20 @@ from .base import Arguments, Record
 from .decisions import Request, Verdict
 from .files import FileRef
 from .people import Deciders
+from .text import describe
 
 Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
 """Every outcome but `ok` means that the call had no effect, except a denial after a reset, which says so."""
+
+Halt = Literal["cancelled", "blocked", "interrupted", "deadline"]
+"""Why nothing new may start."""
+HALTS: dict[Halt, str] = {
+    "cancelled": "the run was cancelled",
+    "blocked": "a guard blocked the message",
+    "interrupted": "the user interrupted with a new message",
+    "deadline": "the run's deadline passed",
+}
 
 
 class Policy(Record):
@@ -45,6 +55,8 @@ class Plan(Record):
     """The `problem` is the application's fault, and not the model's."""
     repaired: bool | None = None
     """`args` was recovered from damaged text, which the record keeps."""
+    blocked: str | None = None
+    """What the `result` guard gave the user to read, if it blocked the `problem`."""
     deciders: Deciders | None = None
     """For a doubt about a call that nobody has been asked to approve."""
 
@@ -69,6 +81,8 @@ class Finding(Record):
     """Set if this is the late report of the attempt with this number."""
     contradicts: str | None = None
     """What a person or `reconcile` had said, if the late report shows it to be wrong."""
+    blocked: str | None = None
+    """What the `result` guard gave the user to read, if it blocked the text."""
 
 
 class Call(Record):
@@ -88,6 +102,8 @@ class Call(Record):
     outcome: Outcome | None = None
     shared_from: str | None = None
     """The earlier call with the same key whose outcome this one took."""
+    repeats: str | None = None
+    """Set if a key answered this call, which then had no effect of its own: the run that made the effect."""
     approved_by: list[str] = Field(default_factory=list)
     requests: list[Request] = Field(default_factory=list)
     decisions: list[Verdict] = Field(default_factory=list)
@@ -98,6 +114,10 @@ class Call(Record):
     """The ID of the run that it started."""
     started_at: datetime
     duration: timedelta | None = None
+
+    @property
+    def title(self) -> str:
+        return f"Step {self.step} · {describe(self.tool, self.arguments)}"
 
     @property
     def is_error(self) -> bool:

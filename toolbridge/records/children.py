@@ -1,11 +1,12 @@
 """What a run and the agents that it runs as children tell each other."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from .base import Record
 from .callbacks import Wait
+from .calls import Halt
 from .decisions import Request
 from .keys import Tree
 from .usage import Spend
@@ -16,8 +17,9 @@ class Parent(Record):
 
     workflow_id: str
     call_id: str
-    tree: Tree
-    deadline: datetime | None = None
+    tree: Tree | None = None
+    """Set in a tree that began in format 2, which held its keys in locks of its own."""
+    deadline: AwareDatetime | None = None
 
 
 class ChildNews(Record):
@@ -25,13 +27,33 @@ class ChildNews(Record):
 
     workflow_id: str
     call_id: str
-    order: tuple[datetime, int]
+    order: tuple[AwareDatetime, int]
     """Signals can overtake each other."""
     requests: list[Request]
     waits: list[Wait]
+    unchanged: list[str] | None = None
+    """The requests and waits that are as the parent last heard, and are not sent again."""
+    more: bool | None = None
+    """There are further requests, which only the sub-agent itself can give."""
     settled: dict[str, str]
     """How the requests ended that the news before this had."""
     spend: Spend
+
+    def completed_by(self, before: "ChildNews | None") -> "ChildNews":
+        """With the unchanged requests and waits filled in from the news before it."""
+        kept = set(self.unchanged or ())
+        requests = [request for request in before.requests if request.id in kept] if before else []
+        waits = [wait for wait in before.waits if wait.id in kept] if before else []
+        whole = {"requests": requests + self.requests, "waits": waits + self.waits, "unchanged": None}
+        return self.model_copy(update=whole)
+
+
+class HaltCheck(Record):
+    """A run's answer to a sub-agent that asks whether it may go on."""
+
+    halt: Halt | None = None
+    parent: str | None = None
+    """The next run to ask."""
 
 
 class Account(Record):

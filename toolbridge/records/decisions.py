@@ -35,6 +35,14 @@ class Edit(Record):
     before: Arguments
 
 
+class Superseded(Record):
+    """What people approved, before the call's preview, arguments or schema changed under them."""
+
+    preview: str
+    args: Arguments
+    approved_by: list[str]
+
+
 class Request(Record):
     """A call that waits for a person."""
 
@@ -64,6 +72,8 @@ class Request(Record):
     """The run that handed this one its task."""
     edit: Edit | None = None
     """Set if an edit led to these values."""
+    superseded: Superseded | None = None
+    """Set if people are asked again because the call is no longer what they approved."""
     may_land_until: datetime | None = None
     """For a call in doubt: the lost attempt may still have its effect until then."""
     reruns: bool | None = None
@@ -91,8 +101,6 @@ class Signature(Record):
 
 class Decision(Record):
     """The payload of the `decide` signal."""
-
-    ADDED_FIELDS = frozenset({"seen", "groups", "signature"})
 
     # A misspelt `args` must not approve the values that it was meant to replace.
     model_config = ConfigDict(extra="forbid")
@@ -135,3 +143,7 @@ class Verdict(Record):
     at: datetime
     decision: Decision | None = None
     """`None` if the signal was malformed."""
+
+
+class Verdicts(Record):
+    by_id: dict[str, Verdict]

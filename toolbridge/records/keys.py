@@ -2,14 +2,16 @@
 
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, computed_field
+from pydantic import AfterValidator, AwareDatetime, Field, computed_field
 
-from .base import Record, digest
+from .base import Arguments, Record, digest
 from .decisions import Note
-from .people import Name
+from .people import Name, Terms
+
+REMEMBERED_FOR = timedelta(days=90)
 
 
 def key_digest(tool: str, key: object) -> str:
@@ -25,7 +27,7 @@ def key_digest(tool: str, key: object) -> str:
 
 
 class Tree(Record):
-    """A run with its sub-agents and theirs, named by that first run."""
+    """A run with its sub-agents and theirs, named by that first run. In format 2 it had locks of its own."""
 
     workflow_id: str
     first_run_id: str
@@ -38,17 +40,45 @@ class Claimant(Record):
     first_run_id: str
     call_id: str
     fingerprint: str
-    """A digest of its arguments and its run's context. Only a call with the same one may read its result."""
+    """A digest of its arguments and its run's context."""
+    reset_at: datetime | None = None
+    """Tells the call from the same call in a part of the run that a reset has undone."""
 
     @property
     def id(self) -> str:
         return digest(self.workflow_id, self.first_run_id, self.call_id)[:32]
+
+    @property
+    def attempt_id(self) -> str:
+        return digest(self.id, self.reset_at.timestamp())[:32] if self.reset_at else self.id
+
+    def shares_run_with(self, other: "Claimant") -> bool:
+        return (self.workflow_id, self.first_run_id) == (other.workflow_id, other.first_run_id)
+
+    def may_read_result_of(self, other: "Claimant") -> bool:
+        return self.fingerprint == other.fingerprint or self.shares_run_with(other)
+
+
+class Intent(Record):
+    """What a later call needs in order to judge an attempt whose own run is gone."""
+
+    number: int
+    args: Arguments
+    context: dict[str, Any]
+    terms: Terms
+    waits: bool
+    """It may finish by a callback, long after its tool has returned."""
+    timeout: timedelta
+    record_id: str | None = None
+    """The call's place in the archive, if it has one."""
 
 
 class Forgetting(Record):
     by: Name
     reason: Annotated[Note, AfterValidator(str.strip), Field(min_length=1)]
     at: datetime
+    holder: str | None = None
+    """The ID of the call that the person saw holding the key."""
 
 
 class HeldKey(Record):
@@ -62,11 +92,20 @@ class HeldKey(Record):
     """The call that may attempt the effect."""
     attempt: Claimant | None = None
     """The call that did attempt it."""
+    intent: Intent | None = None
+    """What that attempt was, while its outcome is unknown. Format 2 did not keep it."""
     result: str | None = None
     """Set once the effect is known to have happened."""
     until: datetime | None = None
     forgotten: Forgetting | None = None
     """The latest time that an operator made it forget."""
+
+    @property
+    def holder(self) -> Claimant | None:
+        return self.owner or self.attempt
+
+    def clear(self) -> None:
+        self.owner = self.attempt = self.intent = self.result = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -83,11 +122,12 @@ class KeyChange(Record):
     """`free` says that nothing happened. `leave` gives the key up, and any attempt still counts."""
     claimant: Claimant
     remember: timedelta
-    at: datetime
+    at: AwareDatetime
+    intent: Intent | None = None
     replaces: str | None = None
     """The ID of an owner whose call is no longer open."""
     cleared: str | None = None
-    """The ID of another call whose attempt was found not to have happened."""
+    """The `attempt_id` of another call whose attempt this one has found harmless."""
     result: str | None = None
 
 
@@ -95,14 +135,15 @@ class KeyAnswer(Record):
     status: Literal["granted", "open", "done", "doubt", "failed"]
     other: Claimant | None = None
     """The call that is still open, that did it, or whose attempt has no known outcome."""
+    intent: Intent | None = None
     result: str | None = None
+    blocked: str | None = None
+    """What the `result` guard gave the user to read, if it blocked that result."""
     forgotten: Forgetting | None = None
+    asker: str | None = None
+    """The `attempt_id` of the call that was granted the key. A reset can replay an old answer."""
 
-
-class KeyTask(Record):
-    tool: str
-    key: str
-    tree: Tree | None = None
-    change: KeyChange
-    instead_of: str | None = None
-    """For an edit: the call's present key, which it leaves if it gets this one."""
+    def repeats_call_of(self, asker: Claimant) -> bool:
+        """The key is taken by an equal call of the asker's own run."""
+        other = self.other if self.status in ("open", "done") else None
+        return other is not None and other.shares_run_with(asker) and other.fingerprint == asker.fingerprint

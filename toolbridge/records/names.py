@@ -1,5 +1,10 @@
 """Names that clients, workers and stored histories agree on."""
 
+from typing import Final
+
+FORMAT: Final = 3
+"""The format of the histories that today's code writes. `workflows/compat.py` reads the earlier ones."""
+
 WORKFLOW = "toolbridge.run"
 PREVIEW_WORKFLOW = "toolbridge.preview"
 KEY_WORKFLOW = "toolbridge.key"
@@ -11,6 +16,7 @@ CLOSE = "close"
 COMPLETE = "complete"
 LATE = "late"
 CHILD = "child"
+ENDED = "ended"
 
 SETTINGS = "toolbridge.settings"
 PREPARE = "toolbridge.prepare"
@@ -21,6 +27,9 @@ ACCEPT = "toolbridge.accept"
 ACCOUNT = "toolbridge.account"
 NOTIFY = "toolbridge.notify"
 CLAIM = "toolbridge.claim"
+ADOPT_KEYS = "toolbridge.adopt_keys"
+READ_OPEN_CALL = "toolbridge.read_open_call"
+HALT_ABOVE = "toolbridge.halt_above"
 WRITE_RECORD = "toolbridge.write_record"
 CLAIMANT_IS_OPEN = "toolbridge.claimant_is_open"
 FIND_AGENT = "toolbridge.find_agent"
@@ -33,6 +42,7 @@ ASK_AGAIN = "The worker's copy of the run was out of date. Ask again."
 ABOUT_MEMO = "about"
 REQUESTS_MEMO = "requests"
 SPEND_MEMO = "spend"
+QUEUE_MEMO = "queue"
 KEY_MEMO = "key"
 
 AGENT_ATTRIBUTE = "ToolbridgeAgent"
@@ -51,6 +61,11 @@ ATTRIBUTES = {
 
 CALLBACK = "callback"
 """What a run is waiting for if it has no request. Otherwise that is the kind of its request."""
+
+IS_OPEN = (
+    "ExecutionStatus NOT IN ('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'TimedOut')"
+)
+"""A visibility clause. A paused workflow is open too, and older servers refuse that status by name."""
 
 AGENT_NAME = r"\w[\w.-]{0,99}"
 """Nothing that this matches needs quoting in a visibility query."""

@@ -63,6 +63,14 @@ class Deciders(Record):
         return barred(by, groups or (), self.groups_after(waited), self.excluded)
 
 
+class Terms(Record):
+    """What people are shown of a call, and who and how many must agree."""
+
+    preview: str = ""
+    quorum: int = 1
+    deciders: Deciders = Field(default_factory=Deciders)
+
+
 def barred(by: str, groups: Iterable[str], allowed: Collection[str], excluded: str | None) -> str | None:
     if excluded is not None and person(by) == person(excluded):
         return f"{by} started this run, so it takes someone else."

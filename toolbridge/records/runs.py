@@ -86,11 +86,13 @@ def _checked_history(history: list[Said]) -> list[Said]:
 class Start(Record):
     """The workflow's input. With no prompt, the run is a chat."""
 
-    ADDED_FIELDS = frozenset({"max_cost", "history", "files", "parent"})
-
     model_config = ConfigDict(extra="forbid")
 
+    format: Literal[3] | None = None
+    """A run that is started without it moves up to today's format in its first workflow task."""
     agent: Annotated[str, AfterValidator(_checked_agent)]
+    by: Name | None = None
+    """Who starts it."""
     prompt: Prompt | None = None
     context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
@@ -140,7 +142,7 @@ class About(Record):
     parent: str | None = None
 
     @classmethod
-    def of(cls, start: Start, first_message: str, by: str | None = None) -> "About":
+    def of(cls, start: Start, first_message: str) -> "About":
         # Without these, it is the fingerprint that stored runs have.
         added = [str(start.max_cost.normalize())] if start.max_cost else []
         added += [file.digest for file in start.files or ()]
@@ -150,7 +152,7 @@ class About(Record):
             chat=start.prompt is None,
             fingerprint=digest(start.agent, start.prompt, start.context, *added),
             context=public(start.context),
-            by=by,
+            by=start.by,
             parent=start.parent.workflow_id if start.parent else None,
         )
 
@@ -221,7 +223,7 @@ class OpenRequests(Record):
 
     requests: list[Request] = Field(default_factory=list)
     complete: bool = True
-    """False in a memo that had no room for them all."""
+    """False if there was no room for them all."""
     waits: list[Wait] | None = None
 
 
@@ -233,6 +235,28 @@ class Backlog(Record):
     messages: list[Say] = Field(default_factory=list)
     closing: bool = False
     cancelled_by: str | None = None
+
+
+class QueueLoad(Record):
+    """The memo that tells a sender, with no worker's help, whether a chat has room for a message."""
+
+    messages: int = 0
+    bytes: int = 0
+    closing: bool = False
+
+    def plus(self, messages: list[Say]) -> "QueueLoad":
+        size = self.bytes + sum(len(message.text.encode()) for message in messages)
+        return QueueLoad(messages=self.messages + len(messages), bytes=size, closing=self.closing)
+
+    def refusal(self, message: Say) -> str | None:
+        after = self.plus([message])
+        if self.closing:
+            return "The chat is closed."
+        if after.messages > limits.QUEUED_MESSAGES:
+            return f"The limit of {limits.QUEUED_MESSAGES} queued messages is reached."
+        if after.bytes > limits.QUEUED_BYTES:
+            return f"The limit of {limits.QUEUED_BYTES:,} bytes of queued messages is reached."
+        return None
 
 
 class Receipt(Record):

@@ -2,14 +2,15 @@
 
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from .base import Arguments, Record, digest
-from .calls import AttemptStatus, Effect, Policy
+from .calls import AttemptStatus, Effect, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
+from .keys import HeldKey, KeyChange, Tree
 from .people import Deciders, person
 
 
@@ -31,11 +32,15 @@ class AgentSettings(Record):
     prepares: bool | None = None
     """The agent has hooks that run for each user message."""
     delegates: bool | None = None
-    """The agent has sub-agents."""
+    """In format 2: the agent has sub-agents."""
     hook_time: timedelta | None = None
     """What a guard or a hook may add to a turn or an attempt."""
     calls_queue: str | None = None
     """Where reviews and effects have room of their own, apart from model turns."""
+    trusts_anyone: bool | None = None
+    """The worker has no trusted keys, so a decision needs no signature."""
+    archives: bool | None = None
+    """The worker has a store."""
 
 
 class Scope(Record):
@@ -46,6 +51,8 @@ class Scope(Record):
     first_run_id: str
     workflow_id: str | None = None
     """Set only where the activity belongs to another workflow than the run."""
+    parent: str | None = None
+    """For a sub-agent, the run that handed it its task."""
     started_by: str | None = None
     prompt: str | None = None
     long_prompt: bool | None = None
@@ -63,6 +70,8 @@ class CallTask(Record):
 
 class ReviewTask(CallTask):
     edited: bool = False
+    again: bool = False
+    """People have approved it, perhaps before a deploy, so its arguments are validated again."""
 
 
 class Review(Record):
@@ -75,6 +84,12 @@ class Review(Record):
     timeout: timedelta = timedelta(0)
     args_schema: dict[str, Any] | None = None
     deciders: Deciders | None = None
+    when_failed: bool | None = None
+    """`when` raised, and so could not waive the review."""
+    blocked: str | None = None
+    """What the `result` guard gave the user to read, if it blocked the refusal."""
+    halt: Halt | None = None
+    """For an edit in a sub-agent: set if a run above it has halted."""
 
     @property
     def digest(self) -> str:
@@ -92,6 +107,25 @@ class Grant(Record):
     """Empty if `when` waived the review."""
     votes: list[Decision] | None = None
     """Those of their decisions that have groups or a signature."""
+    preview_digest: str | None = None
+    schema_digest: str | None = None
+    when_failed: bool | None = None
+    """People were asked although `when` raised, so its raising again is no change."""
+
+    def is_for(self, review: Review) -> bool:
+        """Whether the review shows what these people saw."""
+        same_call = (self.args_digest, self.preview_digest) == (digest(review.args), digest(review.text))
+        return same_call and self.schema_digest in (None, digest(review.args_schema))
+
+    def covers(self, review: Review) -> bool:
+        """Whether it is still permission for the call, now that the gate gives this review."""
+        if review.status != "ask":
+            return review.status == "waived"
+        return self.is_for(review) and len(self.voters_among(review.deciders)) >= review.quorum
+
+    def awaits_answer(self, review: Review) -> bool:
+        """A `when` that raises might have refused the call, so the call is held until it answers."""
+        return bool(review.when_failed and self.by and not self.when_failed)
 
     def vote_of(self, name: str) -> Decision | None:
         return next((vote for vote in self.votes or () if vote.by == name), None)
@@ -116,20 +150,17 @@ class ToolTask(CallTask):
     max_result_chars: int
     grant: Grant | None = None
     not_after: datetime | None = None
-    original_run_id: str
-    reset: str | None = None
-    """The run ID that the latest reset before this execution made."""
-    cleared_reset: str | None = None
-    """The reset after which this call was found not to have happened."""
-    key_protects_until: datetime | None = None
-    """Until then, the system downstream still knows any key that the run sent before a reset."""
+    run_id: str | None = None
+    """The execution that wrote this task. A reset copies the task into another. Formats 1 and 2 lack it."""
+    started_at: datetime | None = None
+    """Tells this attempt from one with the same number that a reset has undone."""
+    record_id: str | None = None
+    """The call's place in the archive, if it has one."""
     first: bool | None = None
     """No attempt can have begun, so the call may still be held to a stricter declaration."""
     edited: bool | None = None
     gate_confirmed: bool | None = None
     """The gate has just been checked again, by a review."""
-    key_marked: bool | None = None
-    """The key's holder knows of this attempt."""
     agent: str | None = None
     """The sub-agent that the call was planned to run."""
 
@@ -143,6 +174,26 @@ class ResultTask(CallTask):
     """The run to ask for it."""
 
 
+class KeyTask(Record):
+    """A change to the lock of a key."""
+
+    tool: str
+    key: str
+    change: KeyChange
+    reader: ResultTask | None = None
+    """The call, for guarding and cutting a result that the lock gives. Format 2 did not name it."""
+    tree: Tree | None = None
+    """Set in a tree that began in format 2."""
+    instead_of: str | None = None
+    """For an edit: the call's present key, which it gives up if the edit stands."""
+
+
+class KeyHandover(Record):
+    """Keys that a run of format 1 or 2 held by itself, for their locks to take over."""
+
+    keys: list[HeldKey]
+
+
 class Report(Record):
     """How an attempt went."""
 
@@ -152,9 +203,12 @@ class Report(Record):
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
     files: list[FileRef] | None = None
-    wait: timedelta | None = None
+    wait: Annotated[timedelta, Field(le=timedelta(days=36_500))] | None = None
     """With the status `pending`: how long to wait for the callback."""
     reset: str | None = None
+    """In formats 1 and 2: the run ID that the latest reset made."""
+    halt: Halt | None = None
+    """Set if it did not begin because a run above this one has halted."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the message."""
     tool_ended: bool | None = None
@@ -171,5 +225,9 @@ class LateReport(Record):
     first_run_id: str
     call_id: str
     attempt: int
+    started_at: AwareDatetime | None = None
     args_digest: str
     report: Report
+
+    def is_about(self, args: Arguments | None) -> bool:
+        return self.args_digest == digest(args)

@@ -11,7 +11,7 @@ from cachetools import TTLCache
 from toolbridge.client.availability import are_serving, explained
 from toolbridge.client.client import Client
 from toolbridge.client.reading import history_tail
-from toolbridge.client.reading.status import combined, progress_of, status_of
+from toolbridge.client.reading.status import combined, own_backlog, own_status, progress_of, with_runs_above
 from toolbridge.client.reading.watch import Snapshot, snapshot
 from toolbridge.client.search import inbox, listing
 from toolbridge.client.search.filters import RequestFilter, RunFilter
@@ -74,7 +74,13 @@ class Reader:
         return await listing.summary(self._temporal, (await self.snapshot(id)).description.raw_info)
 
     async def status(self, seen: Snapshot) -> Status:
-        return await self.of_run(seen, "status", status_of)
+        return await self._with_runs_above(seen, await self.of_run(seen, "status", own_status))
+
+    async def _with_runs_above(self, seen: Snapshot, status: Status) -> Status:
+        backlog = await with_runs_above(
+            seen, status.backlog, lambda run: self.of_run(run, "backlog", own_backlog)
+        )
+        return status.model_copy(update={"backlog": backlog})
 
     async def of_run(self, seen: Snapshot, what: Hashable, read: Callable[[Snapshot], Awaitable[T]]) -> T:
         """A run is asked again only once its history has grown."""
@@ -96,4 +102,6 @@ class Reader:
                 async with asyncio.timeout(1):
                     self._progress[seen.id] = await self.of_run(seen, "progress", progress_of)
         unread = await self.of_run(seen, "unread", history_tail.unread)
-        return combined(summary, self._progress.get(seen.id) or Progress(), unread)
+        return await self._with_runs_above(
+            seen, combined(summary, self._progress.get(seen.id) or Progress(), unread)
+        )

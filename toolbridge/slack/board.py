@@ -18,7 +18,7 @@ from toolbridge.records.base import Record, digest
 from toolbridge.records.decisions import Request
 from toolbridge.reviewers.reader import Reader
 from toolbridge.store.objects import Store
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from .failures import FAILURES, cause_of, is_about_one_message
 from .messages import Message, message_for

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio.worker import ExecuteWorkflowInput, HandleSignalInput, Interceptor, WorkflowInboundInterceptor
 
 from toolbridge.records.events import Event
-from toolbridge.workflows.listeners import listeners
+from toolbridge.workflows.run.event_log import listeners
 
 
 class Instrument(Interceptor, ABC):

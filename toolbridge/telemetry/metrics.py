@@ -28,7 +28,7 @@ from toolbridge.records.decisions import RequestKind
 from toolbridge.records.events import Event
 from toolbridge.records.runs import Stopped
 from toolbridge.records.usage import Spend
-from toolbridge.workflows.visibility import AGENT, WAITING
+from toolbridge.workflows.run.visibility import AGENT, WAITING
 
 from .listening import Instrument, Listening
 
@@ -176,7 +176,7 @@ class Metrics(Instrument):
         """Temporal does the counting, since a request outlives the worker that opened it."""
         settings = self._registry.settings
         queue = settings.task_queue.replace("\\", "\\\\").replace("'", "\\'")
-        runs = f"WorkflowType = '{names.WORKFLOW}' AND TaskQueue = '{queue}' AND ExecutionStatus = 'Running'"
+        runs = f"WorkflowType = '{names.WORKFLOW}' AND TaskQueue = '{queue}' AND {names.IS_OPEN}"
         while True:
             try:
                 counts = await self._count(f"{runs} AND {names.WAITING_ATTRIBUTE} IS NOT NULL")

@@ -182,9 +182,9 @@ class _Reviewer:
             )
         run, result = self._client.run(wait.workflow_id), self._results[wait.tool]
         if isinstance(result, ToolError):
-            await run.complete(wait.call_id, error=str(result))
+            await run.complete(wait.call_id, error=str(result), attempt=wait.attempt)
         else:
-            await run.complete(wait.call_id, result=result)
+            await run.complete(wait.call_id, result=result, attempt=wait.attempt)
 
     async def _decide(self, request: Request) -> None:
         if request.kind == "in_doubt":

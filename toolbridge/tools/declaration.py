@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, get_args
 
 from toolbridge.records import limits
 from toolbridge.records.calls import Effect, Policy
+from toolbridge.records.keys import REMEMBERED_FOR
 
 from .approval import Approval, Args, Hook, RunHook
 from .callables import Target
@@ -106,7 +107,7 @@ class Declaration:
             queue=self.queue,
             reconciles=self.reconcile is not None,
             settle=self.settle,
-            remember=self.remember,
+            remember=self.remember or (REMEMBERED_FOR if self.key else None),
             waits=(not self.agent and Target(self.fn).may_return(Pending)) or None,
             agent=self.agent and self.agent.name,
         )

@@ -19,7 +19,7 @@ from toolbridge.records.tasks import CallTask
 from toolbridge.records.turns import TurnTask
 from toolbridge.settings import Settings
 from toolbridge.signing import flaw_in
-from toolbridge.workflows.worker_rules import WorkerRules, rules
+from toolbridge.workflows.run.facts import WorkerRules, rules
 
 
 class OnlyOwnAgentsEagerly(Interceptor):

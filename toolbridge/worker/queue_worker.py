@@ -11,9 +11,10 @@ from toolbridge.activities.approval.notify import NotifyActivities
 from toolbridge.activities.approval.review import ReviewActivities
 from toolbridge.activities.archive import ArchiveActivities
 from toolbridge.activities.model.turn import ModelActivities
+from toolbridge.activities.runtime.ancestors import check_halt_above
 from toolbridge.activities.runtime.registry import LookupActivities, Registry
 from toolbridge.activities.tools.attempt import ToolActivities
-from toolbridge.activities.tools.idempotency import ClaimActivities
+from toolbridge.activities.tools.idempotency import KeyActivities
 from toolbridge.activities.tools.late_results import Delivery
 from toolbridge.activities.tools.reconcile import ReconcileActivities
 from toolbridge.activities.tools.results import ResultActivities
@@ -22,16 +23,16 @@ from toolbridge.store.objects import NO_STORE, fingerprint
 from toolbridge.telemetry import instruments
 from toolbridge.telemetry.metrics import alarm_counter
 from toolbridge.temporal.presence import announcing
-from toolbridge.workflows.archiving import Archival
-from toolbridge.workflows.key_holder import KeyHolder
+from toolbridge.workflows.archive import Archival
+from toolbridge.workflows.locks.key import KeyLock
 from toolbridge.workflows.preview import EditPreview
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from . import deps
 from .interceptors import GivingRules, OnlyOwnAgentsEagerly
 from .production import require_safeguards
 
-WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyHolder]
+WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyLock]
 
 
 class QueueWorker:
@@ -58,19 +59,20 @@ class QueueWorker:
 
     @property
     def activities(self) -> list[Callable[..., Any]]:
-        """The main queue has all that its calls queue has, since a released worker sends it everything."""
+        """The main queue has all that its calls queue has, since a run of format 1 sent it everything."""
         registry = self._registry
         tools = map(ToolActivities(registry, self._delivery).named, registry.tool_names(self.declared_queue))
         served: list[Callable[..., Any]] = [*tools, ReconcileActivities(registry).reconcile]
         if self.declared_queue == registry.settings.task_queue:
-            claims, results = ClaimActivities(registry.settings), ResultActivities(registry)
+            keys, results = KeyActivities(registry), ResultActivities(registry)
             served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
-            served += [claims.claim, claims.claimant_is_open, results.accept, results.account]
+            served += [keys.change, keys.adopt, keys.claimant_is_open]
+            served += [results.accept, results.account, check_halt_above]
         if self._models:
             lookups = LookupActivities(registry)
             served += [self._models.settings, self._models.chooser.prepare, self._models.turn]
             archive = ArchiveActivities(registry, alarm_counter(self._temporal, registry, "archive_failures"))
-            served += [lookups.find_agent, lookups.is_served, archive.write]
+            served += [lookups.find_agent, lookups.is_served, archive.write, archive.read_open_call]
         return served
 
     @asynccontextmanager

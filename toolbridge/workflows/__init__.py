@@ -1,5 +1,4 @@
 """Deterministic code. It imports only records and temporalio, and runs no user code.
 
-Histories of released runs replay against this code, so a change to what it schedules, or when, goes
-behind `workflow.patched`.
+Stored histories replay against this code. `compat.py` says how to change what it schedules.
 """

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy
 from toolbridge.records import names
 from toolbridge.records.tasks import Review, ReviewTask
 
-from .failures import HEARTBEAT_TIMEOUT
+from .activities import HEARTBEAT_TIMEOUT
 
 
 @workflow.defn(name=names.PREVIEW_WORKFLOW, sandboxed=False)

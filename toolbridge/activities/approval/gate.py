@@ -23,6 +23,7 @@ class Gate:
         self, tool: AnyTool, args: Arguments, contexts: Contexts, call_id: str, key: str | None
     ) -> None:
         self.approval = tool.declaration.gate or Approval()
+        self.when_failed = False
         self._tool, self._args, self._contexts, self._call_id, self._key = tool, args, contexts, call_id, key
 
     async def waived(self) -> bool:
@@ -31,7 +32,8 @@ class Gate:
         except (InvalidArguments, ToolError):
             raise
         except Exception:
-            activity.logger.exception("`when` failed on call %s, so a person is asked", self._call_id)
+            activity.logger.exception("`when` failed on call %s, so it waives nothing", self._call_id)
+            self.when_failed = True
             return False
 
     async def preview(self) -> str:
@@ -48,6 +50,11 @@ class Gate:
     async def deciders(self) -> Deciders | None:
         """`None` if anyone may decide, and nothing escalates."""
         name, approval = f"The groups of {self._tool.name}", self.approval
+        if approval.exclude_starter and self._contexts.scope.started_by is None:
+            raise ToolError(
+                f"Not run: whoever started this run may not approve {self._tool.name}, and the run does not "
+                "say who that was. The application must start it with `by=`."
+            )
         deciders = Deciders(
             groups=checked_groups(name, await self._ask(approval.groups)),
             excluded=self._contexts.scope.started_by if approval.exclude_starter else None,

@@ -1,12 +1,15 @@
 """Preparing a call for a person."""
 
 import asyncio
+from contextlib import suppress
 
 from temporalio import activity
 
 from toolbridge.activities.model.planning import key_of
+from toolbridge.activities.runtime.ancestors import halt_above
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
+from toolbridge.activities.runtime.hooks import guarded_result
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import final_from, message_of
 from toolbridge.records import names
@@ -31,16 +34,29 @@ class ReviewActivities:
         if tool is None:
             return Review(status="refused", text="Not run: this tool is no longer available.")
         with heartbeats(), final_from(attempt=3):
+            contexts = await Contexts.of_call(self._registry, task, tool)
             try:
                 async with asyncio.timeout(tool.declaration.policy.timeout.total_seconds() + 5):
-                    return await review_call(tool, task, await Contexts.of_call(self._registry, task, tool))
+                    review = await review_call(tool, task, contexts)
             except (InvalidArguments, ToolError) as error:
-                return Review(status="refused", text=message_of(error))
+                ctx = contexts.for_call(task.call_id, task.key)
+                text, blocked = await guarded_result(agent.guard.result, message_of(error), ctx)
+                return Review(status="refused", text=text, blocked=blocked)
+            review.halt = await halt_above(task.scope.parent) if task.edited else None
+            return review
+
+
+def _takes_as_approved(tool: AnyTool, task: ReviewTask) -> bool:
+    """Then the values stay exactly as they are. Validating them again could put a set in another order."""
+    with suppress(InvalidArguments):
+        values.rebuild(tool, task.args)
+        return True
+    return False
 
 
 async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Review:
     args, key = task.args, task.key
-    if task.edited:
+    if not _takes_as_approved(tool, task) if task.again else task.edited:
         args, value = values.validate(tool, args)
         key = await key_of(tool, value, contexts, task.call_id)
     gate = Gate(tool, args, contexts, task.call_id, key)
@@ -55,4 +71,5 @@ async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Re
         deciders=await gate.deciders(),
         timeout=gate.approval.timeout,
         args_schema=tool.schema,
+        when_failed=gate.when_failed or None,
     )

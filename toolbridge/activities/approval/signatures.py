@@ -11,6 +11,7 @@ from toolbridge.records.proofs import Origin, Subject
 from toolbridge.records.tasks import Grant, Report, ToolTask
 from toolbridge.signing import flaw_in
 from toolbridge.tools import values
+from toolbridge.tools.arguments import InvalidArguments
 from toolbridge.tools.tool import AnyTool
 
 from .gate import Gate
@@ -23,7 +24,13 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: li
     assert task.grant is not None
     if not await _comes_from_its_run(task):
         return _refused(task, "it was not scheduled by the run that it names.")
-    if task.key != await key_of(tool, values.rebuild(tool, task.args), contexts, task.call_id):
+    try:
+        value = values.rebuild(tool, task.args)
+    except InvalidArguments:  # a deploy has changed the tool's parameters, so people are asked again
+        return _refused(task, "the tool has changed.").model_copy(
+            update={"stricter": tool.declaration.policy if task.first else None}
+        )
+    if task.key != await key_of(tool, value, contexts, task.call_id):
         return _refused(task, "its key is not the one that the tool gives for these arguments.")
     gate = Gate(tool, task.args, contexts, task.call_id, task.key)
     unproved = _unproved(task, task.grant, trusted)

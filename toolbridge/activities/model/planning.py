@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from toolbridge.activities.approval.gate import Gate
 from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.runtime.hooks import guarded_result
 from toolbridge.activities.runtime.user_code import call_hook, message_of
 from toolbridge.agent import Agent
 from toolbridge.providers.base import Completion, WireCall
@@ -23,6 +24,7 @@ from toolbridge.records.turns import Turn, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.tools import arguments, values
 from toolbridge.tools.context import ToolError
+from toolbridge.tools.guard import TextHook
 from toolbridge.tools.tool import AnyTool
 
 logger = logging.getLogger(__name__)
@@ -54,7 +56,7 @@ async def plan_turn(
         callable_now = [] if agent.tool_choice == "none" else tools
         planned = await asyncio.gather(
             *(
-                _plan(callable_now, contexts, f"{task.step}-{n}", call)
+                _plan(callable_now, agent.guard.result, contexts, f"{task.step}-{n}", call)
                 for n, call in enumerate(completion.calls, 1)
             )
         )
@@ -99,7 +101,7 @@ def _check_output(model: type[BaseModel], turn: Turn) -> None:
 
 
 async def _plan(
-    tools: list[AnyTool], contexts: Contexts, place: str, wire: WireCall
+    tools: list[AnyTool], guard: TextHook | None, contexts: Contexts, place: str, wire: WireCall
 ) -> tuple[ToolCall, Plan]:
     name = well_formed(clip(wire.name, limits.NAME_CHARS))
     oversized = len(wire.arguments) > limits.ARGUMENT_BYTES
@@ -122,7 +124,8 @@ async def _plan(
     except arguments.InvalidArguments as error:
         return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
     except ToolError as error:
-        return call, Plan(problem=message_of(error))
+        text, blocked = await guarded_result(guard, message_of(error), contexts.for_call(call.id, None))
+        return call, Plan(problem=text, blocked=blocked)
     except Exception as error:
         logger.exception("The validators, `key` or `groups` of %s failed on call %s", name, call.id)
         problem = f"Not run: the application raised {type(error).__name__} while preparing this call."

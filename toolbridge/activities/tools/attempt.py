@@ -26,7 +26,7 @@ from toolbridge.records.text import cut
 from toolbridge.tools import values
 from toolbridge.tools.context import Pending, ToolContext, ToolError
 from toolbridge.tools.tool import AnyTool
-from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT
+from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT
 
 from . import preflight
 from .late_results import Delivery
@@ -49,9 +49,7 @@ class ToolActivities:
         @activity.defn(name=tool_name)
         async def attempt(task: ToolTask) -> Report:
             with heartbeats():
-                report = await self._attempt(task)
-            report.reset = preflight.latest_reset(task)
-            return report
+                return await self._attempt(task)
 
         return attempt
 
@@ -171,7 +169,6 @@ def _raised(task: ToolTask, error: Exception) -> Report:
         status="unknown",
         text=f"{what} Try later, or do without it.",
         detail=fault_of(error),
-        reset=preflight.latest_reset(task),
         tool_ended=not timed_out or None,
     )
     raise ApplicationError(

@@ -1,4 +1,4 @@
-"""Claiming an idempotency key from the workflow that holds it across runs."""
+"""Reaching the lock of a key: reserving it, marking it, and committing or releasing it."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -14,19 +14,23 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.activities.runtime.heartbeat import heartbeats
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import Claimant, HeldKey, KeyAnswer, KeyChange, KeyTask, Tree
+from toolbridge.records.keys import REMEMBERED_FOR, Claimant, Forgetting, HeldKey, KeyAnswer, KeyChange, Tree
+from toolbridge.records.tasks import KeyHandover, KeyTask
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
-from toolbridge.workflows.key_holder import KeyHolder
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.locks.key import KeyLock
+from toolbridge.workflows.run.workflow import AgentRun
+
+from .results import fit_to_store
 
 _PATIENCE = timedelta(seconds=20)
 
 
-class Holder:
-    """One key's holder. Deployments in a namespace are told apart by their queue prefix."""
+class KeyLockClient:
+    """One key's lock. Deployments in a namespace are told apart by their queue prefix."""
 
     def __init__(
         self, temporal: Client, settings: Settings, tool: str, key: str, tree: Tree | None = None
@@ -36,7 +40,7 @@ class Holder:
         self.id = f"toolbridge-key-{digest(tree.first_run_id if tree else settings.queue_prefix, key)[:32]}"
 
     async def read(self) -> HeldKey:
-        """From the memo, which outlives a holder that is terminated, so that its successor knows as much."""
+        """From the memo, which outlives a lock that is terminated, so that its successor knows as much."""
         try:
             description = await self._temporal.get_workflow_handle(self.id).describe()
         except RPCError as error:
@@ -45,21 +49,21 @@ class Holder:
             return HeldKey(tool=self._tool, key=self._key, tree=self._tree)
         held: HeldKey = await description.memo_value(names.KEY_MEMO, type_hint=HeldKey)
         if held.until and held.until < datetime.now(UTC) and not (held.owner or held.tree):
-            held.attempt = held.result = None
+            held.clear()
         return held
 
     async def change(self, change: KeyChange) -> KeyAnswer:
-        answer: KeyAnswer = await self.update(KeyHolder.change, change)
+        answer: KeyAnswer = await self.update(KeyLock.change, change)
         if answer.status == "open" and answer.other and not await self.is_open(answer.other):
             answer = await self.update(
-                KeyHolder.change, change.model_copy(update={"replaces": answer.other.id})
+                KeyLock.change, change.model_copy(update={"replaces": answer.other.id})
             )
         return answer
 
     async def update(self, update: Any, *args: object) -> Any:
         held = await self.read()
         start = WithStartWorkflowOperation(
-            KeyHolder.run,
+            KeyLock.run,
             held,
             id=self.id,
             task_queue=self._queue,
@@ -97,23 +101,51 @@ class Holder:
         return wanted
 
 
-class ClaimActivities:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+class KeyActivities:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
-    def _holder(self, of: KeyTask | HeldKey, key: str) -> Holder:
-        return Holder(activity.client(), self._settings, of.tool, key, of.tree)
+    def _lock(self, tool: str, key: str, tree: Tree | None = None) -> KeyLockClient:
+        return KeyLockClient(activity.client(), self._registry.settings, tool, key, tree)
 
     @activity.defn(name=names.CLAIM)
-    async def claim(self, task: KeyTask) -> KeyAnswer:
+    async def change(self, task: KeyTask) -> KeyAnswer:
+        if task.reader is None:  # a run of format 2 wrote it, and will ask again once it has moved up
+            return KeyAnswer(status="failed")
         with heartbeats():
-            answer = await self._holder(task, task.key).change(task.change)
-            if task.instead_of and answer.status in ("granted", "doubt"):
-                unwanted = task.instead_of if answer.status == "granted" else task.key
-                await self._holder(task, unwanted).change(task.change.model_copy(update={"action": "leave"}))
+            lock = self._lock(task.tool, task.key)
+            if task.tree:
+                await self._take_from_tree(lock, self._lock(task.tool, task.key, task.tree))
+            answer = await lock.change(task.change)
+            if task.instead_of:
+                await self._give_up_one(task, task.instead_of, answer)
+            elif answer.result is not None and task.change.action in ("claim", "begin"):
+                answer.result, answer.blocked = await fit_to_store(self._registry, task.reader, answer.result)
         return answer
+
+    async def _give_up_one(self, task: KeyTask, present: str, answer: KeyAnswer) -> None:
+        """An edit leaves the call with its new key or its present one, and never with both."""
+        answer.result, leave = None, task.change.model_copy(update={"action": "leave"})
+        if answer.status == "granted" or answer.repeats_call_of(task.change.claimant):
+            await self._lock(task.tool, present).change(leave)
+        elif answer.status == "doubt":
+            await self._lock(task.tool, task.key).change(leave)
+
+    async def _take_from_tree(self, lock: KeyLockClient, of_tree: KeyLockClient) -> None:
+        """In format 2, a tree of sub-agents held its keys in locks of its own."""
+        held, now = await of_tree.read(), datetime.now(UTC)
+        if held.state != "free":
+            await lock.update(KeyLock.adopt, held.model_copy(update={"until": now + REMEMBERED_FOR}))
+            moved = Forgetting(by="toolbridge", reason="The key's own lock has it now.", at=now)
+            await of_tree.update(KeyLock.forget, moved, held.owner and held.owner.id)
+
+    @activity.defn(name=names.ADOPT_KEYS)
+    async def adopt(self, handover: KeyHandover) -> None:
+        with heartbeats():
+            for held in handover.keys:
+                await self._lock(held.tool, held.key).update(KeyLock.adopt, held)
 
     @activity.defn(name=names.CLAIMANT_IS_OPEN)
     async def claimant_is_open(self, held: HeldKey) -> bool:
-        holder = self._holder(held, held.key)
-        return await holder.tree_is_open() or (held.owner is not None and await holder.is_open(held.owner))
+        lock = self._lock(held.tool, held.key, held.tree)
+        return await lock.tree_is_open() or (held.owner is not None and await lock.is_open(held.owner))

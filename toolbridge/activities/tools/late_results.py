@@ -22,7 +22,7 @@ from toolbridge.activities.runtime.user_code import fault_of
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.tasks import LateReport, Report, ToolTask
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ class Delivery(Interceptor):
             first_run_id=task.scope.first_run_id,
             call_id=task.call_id,
             attempt=task.attempt,
+            started_at=task.started_at,
             args_digest=digest(task.args),
             report=report,
         )

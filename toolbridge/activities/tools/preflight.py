@@ -7,33 +7,29 @@ from temporalio import activity
 
 from toolbridge.activities.approval import signatures
 from toolbridge.activities.approval.review import review_call
+from toolbridge.activities.runtime.ancestors import halt_above
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.records.base import digest
+from toolbridge.records.calls import HALTS
 from toolbridge.records.tasks import Report, ReviewTask, ToolTask
 from toolbridge.tools.tool import AnyTool
 
 _GATE_SECONDS = 2.0
 
 
-def latest_reset(task: ToolTask) -> str | None:
-    run_id = activity.info().workflow_run_id
-    return run_id if run_id != task.original_run_id else task.reset
-
-
 def repetition(task: ToolTask) -> Report | None:
     """Temporal itself may be handing out an effect for the second time."""
     if task.effect == "read":
         return None
-    fresh = task.key_protects_until is not None and datetime.now(UTC) < task.key_protects_until
-    deduplicated = task.effect == "idempotent" and task.key is not None and fresh
-    was_reset = latest_reset(task) != task.cleared_reset
-    if was_reset and not deduplicated:
-        return Report(status="reset", text="The run was reset, so this call may have run before.")
     info = activity.info()
+    if task.run_id not in (None, info.workflow_run_id):
+        return Report(status="reset", text="The run was reset, so this call may have run before.")
     # Resetting an activity sets its count back to 1, but not its first time.
     requeued = info.current_attempt_scheduled_time - info.scheduled_time > timedelta(milliseconds=100)
-    if info.attempt > 1 or (requeued and not was_reset):
+    if info.attempt > 1 or requeued:
         return Report(status="unknown", text="It was paused or reset in Temporal, and may have run before.")
+    if task.run_id is None:  # a run of format 1 or 2 wrote it, perhaps without asking the key's lock
+        return Report(status="not_started", text="Not run: the run must first move up to today's format.")
     return None
 
 
@@ -48,16 +44,18 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: li
         return _refused("its idempotency key is too old to protect a retry.")
     if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
         return report
-    unmarked = declared.remember and not task.key_marked
-    if task.first and (unmarked or not await _still_passes_gate(tool, task, contexts)):
+    if task.first and not await _still_approved(tool, task, contexts):
         report = _refused("the tool's rules have changed. Call it again.")
         return report.model_copy(update={"stricter": declared.policy})
+    # Last, so that the attempt begins as soon after the answer as it can.
+    if task.effect != "read" and (halt := await halt_above(task.scope.parent)):
+        return Report(status="not_started", text=f"Not run: {HALTS[halt]}.", halt=halt)
     return None
 
 
-async def _still_passes_gate(tool: AnyTool, task: ToolTask, contexts: Contexts) -> bool:
+async def _still_approved(tool: AnyTool, task: ToolTask, contexts: Contexts) -> bool:
     """A quick look. On anything but a yes, the run has it reviewed on the main queue, which decides."""
-    if not (tool.declaration.gate and task.grant) or task.gate_confirmed:
+    if not (tool.declaration.gate and task.grant):
         return True
     asked = ReviewTask(
         scope=task.scope,
@@ -66,13 +64,16 @@ async def _still_passes_gate(tool: AnyTool, task: ToolTask, contexts: Contexts) 
         args=task.args,
         key=task.key,
         edited=bool(task.edited),
+        again=True,
     )
     try:
         async with asyncio.timeout(min(_GATE_SECONDS, task.timeout.total_seconds() / 4)):
             review = await review_call(tool, asked, contexts)
     except Exception:  # this worker may lack what the hooks need
-        return False
-    return review.status == "waived" or len(task.grant.voters_among(review.deciders)) >= review.quorum
+        return bool(task.gate_confirmed)
+    if review.when_failed and not task.grant.when_failed:
+        return bool(task.gate_confirmed)
+    return task.grant.covers(review)
 
 
 def _refused(why: str) -> Report:

@@ -41,8 +41,8 @@ class ReconcileActivities:
             return Finding(status="not_happened")
         with heartbeats():
             guard = self._registry.agents[task.scope.agent].guard.result
-            text, _ = await guarded_result(guard, values.render(found), ctx)
-        return Finding(status="happened", text=cut(text, task.max_result_chars))
+            text, blocked = await guarded_result(guard, values.render(found), ctx)
+        return Finding(status="happened", text=cut(text, task.max_result_chars), blocked=blocked)
 
 
 def _is_proof(found: object) -> bool:

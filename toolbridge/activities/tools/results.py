@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from temporalio import activity
-from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -15,7 +15,7 @@ from toolbridge.records import names
 from toolbridge.records.children import Account
 from toolbridge.records.tasks import Report, ResultTask
 from toolbridge.records.text import cut
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 _FAILED_QUERIES = 10
 _UNREADABLE = Account(ending="its run cannot be read", unsure=["whatever it was doing"])
@@ -28,31 +28,31 @@ class ResultActivities:
     @activity.defn(name=names.ACCEPT)
     async def accept(self, task: ResultTask) -> Report:
         with heartbeats():
-            text, blocked = await self._fit_to_store(task, task.text)
+            text, blocked = await fit_to_store(self._registry, task, task.text)
         return Report(status="ok", text=text, blocked=blocked)
 
     @activity.defn(name=names.ACCOUNT)
     async def account(self, task: ResultTask) -> Account:
         with heartbeats():
             account = await _account_of(task.child or "")
-            text, blocked = await self._fit_to_store(task, _told(account))
+            text, blocked = await fit_to_store(self._registry, task, _told(account))
         answer = None if account.answer is None else ""  # `text` has it, as the guard left it
         return account.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
 
-    async def _fit_to_store(self, task: ResultTask, text: str) -> tuple[str, str | None]:
-        agent = self._registry.require_agent(task.scope.agent)
-        contexts = await Contexts.of_call(self._registry, task, self._registry.tool(agent.name, task.tool))
-        text, blocked = await guarded_result(
-            agent.guard.result, text, contexts.for_call(task.call_id, task.key)
-        )
-        return cut(text, task.max_result_chars), blocked
+
+async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> tuple[str, str | None]:
+    """The text as the call's model may read it, and what the guard gave the user if it blocked it."""
+    agent = registry.require_agent(task.scope.agent)
+    contexts = await Contexts.of_call(registry, task, registry.tool(agent.name, task.tool))
+    text, blocked = await guarded_result(agent.guard.result, text, contexts.for_call(task.call_id, task.key))
+    return cut(text, task.max_result_chars), blocked
 
 
 async def _account_of(id: str) -> Account:
     child = activity.client().get_workflow_handle(id)
     try:
         described = await child.describe()
-        if described.status is WorkflowExecutionStatus.RUNNING:  # a reset has cut it off from its parent
+        if described.close_time is None:  # a reset has cut it off from its parent
             await child.cancel()
             raise ApplicationError(f"Waiting for {id!r} to end.", category=ApplicationErrorCategory.BENIGN)
         first = described.raw_info.first_run_id == described.run_id

@@ -89,12 +89,15 @@ def complete(
     call: Annotated[str, typer.Argument(metavar="CALL", help="The call's ID, from `toolbridge show`.")],
     result: Annotated[str | None, typer.Option(help="What came of it, for the model to read.")] = None,
     error: Annotated[str | None, typer.Option(help="Nothing happened, and this is why.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="The attempt that this is about.")] = None,
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
     """End the wait of a call whose tool returned Pending."""
     verdict = with_client(
-        lambda client: client.run(id).complete(call, result=result, error=error, by=known_name(by))
+        lambda client: client.run(id).complete(
+            call, result=result, error=error, attempt=attempt, by=known_name(by)
+        )
     )
     print_json(verdict) if as_json else say(verdict.message)
     if verdict.status == "unconfirmed":

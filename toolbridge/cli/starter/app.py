@@ -3,7 +3,6 @@
 import os
 import sqlite3
 from contextlib import closing
-from datetime import timedelta
 
 from toolbridge import Agent, Approval, ToolContext, ToolError, tool
 from toolbridge.testing import ScriptedModel, call
@@ -29,8 +28,9 @@ def lookup_order(order_id: str) -> str:
 
 @tool(
     effect="idempotent",  # safe to retry, because the key is passed to a system that honours it
-    key=lambda args, ctx: args.order_id,  # one refund for an order, however often the model asks
-    remember=timedelta(days=90),  # and in any later run too
+    key=lambda args, ctx: (
+        args.order_id
+    ),  # one refund for an order, however often the model or the customer asks
     approval=Approval(preview=lambda args, ctx: f"Refund {lookup_order(args.order_id)} for {args.order_id}."),
 )
 def refund_order(order_id: str, ctx: ToolContext) -> str:

@@ -27,9 +27,9 @@ from toolbridge.errors import Busy, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.events import Event, EventPage
 from toolbridge.records.runs import About
-from toolbridge.records.state import State
 from toolbridge.temporal.encryption import require_key
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.state import State
+from toolbridge.workflows.run.workflow import AgentRun
 
 T = TypeVar("T")
 _CHECK_SECONDS = 3

@@ -5,7 +5,7 @@ from temporalio.client import Client
 from toolbridge.client.availability import explained
 from toolbridge.errors import NoSuchRun
 from toolbridge.records.turns import Given
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from .execution import Execution
 from .watch import snapshot

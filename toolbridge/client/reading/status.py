@@ -1,28 +1,72 @@
 """A run as it is now."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from toolbridge.client.availability import explained
 from toolbridge.client.search import listing
+from toolbridge.errors import NoSuchRun
 from toolbridge.records.runs import Backlog, OpenRequests, Progress, Status, Summary
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from . import history_tail
-from .watch import Snapshot
+from .watch import Snapshot, snapshot
 
 
 async def progress_of(seen: Snapshot) -> Progress:
     return await seen.execution.ask(AgentRun.progress) or Progress()
 
 
-async def backlog_of(seen: Snapshot) -> Backlog:
+async def own_backlog(seen: Snapshot) -> Backlog:
     """Only a chat can have queued messages, so no other run is asked."""
     summary = await listing.summary(seen.temporal, seen.description.raw_info)
     progress = await progress_of(seen) if summary.chat else Progress()
     return combined(summary, progress, await history_tail.unread(seen)).backlog
 
 
-async def status_of(seen: Snapshot) -> Status:
-    summary = await listing.summary(seen.temporal, seen.description.raw_info)
-    progress = await progress_of(seen)
+async def backlog_of(seen: Snapshot) -> Backlog:
+    return await with_runs_above(seen, await own_backlog(seen))
+
+
+async def with_runs_above(
+    seen: Snapshot, backlog: Backlog, read: Callable[[Snapshot], Awaitable[Backlog]] = own_backlog
+) -> Backlog:
+    """A message or a cancellation that waits in a run concerns all of its open sub-agents too."""
+    backlog = backlog.model_copy()
+    with suppress(NoSuchRun), explained(seen.temporal, seen.id):  # a parent can be past retention
+        while not seen.ended and (
+            parent := (await listing.summary(seen.temporal, seen.description.raw_info)).parent
+        ):
+            above = await read(seen := await snapshot(seen.temporal, parent))
+            backlog.messages, backlog.cancelled_by = (
+                above.messages,
+                backlog.cancelled_by or above.cancelled_by,
+            )
+    return backlog
+
+
+async def awaited_in_tree(seen: Snapshot) -> OpenRequests:
+    """A run knows as many of its sub-agents' requests as fit, and they are asked for the rest."""
     awaited = (None if seen.ended else await seen.execution.ask(AgentRun.requests)) or OpenRequests()
+    if awaited.complete:
+        return awaited
+    requests = [request for request in awaited.requests if request.workflow_id == seen.id]
+    waits = [wait for wait in awaited.waits or () if wait.workflow_id == seen.id]
+    for child in seen.children:
+        below = await awaited_in_tree(await snapshot(seen.temporal, child))
+        requests, waits = requests + below.requests, waits + (below.waits or [])
+    return OpenRequests(requests=requests, waits=waits or None)
+
+
+async def status_of(seen: Snapshot) -> Status:
+    status = await own_status(seen)
+    status.backlog = await with_runs_above(seen, status.backlog)
+    return status
+
+
+async def own_status(seen: Snapshot) -> Status:
+    summary = await listing.summary(seen.temporal, seen.description.raw_info)
+    progress, awaited = await progress_of(seen), await awaited_in_tree(seen)
     status = combined(summary, progress, await history_tail.unread(seen))
     status.requests, status.waits = awaited.requests, awaited.waits or []
     status.state = (

@@ -35,9 +35,10 @@ class Snapshot:
 
     @property
     def ended(self) -> bool:
-        return self.description.status not in (
-            WorkflowExecutionStatus.RUNNING,
-            WorkflowExecutionStatus.CONTINUED_AS_NEW,
+        """A paused run is open, and so is one that is continuing as new."""
+        status = self.description.status
+        return (
+            self.description.close_time is not None and status is not WorkflowExecutionStatus.CONTINUED_AS_NEW
         )
 
     @property

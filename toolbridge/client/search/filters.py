@@ -11,11 +11,11 @@ from toolbridge.records import limits, names
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.runs import Ending, RunState
 from toolbridge.temporal.search import Index, Sought, has_text, has_values
-from toolbridge.workflows.visibility import tool_entry
+from toolbridge.workflows.run.visibility import tool_entry
 
 STATES: dict[RunState, str] = {
-    "running": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NULL",
-    "waiting": f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IS NOT NULL",
+    "running": f"{names.IS_OPEN} AND {names.WAITING_ATTRIBUTE} IS NULL",
+    "waiting": f"{names.IS_OPEN} AND {names.WAITING_ATTRIBUTE} IS NOT NULL",
     "completed": "ExecutionStatus = 'Completed'",
     "failed": "ExecutionStatus IN ('Failed', 'TimedOut')",
     "cancelled": "ExecutionStatus = 'Canceled'",

@@ -14,7 +14,7 @@ from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import About, OpenRequests
-from toolbridge.workflows.run import AgentRun
+from toolbridge.workflows.run.workflow import AgentRun
 
 from .filters import RequestFilter
 from .listing import memo, query_for, rows
@@ -22,7 +22,7 @@ from .listing import memo, query_for, rows
 Known = MutableMapping[tuple[str, bytes], list[Request]]
 """A run's requests by its run ID and its memo, for a caller that reads the inbox again and again."""
 
-_WAITING = f"ExecutionStatus = 'Running' AND {names.WAITING_ATTRIBUTE} IN ('approval', 'in_doubt')"
+_WAITING = f"{names.IS_OPEN} AND {names.WAITING_ATTRIBUTE} IN ('approval', 'in_doubt')"
 _SPARE_ROWS = 75  # reading this many more costs about as much as narrowing further
 _MOST_COUNTS = 20
 

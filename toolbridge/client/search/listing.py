@@ -20,7 +20,7 @@ from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
 from toolbridge.temporal.search import Index
-from toolbridge.workflows import visibility
+from toolbridge.workflows.run import visibility
 
 from .filters import LATEST, RunFilter
 
@@ -167,7 +167,7 @@ class Costs(list[SpendRow]):
 async def costs(temporal: Client, since: date | None) -> Costs:
     where = LATEST
     if since:
-        where += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
+        where += f" AND ({names.IS_OPEN} OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
     found = Costs()
     totals: dict[tuple[str, str, str], SpendRow] = {}
     counted: set[str] = set()

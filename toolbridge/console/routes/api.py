@@ -80,6 +80,7 @@ class Complete(OnRun):
     call_id: Name
     result: Any = Field(None, description="Text or any JSON, for the model to read.")
     error: str | None = Field(None, description="In place of `result`: nothing happened, and this is why.")
+    attempt: int | None = Field(None, description="The `ctx.attempt` that this is about.")
 
 
 class Edited(OnRequest):
@@ -193,7 +194,7 @@ async def decide(
 )
 async def complete(site: Here, who: Completer, response: Response, body: Complete) -> Verdict:
     """End the wait of a call whose tool returned `Pending`. A webhook's token can do this and no more."""
-    completion = decisions.completion_of(body.call_id, body.result, body.error, who.name)
+    completion = decisions.completion_of(body.call_id, body.result, body.error, who.name, body.attempt)
     seen = await site.reader.snapshot(body.workflow_id)
     with explained(site.client.temporal, seen.id):
         verdict = await decisions.complete(seen, completion, _VERDICT_SECONDS)

@@ -1,1 +1,1 @@
-"""The calls of a turn, from their plans to their results."""
+"""The calls of a turn, from their plans to their results. docs/architecture.md says how the parts fit."""

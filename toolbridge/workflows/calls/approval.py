@@ -1,133 +1,306 @@
-"""Requests to people, the rules that their decisions must pass, and the record of each verdict."""
+"""The approval machine: reviewing a call, and the requests that it puts to people.
 
+`decisions.py` judges their answers.
+"""
+
+from __future__ import annotations
+
+import asyncio
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from toolbridge.records import limits
-from toolbridge.records.base import Arguments, digest
-from toolbridge.records.decisions import Decision, Request, RequestKind, Verdict
-from toolbridge.records.people import Deciders
-from toolbridge.records.proofs import FLAWS, Subject
-from toolbridge.records.state import OpenCall
-from toolbridge.records.text import compact_json, describe, public
-from toolbridge.workflows.journal import Journal, remember
+from pydantic import Field
+from temporalio.exceptions import ActivityError
 
-Status = Literal["settled", "counted", "refused"]
+from toolbridge.records import names
+from toolbridge.records.base import Arguments, Record, digest
+from toolbridge.records.calls import HALTS
+from toolbridge.records.decisions import Decision, Edit, Request, RequestKind, Superseded
+from toolbridge.records.people import Deciders, Terms
+from toolbridge.records.tasks import Grant, Review, ReviewTask
+from toolbridge.records.text import clip, describe, public
+from toolbridge.workflows import activities
+
+from . import idempotency
+from .stages import Executor, Rule, Stage, Tick
+from .verdict import KEY_LIFETIME, RESET_WARNING
+
+if TYPE_CHECKING:
+    from toolbridge.workflows.run.journal import Journal
+
+    from .machine import CallMachine
+
+_MOST_SUPERSEDED = 3
 
 
-def new_request(journal: Journal, call: OpenCall, kind: RequestKind) -> Request:
-    record = call.record
-    preview = call.preview or describe(record.tool, record.arguments)
-    bound_to = (journal.first_run_id, record.id, len(record.requests), record.arguments, preview, call.reset)
-    return Request(
-        id=digest(*bound_to)[:16],
+class GateState(Record):
+    terms: Terms = Field(default_factory=Terms)
+    request: Request | None = None
+    asked_at: datetime | None = None
+    """Escalations count from then. An edit does not move it."""
+    unjudged: list[Decision] = Field(default_factory=list)
+    """An approval that is being checked, then the decisions that arrived behind it."""
+    edit_review: Review | None = None
+    """The review of an edit whose key is being reserved."""
+    edit: Edit | None = None
+    grant: Grant | None = None
+    when_failed: bool | None = None
+    recheck: Literal["due", "passed"] | None = None
+    """The tool's worker looks at the gate again before it begins. If it is unsure, a review decides."""
+
+
+# Reviews
+
+
+def check_again(call: CallMachine, unproved: list[str]) -> None:
+    """The tool's worker began nothing, since the call may no longer be what people approved."""
+    gate = call.gate
+    if unproved and gate.grant:
+        call.note(f"The tool's worker found no trusted signature by {' or '.join(unproved)}.")
+        gate.grant.by = [name for name in gate.grant.by if name not in unproved]
+    if gate.recheck == "passed" and not unproved:
+        return _hold(call, "The tool's worker and the agent's worker give it different previews or rules.")
+    gate.recheck = "due"
+    return call.hand_back()
+
+
+def _hold(call: CallMachine, why: str) -> None:
+    """An approved call waits until its gate answers, and its approval is kept meanwhile."""
+    call.note(f"{call.record.tool} is held. {why}")
+    call.gate.recheck = "due"
+    approved_at = max((verdict.at for verdict in call.record.decisions), default=call.record.started_at)
+    if (waited := call.now() - approved_at) >= KEY_LIFETIME:
+        call.give_up("error", "Not run: it could not be checked against its approval.")
+    else:
+        call.hand_back(
+            not_before=call.now() + min(max(waited / 4, timedelta(seconds=1)), timedelta(minutes=15))
+        )
+
+
+def _reviewed(call: CallMachine, review: Review) -> None:
+    gate, grant = call.gate, call.gate.grant
+    if review.status == "refused":
+        call.journal.heed_guard(review.blocked)
+        call.give_up("error", review.text)
+    elif grant and grant.awaits_answer(review):
+        _hold(call, "Its `when` raised an exception.")
+    elif grant and grant.covers(review):
+        gate.recheck = "passed"
+        if review.status == "ask":
+            call.record.approved_by = grant.by = grant.voters_among(review.deciders)
+        call.hand_back()
+    elif review.status == "waived":
+        gate.grant = Grant(args_digest=digest(call.record.arguments), by=[])
+        call.hand_back()
+    elif sum(bool(request.superseded) for request in call.record.requests) >= _MOST_SUPERSEDED:
+        call.give_up(
+            "error",
+            f"Not run: it was approved {_MOST_SUPERSEDED + 1} times, and its preview changed after each. "
+            "A preview must hold nothing that changes by itself, such as the time.",
+        )
+    else:
+        _ask_for_approval(call, review)
+
+
+def _ask_for_approval(call: CallMachine, review: Review) -> None:
+    """Votes are kept if only the rules have changed, since those people saw this very call."""
+    gate, grant, record = call.gate, call.gate.grant, call.record
+    votes, superseded = [], None
+    if grant and grant.is_for(review):
+        votes = grant.voters_among(review.deciders)
+    elif grant and grant.by:
+        superseded = Superseded(preview=gate.terms.preview, args=record.arguments, approved_by=grant.by)
+    gate.grant, gate.recheck, gate.asked_at, record.approved_by = None, None, call.now(), []
+    call.enter(Stage.AWAITING_APPROVAL, until=call.now() + review.timeout)
+    present(call, review, votes=votes, superseded=superseded)
+
+
+def present(call: CallMachine, review: Review, **fields: Any) -> None:
+    """From now on the call is what this review shows."""
+    gate, key = call.gate, call.state.key
+    if key and review.key and review.key != key.digest:
+        key.digest, key.hold = review.key, None
+    idempotency.ask_again_before_running(call)
+    call.record.arguments, gate.when_failed = review.args, review.when_failed
+    for attempt in call.unknown:
+        if attempt.origin == "reset" and not attempt.owner:  # it stands for this call, whatever its values
+            attempt.args = review.args
+    gate.terms = Terms(preview=review.text, quorum=review.quorum, deciders=review.deciders or Deciders())
+    warning = RESET_WARNING if call.unknown else None
+    ask(call, "approval", args_schema=review.args_schema, doubt=warning, **fields)
+
+
+def grant(call: CallMachine, request: Request) -> None:
+    counted = (v.decision for v in call.record.decisions if v.decision and v.status != "refused")
+    latest = {vote.by: vote for vote in counted if vote.by in request.votes and vote.action == "approve"}
+    votes = [v.model_copy(update={"args": None}) for v in latest.values() if v.groups or v.signature]
+    call.gate.grant = Grant(
+        args_digest=digest(request.args),
+        by=list(request.votes),
+        votes=votes or None,
+        preview_digest=digest(request.preview),
+        schema_digest=digest(request.args_schema),
+        when_failed=call.gate.when_failed,
+    )
+    call.record.approved_by = list(request.votes)
+    call.hand_back()
+
+
+def _stop_reviewing_if_pointless(call: CallMachine, _: Tick) -> None:
+    if call.journal.halt or call.has_news:
+        call.hand_back()
+
+
+def _keep_waiting(call: CallMachine, _: Tick) -> None:
+    request, halt = call.gate.request, call.journal.halt
+    assert request is not None
+    if call.has_news:
+        withdraw_for_news(call)
+    elif halt:
+        settle(call, f"It was withdrawn: {HALTS[halt]}.")
+        call.hand_back()
+    elif call.due:
+        settle(call, "It expired.")
+        call.give_up("expired", "Not run: nobody approved it before the request expired.")
+    elif call.unknown and request.doubt is None:
+        settle(call, "The run was reset, which made a new request.")
+        ask(call, "approval", args_schema=request.args_schema, doubt=RESET_WARNING, votes=request.votes)
+    else:
+        escalate_if_due(call)
+
+
+class ReviewExecutor(Executor):
+    def start(self) -> asyncio.Future[Any]:
+        call, gate = self.call, self.call.gate
+        task = ReviewTask(
+            **self.about,
+            args=(gate.unjudged[0].args or {}) if gate.unjudged else call.record.arguments,
+            edited=bool(gate.edit or gate.unjudged),
+            again=gate.grant is not None,
+        )
+        return self.start_activity(names.REVIEW, task, f"Review: {call.record.title}", result_type=Review)
+
+    def failed(self, error: ActivityError) -> object:
+        return ReviewFailed(why=activities.why(error))
+
+
+class ReviewFailed(Record):
+    why: str
+
+
+UNREVIEWABLE = Review(status="refused", text="Not run: the call could not be prepared for review.")
+
+
+def _review_failed(call: CallMachine, failure: ReviewFailed) -> None:
+    """The gate fails closed."""
+    if call.gate.grant and call.gate.grant.by:
+        _hold(call, f"Its review failed. {failure.why}")
+    else:
+        call.note(f"The review failed. {failure.why}")
+        _reviewed(call, UNREVIEWABLE)
+
+
+# Requests
+
+
+def terms_of(call: CallMachine) -> Terms:
+    """An attempt that another run made is judged on the terms under which it ran."""
+    doubted = (call.attempts[place] for place in call.state.doubt.about) if call.state.doubt else ()
+    inherited = [
+        attempt.intent.terms for attempt in doubted if attempt.intent and attempt.intent.terms.preview
+    ]
+    return max([*inherited, call.gate.terms], key=lambda terms: terms.quorum)
+
+
+def ask(call: CallMachine, kind: RequestKind, *, args: Arguments | None = None, **fields: Any) -> None:
+    journal, run, record, terms = call.journal, call.journal.state, call.record, terms_of(call)
+    args = record.arguments if args is None else args
+    fits = terms is not call.gate.terms or args == record.arguments
+    preview = (fits and terms.preview) or describe(record.tool, args)
+    reset_at = run.reset_at and run.reset_at.timestamp()
+    request = Request(
+        id=digest(journal.first_run_id, record.id, len(record.requests), args, preview, reset_at)[:16],
         workflow_id=journal.workflow_id,
         call_id=record.id,
         kind=kind,
-        agent=journal.state.agent,
+        agent=run.agent,
         tool=record.tool,
-        args=record.arguments,
+        args=args,
         preview=preview,
         prompt=journal.exchange.prompt,
-        opened_at=journal.now(),
-        expires_at=call.wake_at,
-        quorum=call.quorum,
-        edit=call.edit,
-        parent=journal.state.parent.workflow_id if journal.state.parent else None,
-        files=journal.state.files,
-        context=public(journal.state.context),
-        **who_may(journal, call),
+        opened_at=call.now(),
+        expires_at=call.state.wake_at,
+        quorum=terms.quorum,
+        edit=call.gate.edit,
+        parent=run.parent.workflow_id if run.parent else None,
+        files=run.files,
+        context=public(run.context),
+        **_who_may(call),
+        **fields,
     )
-
-
-def waited(journal: Journal, call: OpenCall) -> timedelta:
-    return journal.now() - (call.asked_at or journal.now())
-
-
-def who_may(journal: Journal, call: OpenCall) -> dict[str, Any]:
-    """The fields of a request that say so, as of now."""
-    deciders = call.deciders or Deciders()
-    return {
-        "groups": deciders.groups_after(waited(journal, call)) or None,
-        "excluded": deciders.excluded,
-        "escalations": deciders.reached(waited(journal, call)) or None,
-    }
-
-
-def next_escalation(call: OpenCall) -> datetime | None:
-    if not (call.request and call.deciders and call.asked_at) or call.undecided:
-        return None
-    to_come = call.deciders.escalations[len(call.request.escalations or ()) :]
-    return call.asked_at + to_come[0].after if to_come else None
-
-
-def heeded(journal: Journal, deciders: Deciders | None) -> Deciders | None:
-    """A released worker that held the run knew nothing of them."""
-    return deciders if deciders and journal.patched("deciders") else None
-
-
-def subject_of(journal: Journal, request: Request, edit: Arguments | None = None) -> Subject:
-    """An edit's preview is not known until the edit has been reviewed."""
-    args, preview = (request.args, request.preview) if edit is None else (edit, "")
-    return Subject(run=journal.origin, call_id=request.call_id, tool=request.tool, args=args, preview=preview)
-
-
-def lack_of_standing(journal: Journal, request: Request, decision: Decision) -> str | None:
-    """Why the sender is not to be heard. Until the signature is checked, a name and groups prove nothing."""
-    if flaw := journal.flaw_in(subject_of(journal, request, decision.args), decision):
-        return FLAWS[flaw]
-    return request.why_not(decision.by, decision.groups)
+    call.gate.request = request.model_copy(deep=True)
+    record.requests.append(for_the_record(request))
+    journal.add("request", call_id=record.id, request=request)
 
 
 def for_the_record(request: Request) -> Request:
-    """Without what only an open request needs. The story's `request` event has it all."""
+    """Without what only an open request needs. The `request` event has it all."""
     passing = ("args_schema", "context", "edit", "may_land_until", "reruns")
     return request.model_copy(update=dict.fromkeys(passing), deep=True)
 
 
-def edits(decision: Decision, request: Request) -> bool:
-    """One that names a preview is checked against it, even if it changes no value."""
-    return decision.args is not None and (decision.args != request.args or decision.seen is not None)
+def settle(call: CallMachine, how: str) -> None:
+    assert call.gate.request is not None
+    call.record.requests[-1] = request = for_the_record(call.gate.request)
+    call.gate.request = None
+    call.journal.state.settled[request.id] = clip(how, 500)
+    call.journal.add("settled", call_id=call.record.id, request=request, text=how)
 
 
-def staleness(journal: Journal, request: Request | None, decision: Decision) -> str | None:
-    """Why the decision is not about the request that is open, if it is not."""
-    if decision.id in journal.state.verdicts:
-        return "This decision was already received."
-    if request is None or request.id != decision.request_id:
-        how = journal.state.settled.get(decision.request_id)
-        return f"Too late. {how}" if how else "No such request is open."
-    return None
+def withdraw_for_news(call: CallMachine) -> None:
+    if call.gate.request:
+        called_back = any(attempt.completion for attempt in call.attempts)
+        how = "its callback has come" if called_back else "the worker has reported the outcome"
+        settle(call, f"It was withdrawn: {how}.")
+    call.hand_back()
 
 
-def objection(journal: Journal, call: OpenCall, request: Request, decision: Decision) -> str | None:
-    if request.kind == "in_doubt":
-        if decision.action != "resolve":
-            return "This call is in doubt. Find out whether it happened, and resolve it."
-    elif decision.action == "resolve":
-        return "This call has not run. Approve or deny it."
-    elif request.expires_at and decision.sent_at and decision.sent_at > request.expires_at:
-        return "Too late. It was sent after the request expired."
-    elif journal.halt == "blocked":
-        return "Too late. A guard blocked the message."
-    elif journal.halt == "interrupted":
-        return "Too late. The user interrupted with a new message."
-    elif journal.halt:
-        return "Too late. The run was cancelled or passed its deadline."
-    elif edits(decision, request) and len(call.record.requests) > limits.EDITS_PER_CALL:
-        return f"The limit of {limits.EDITS_PER_CALL} edits for a call is reached."
-    return None
+def waited(call: CallMachine, at: datetime) -> timedelta:
+    return min(at, call.now()) - (call.gate.asked_at or call.now())
 
 
-def record_verdict(
-    journal: Journal, call_id: str | None, decision: Decision | None, status: Status, why: str
-) -> Verdict:
-    if (
-        decision and len(compact_json(decision.args)) > limits.NOTE_CHARS
-    ):  # an accepted edit is in its request
-        decision = decision.model_copy(update={"args": None})
-    verdict = Verdict(status=status, message=why, at=journal.now(), decision=decision)
-    if decision and decision.id:
-        remember(journal.state.verdicts, decision.id, verdict, most=100)
-    journal.add("decision", call_id=call_id, verdict=verdict)
-    return verdict
+def _who_may(call: CallMachine) -> dict[str, Any]:
+    """The fields of a request that say so, as of now."""
+    deciders, wait = terms_of(call).deciders, waited(call, call.now())
+    return {
+        "groups": deciders.groups_after(wait) or None,
+        "excluded": deciders.excluded,
+        "escalations": deciders.reached(wait) or None,
+    }
+
+
+def next_escalation(call: CallMachine) -> datetime | None:
+    gate = call.gate
+    if not (gate.request and gate.asked_at) or gate.unjudged:
+        return None
+    to_come = terms_of(call).deciders.escalations[len(gate.request.escalations or ()) :]
+    return gate.asked_at + to_come[0].after if to_come else None
+
+
+def escalate_if_due(call: CallMachine) -> None:
+    if call.gate.request and (due := next_escalation(call)) and call.now() >= due:
+        call.gate.request = call.gate.request.model_copy(update=_who_may(call))
+        tell_of_escalation(call.journal, call.record.id, call.gate.request.model_copy(deep=True))
+
+
+def tell_of_escalation(journal: Journal, call_id: str, request: Request) -> None:
+    who = f"Anyone in {' or '.join(request.groups)}" if request.groups else "Any reviewer"
+    journal.add("escalated", call_id=call_id, request=request, text=f"It is still open. {who} may decide.")
+
+
+RULES = {
+    Stage.REVIEWING: Rule(
+        {Review: _reviewed, ReviewFailed: _review_failed, Tick: _stop_reviewing_if_pointless}, ReviewExecutor
+    ),
+    Stage.AWAITING_APPROVAL: Rule({Tick: _keep_waiting}, alarm="Approval expires"),
+}

@@ -1,6 +1,8 @@
 """Runs the activities and timers that a turn's calls are waiting on, and feeds back what they give."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -10,34 +12,34 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
-from toolbridge.records.decisions import Request
-from toolbridge.records.state import Stage
+from toolbridge.records.callbacks import Completion
+from toolbridge.records.children import ChildNews
+from toolbridge.records.decisions import Decision, Request
+from toolbridge.records.messages import ToolResult
+from toolbridge.records.tasks import LateReport
+from toolbridge.records.turns import Turn
 from toolbridge.temporal.labels import label
-from toolbridge.workflows import priorities
-from toolbridge.workflows.archiving import Archiver
-from toolbridge.workflows.failures import HEARTBEAT_TIMEOUT, never_began, unclaimed
-from toolbridge.workflows.journal import Journal
-from toolbridge.workflows.waiting import Waiter, abandon
+from toolbridge.workflows import activities
+from toolbridge.workflows.run.journal import Journal
+from toolbridge.workflows.run.parent import ParentLink
+from toolbridge.workflows.run.visibility import Visibility
+from toolbridge.workflows.run.waiting import Waiter
 
+from . import recording, subagents
 from .approval import next_escalation
-from .batch import Calls
-from .executors import EXECUTORS, HOOK_RETRIES, Executor, title
 from .machine import CallMachine
-from .rulings import BEGAN
+from .stages import Executor, Stage
+from .turn import Calls
 
-_ALARMS = {
-    Stage.AWAITING_APPROVAL: "Approval expires",
-    Stage.READY: "Retry",
-    Stage.AWAITING_CALLBACK: "The wait for a callback ends",
-    Stage.SETTLING: "Check again",
-    Stage.WAITING_OUT: "The lost attempt can no longer land",
-}
 _LONGEST_QUEUE_TIMEOUT = timedelta(days=1)
+Read = Callable[[Any], Any]
+"""Gives a signal's payload as the record type that it is passed."""
 
 
 @dataclass
-class _Work:
-    stage: Stage
+class Work:
+    move: int
+    """The call's move that asked for it."""
     executor: Executor
     activity: "asyncio.Future[Any]"
     recalled: bool = False
@@ -48,66 +50,111 @@ class _Work:
 class CallDriver:
     """Keeps one executor at work for each call whose stage has one."""
 
-    def __init__(self, journal: Journal, calls: Calls, waiter: Waiter, archiver: Archiver) -> None:
-        self._journal, self._calls, self._waiter, self._archiver = journal, calls, waiter, archiver
-        self._working: dict[str, _Work] = {}
-        self._announced = set(map(_round_of, calls.requests))
+    def __init__(self, journal: Journal, waiter: Waiter, visibility: Visibility) -> None:
+        self._journal, self._waiter, self._visibility = journal, waiter, visibility
+        self.calls = Calls(journal, journal.state.calls)
+        self.working: dict[str, Work] = {}
+        self.first: list[asyncio.Future[Any]] = []
+        """Work that must end before any call moves."""
+        self.archiving: list[asyncio.Future[Any]] = []
+        """Records on their way to the archive, which the turn waits for."""
+        self._parent = ParentLink(journal)
+        self._archived = {call.record.id for call in journal.state.calls if call.stage is Stage.DONE}
+        self._announced = set(map(round_of, self.calls.requests))
         self._announcements: list[asyncio.Future[Any]] = []
 
     @property
+    def _under_way(self) -> "list[asyncio.Future[Any]]":
+        """All but the calls' own work."""
+        futures = (*self.first, *self.archiving, *self._announcements, *self._parent.sending)
+        return [future for future in futures if not future.done()]
+
+    @property
     def idle(self) -> bool:
-        """No activity is outstanding, so the run's state is all in `State`."""
-        announced = all(sent.done() for sent in self._announcements)
-        return announced and not (self._working or self._archiver.starting)
+        """Nothing is outstanding, so the run's state is all in `State`."""
+        return not (self.working or self._under_way)
 
     @property
     def finished(self) -> bool:
-        return self._calls.finished and not self._archiver.starting
+        return self.calls.finished and all(future.done() for future in self.archiving)
+
+    def open(self, turn: Turn) -> None:
+        self.calls.open(turn)
+
+    def close(self) -> list[ToolResult]:
+        self._archived.clear()
+        return self.calls.close()
+
+    def signal(self, name: str, read: Read) -> bool:
+        """False if the signal is not one for calls."""
+        if name == names.DECIDE:
+            self.calls.decide(read(Decision))
+        elif name == names.COMPLETE:
+            self.calls.complete(read(Completion))
+        elif name == names.LATE:
+            self.calls.report_late(read(LateReport))
+        elif name == names.CHILD:
+            self.calls.hear(read(ChildNews))
+        return name in (names.DECIDE, names.COMPLETE, names.LATE, names.CHILD)
 
     def advance(self) -> None:
         """Take in what has finished, move the calls on, and start what they need next."""
+        if not all(future.done() for future in self.first):
+            return
         self._waiter.resets.look()
-        for machine in self._calls.machines:
-            if (work := self._working.get(machine.record.id)) and work.activity.done():
+        for machine in self.calls.machines:
+            work = self.working.get(machine.record.id)
+            if work and work.move == machine.moves and work.activity.done():
                 self._take_in(machine, work)
-        self._calls.advance()
-        for machine in self._calls.machines:
-            self._keep_working(machine)
+        self.calls.advance()
+        self._keep_working()
         self._announce()
-        self._archiver.take_ended()
+        self._archive_ended()
+        self._visibility.waiting_for(self.calls.requests, self.calls.waits)
+        if self._journal.state.parent:
+            spend = subagents.spent_so_far(self._journal, self.calls.states)
+            self._parent.tell(self.calls.awaited_in_tree(), spend)
 
     async def wait(self) -> None:
         alarms: dict[datetime, str] = {}
-        for call in self._journal.state.calls:
-            if call.wake_at:
-                alarms[call.wake_at] = f"{_ALARMS[call.stage]}: {title(call)}"
+        for call in self.calls.machines:
+            if call.state.wake_at and not call.due:
+                alarms[call.state.wake_at] = f"{call.rule.alarm}: {call.record.title}"
             if escalates_at := next_escalation(call):
-                alarms[escalates_at] = f"Escalate: {title(call)}"
+                alarms[escalates_at] = f"Escalate: {call.record.title}"
         if (deadline := self._journal.exchange.deadline) and not self._journal.halt:
             alarms[deadline] = "Deadline"
-        outstanding = [work.activity for work in self._working.values()] + self._archiver.starting
+        outstanding = [work.activity for work in self.working.values() if not work.activity.done()]
+        outstanding += self._under_way
         signalled = self._waiter.next_signal()
         await self._waiter.until(lambda: signalled() or any(a.done() for a in outstanding), alarms)
 
-    def _keep_working(self, machine: CallMachine) -> None:
-        call, work = machine.call, self._working.get(machine.record.id)
-        if work and work.stage is not call.stage:  # a halt or a late report has made it pointless
-            abandon(self._working.pop(machine.record.id).activity)
-            work = None
-        if work is None:
-            if call.stage in EXECUTORS:
-                executor = EXECUTORS[call.stage](self._journal, call)
-                self._working[machine.record.id] = _Work(call.stage, executor, executor.start())
-        elif call.stage in (Stage.RUNNING, Stage.DELEGATED) and not (work.recalled or work.unclaimed):
-            late = call.late
-            done_before = late and late.report.status in BEGAN and late.attempt <= len(call.record.attempts)
-            if self._journal.halt or done_before or (call.completion and call.wait):
-                # This takes an attempt off its queue, or cancels a child. An effect that has started goes on.
+    def _keep_working(self) -> None:
+        busy: Counter[Stage] = Counter()
+        for machine in self.calls.machines:
+            if (work := self.working.get(machine.record.id)) is None:
+                continue
+            if work.move != machine.moves:  # a halt or some evidence has made it pointless
+                activities.abandon(self.working.pop(machine.record.id).activity)
+                continue
+            busy[machine.stage] += 1
+            if not (work.recalled or work.unclaimed) and work.executor.unwanted:
                 work.recalled = True
                 work.activity.cancel()
+        for machine in self.calls.machines:
+            rule = machine.rule
+            if (
+                rule.executor
+                and machine.record.id not in self.working
+                and busy[machine.stage] != rule.at_once
+            ):
+                busy[machine.stage] += 1
+                executor = rule.executor(machine)
+                self.working[machine.record.id] = Work(machine.moves, executor, executor.start())
 
-    def _take_in(self, machine: CallMachine, work: _Work) -> None:
-        if work.unclaimed and not work.activity.exception() and work.activity.result():
+    def _take_in(self, machine: CallMachine, work: Work) -> None:
+        served = work.unclaimed and not work.activity.exception() and work.activity.result()
+        if served and not work.executor.unwanted:
             # A longer wait each time, since going back on the queue means going to its end.
             work.executor.queue_timeout = min(2 * work.executor.queue_timeout, _LONGEST_QUEUE_TIMEOUT)
             work.unclaimed, work.recalled, work.activity = None, False, work.executor.start()
@@ -115,39 +162,50 @@ class CallDriver:
         try:
             given = work.executor.failed(work.unclaimed) if work.unclaimed else work.activity.result()
         except ActivityError as error:
-            if unclaimed(error) and never_began(error) and self._journal.patched("busy-queue"):
-                work.unclaimed, work.activity = error, _ask_if_served(work.executor.queue)
+            if activities.unclaimed(error) and activities.never_began(error):
+                work.unclaimed, work.activity = error, ask_if_served(work.executor.queue)
                 return
             given = work.executor.failed(error)
-        del self._working[machine.record.id]
+        del self.working[machine.record.id]
         machine.on(given)
 
     def _announce(self) -> None:
-        """Start `on_request` for each new request and escalation. Nothing waits for it."""
+        """Start `on_request` for each new request and escalation. No call waits for it."""
         self._announcements = [sent for sent in self._announcements if not sent.done()]
-        for request in self._calls.requests:
-            if self._journal.exchange.settings.notifies and _round_of(request) not in self._announced:
-                self._announced.add(_round_of(request))
-                sent = workflow.start_activity(
-                    names.NOTIFY,
-                    request,
-                    activity_id=f"{request.call_id}-notify-{_round_of(request)}",
-                    summary=label(f"Tell people: {request.preview}"),
-                    task_queue=self._journal.exchange.settings.calls_queue,
-                    priority=priorities.CALL,
-                    start_to_close_timeout=timedelta(seconds=30),
-                    heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                    retry_policy=HOOK_RETRIES,
-                )
-                sent.add_done_callback(lambda done: done.cancelled() or done.exception())
-                self._announcements.append(sent)
+        for request in self.calls.requests if self._journal.exchange.settings.notifies else ():
+            if round_of(request) not in self._announced:
+                self._announced.add(round_of(request))
+                self._announcements.append(announce(self._journal, request))
+
+    def _archive_ended(self) -> None:
+        self.archiving = [future for future in self.archiving if not future.done()]
+        for machine in self.calls.machines:
+            if machine.stage is Stage.DONE and machine.record.id not in self._archived:
+                self._archived.add(machine.record.id)
+                self.archiving += filter(None, [recording.hand_over_ended(machine)])
 
 
-def _round_of(request: Request) -> str:
+def round_of(request: Request) -> str:
     return f"{request.id}-{len(request.escalations)}" if request.escalations else request.id
 
 
-def _ask_if_served(queue: str | None) -> "asyncio.Future[Any]":
+def announce(journal: Journal, request: Request) -> "asyncio.Future[Any]":
+    sent = workflow.start_activity(
+        names.NOTIFY,
+        request,
+        activity_id=f"{request.call_id}-notify-{round_of(request)}",
+        summary=label(f"Tell people: {request.preview}"),
+        task_queue=journal.exchange.settings.calls_queue,
+        priority=activities.CALL_PRIORITY,
+        start_to_close_timeout=timedelta(seconds=30),
+        heartbeat_timeout=activities.HEARTBEAT_TIMEOUT,
+        retry_policy=activities.HOOK_RETRIES,
+    )
+    activities.ignore_outcome(sent)
+    return sent
+
+
+def ask_if_served(queue: str | None) -> "asyncio.Future[Any]":
     return workflow.start_local_activity(
         names.IS_SERVED,
         queue or workflow.info().task_queue,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from toolbridge.records import limits
 from toolbridge.records.messages import AssistantMessage, Message
-from toolbridge.records.state import State
 from toolbridge.records.turns import Briefing, Given
+from toolbridge.workflows.run.state import State
 
 
 @dataclass(frozen=True)

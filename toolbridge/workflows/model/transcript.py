@@ -2,7 +2,7 @@
 
 from toolbridge.records import limits
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, UserMessage, files_of, without_files
-from toolbridge.workflows.journal import Journal
+from toolbridge.workflows.run.journal import Journal
 
 from .compaction import compacted
 

@@ -14,12 +14,20 @@ from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.temporal.labels import label
-from toolbridge.workflows import priorities
-from toolbridge.workflows.billing import bill, over_budget
-from toolbridge.workflows.failures import GRACE, TURN_HEARTBEAT_TIMEOUT, MessageFailed, lacked_key, why
-from toolbridge.workflows.journal import Journal
-from toolbridge.workflows.visibility import after_decisions
-from toolbridge.workflows.waiting import Waiter
+from toolbridge.workflows.activities import (
+    FIRST_TURN_PRIORITY,
+    GRACE,
+    LATER_TURN_PRIORITY,
+    TURN_HEARTBEAT_TIMEOUT,
+    MessageFailed,
+    lacked_key,
+    why,
+)
+from toolbridge.workflows.compat import Change
+from toolbridge.workflows.run.billing import bill, over_budget
+from toolbridge.workflows.run.journal import Journal
+from toolbridge.workflows.run.visibility import after_decisions
+from toolbridge.workflows.run.waiting import Waiter
 
 from .fallback import Fallback
 from .steps import Steps
@@ -52,7 +60,7 @@ class Turns:
                 return await self._attempt("wrap_up" if wrap_up else phase)
             except ActivityError as error:
                 failure, text = self._failed(error)
-            if failure.hook_failed and journal.patched("failed-hook"):
+            if failure.hook_failed and journal.format.has(Change.FAILED_HOOK):
                 raise MessageFailed(text, type="HookFailed")
             if failure.kind == "overflow" and self._transcript.make_room(
                 "The model's context window overflowed"
@@ -64,11 +72,14 @@ class Turns:
             final = (
                 failure.kind != "transient"
                 or billed[exchange.model] >= _UNUSABLE_TURNS
-                or (unusable[exchange.model] >= _UNUSABLE_TURNS and journal.patched("unreadable-replies"))
+                or (
+                    unusable[exchange.model] >= _UNUSABLE_TURNS
+                    and journal.format.has(Change.UNREADABLE_REPLIES)
+                )
             )
             at = fallback.after_failure(workflow.now(), final=final, retry_after=failure.retry_after)
             if at is None:
-                alone = journal.state.idle_timeout and journal.patched("unanswered-message")
+                alone = journal.state.idle_timeout and journal.format.has(Change.UNANSWERED_MESSAGE)
                 failed = MessageFailed if alone else ApplicationError
                 raise failed(f"No model answered. {text}", type="ModelUnreachable")
             await self._rest_until(at)
@@ -108,7 +119,7 @@ class Turns:
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE + 2 * hook_time,
             heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
-            priority=priorities.FIRST_TURN if phase == "first" else priorities.LATER_TURN,
+            priority=FIRST_TURN_PRIORITY if phase == "first" else LATER_TURN_PRIORITY,
         )
         if not await self._waiter.finished(activity, unless=lambda: journal.interrupted):
             if journal.interrupted:

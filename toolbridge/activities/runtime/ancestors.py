@@ -1,0 +1,39 @@
+"""Asking the runs above a sub-agent whether they have halted. The root speaks for its whole tree."""
+
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolbridge.records import names
+from toolbridge.records.calls import Halt
+from toolbridge.records.children import HaltCheck
+from toolbridge.workflows.run.workflow import AgentRun
+
+from .heartbeat import heartbeats
+
+_PATIENCE = timedelta(seconds=30)
+
+
+async def halt_above(parent: str | None) -> Halt | None:
+    """Raises if one of them does not answer, since that is no permission to go on."""
+    while parent:
+        run = activity.client().get_workflow_handle(parent)
+        try:
+            if (await run.describe()).close_time:
+                return "cancelled"
+            check = await run.query(AgentRun.halt, rpc_timeout=_PATIENCE)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return "cancelled"
+        if check.halt:
+            return check.halt
+        parent = check.parent
+    return None
+
+
+@activity.defn(name=names.HALT_ABOVE)
+async def check_halt_above(parent: str) -> HaltCheck:
+    with heartbeats():
+        return HaltCheck(halt=await halt_above(parent))

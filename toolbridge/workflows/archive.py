@@ -1,0 +1,80 @@
+"""The workflow that writes one call's audit record. It outlives the call's run, until the store has it."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+from toolbridge.records import names
+from toolbridge.records.audit import AuditRecord, OpenRecord
+
+from .activities import Cancellation
+
+_UNTIL_DONE = RetryPolicy(maximum_interval=timedelta(minutes=1))
+_FIRST_LOOK, _LATEST_LOOK = timedelta(minutes=1), timedelta(hours=1)
+
+
+@workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False)
+class Archival:
+    """It is started before the call's first attempt, or with a call that has ended without one."""
+
+    def __init__(self) -> None:
+        self._ended: bytes | None = None
+        self._cancellation = Cancellation()
+
+    @workflow.signal(name=names.ENDED)
+    def ended(self, packed: bytes) -> None:
+        self._ended = self._ended or packed
+
+    @workflow.run
+    async def run(self, packed: bytes) -> bytes:
+        """Gives what it wrote, for a worker whose result comes later still."""
+        record = AuditRecord.unpack(packed)
+        if record.call.outcome is None and not record.revision:
+            packed = await self._until_ended(record, packed)
+        await self._finish(
+            workflow.start_activity(
+                names.WRITE_RECORD,
+                packed,
+                summary="Write the audit record",
+                start_to_close_timeout=timedelta(seconds=30),
+                retry_policy=_UNTIL_DONE,
+            )
+        )
+        return packed
+
+    async def _until_ended(self, record: AuditRecord, packed: bytes) -> bytes:
+        """The run says when the call ends. If the run is terminated or reset first, it must be asked."""
+        parent, pause = workflow.info().parent, _FIRST_LOOK
+        asked = OpenRecord(
+            workflow_id=record.run.workflow_id, run_id=parent.run_id if parent else "", record_id=record.id
+        )
+        while True:
+            with suppress(TimeoutError):  # a cancellation says that the run's execution has closed
+                await self._cancellation.wait(lambda: bool(self._ended), timeout=pause)
+            pause = min(2 * pause, _LATEST_LOOK)
+            if self._ended:
+                return self._ended
+            heard = self._cancellation.heard
+            looking = workflow.start_activity(
+                names.READ_OPEN_CALL,
+                asked,
+                result_type=OpenRecord,
+                summary="Is the call still open?",
+                start_to_close_timeout=timedelta(minutes=1),
+                retry_policy=_UNTIL_DONE,
+            )
+            await self._finish(looking)
+            found: OpenRecord = looking.result()
+            if self._ended or not found.is_open:
+                return self._ended or (found.record.pack() if found.record else packed)
+            if heard != self._cancellation.heard:  # the run has closed since the look began
+                pause = timedelta(seconds=1)
+            elif workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(packed)
+
+    async def _finish(self, activity: "asyncio.Future[object]") -> None:
+        while not activity.done():
+            await self._cancellation.wait(activity.done)

@@ -1,0 +1,234 @@
+"""One call's life: the order in which its small machines take their turns, and its end.
+
+Each small machine does one thing and then hands the call back as `ready`. `_next` then reads the facts, the
+verdict on the attempts first of all, and chooses what follows. No machine chooses another, so none can
+overlook what another has learned.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from toolbridge.records.base import Record
+from toolbridge.records.callbacks import Completion
+from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy
+from toolbridge.records.children import ChildNews
+from toolbridge.records.decisions import Decision
+from toolbridge.records.tasks import LateReport
+from toolbridge.records.text import compact_json
+
+from . import approval, attempts, callbacks, decisions, idempotency, recording, recovery, subagents
+from .stages import Rule, Stage, Tick
+from .verdict import AttemptState, Verdict, verdict
+
+if TYPE_CHECKING:
+    from toolbridge.workflows.run.journal import Journal
+
+
+class OpenCall(Record):
+    """A call of the current turn. Each machine writes to its own part."""
+
+    record: Call
+    policy: Policy | None = None
+    """`None` for a call that could not be planned, which ends at once."""
+    stage: Stage = Stage.READY
+    wake_at: datetime | None = None
+    """When the stage's timer fires."""
+    attempts: list[AttemptState] = Field(default_factory=list)
+    gate: approval.GateState = Field(default_factory=approval.GateState)
+    key: idempotency.KeyState | None = None
+    doubt: recovery.DoubtState | None = None
+    subagent: subagents.SubagentState | None = None
+    record_id: str | None = None
+    """Its place in the archive, once that has been written ahead."""
+
+
+class CallMachine:
+    """Moves one call from its plan to its result. Inputs come only through `on`."""
+
+    def __init__(self, journal: Journal, state: OpenCall) -> None:
+        self.journal, self.state, self.now = journal, state, journal.now
+        self.record, self.attempts, self.gate = state.record, state.attempts, state.gate
+        self.moves = 0
+        """Work that was started before the latest move is of no more use."""
+
+    @property
+    def policy(self) -> Policy:
+        assert self.state.policy is not None
+        return self.state.policy
+
+    @property
+    def stage(self) -> Stage:
+        return self.state.stage
+
+    @property
+    def rule(self) -> Rule:
+        return RULES[self.stage]
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.attempts, self.now())
+
+    @property
+    def unknown(self) -> list[AttemptState]:
+        return [attempt for attempt in self.attempts if attempt.state == "unknown"]
+
+    @property
+    def only_reset_is_unknown(self) -> bool:
+        return all(attempt.origin == "reset" for attempt in self.unknown)
+
+    @property
+    def has_news(self) -> bool:
+        """Evidence has come that makes whatever the call was waiting for beside the point."""
+        unguarded = any(attempt.unguarded is not None for attempt in self.attempts)
+        return unguarded or self.verdict in (Verdict.HAPPENED, Verdict.UNDER_WAY)
+
+    @property
+    def due(self) -> bool:
+        return self.state.wake_at is None or self.now() >= self.state.wake_at
+
+    def on(self, given: object) -> None:
+        recovery.note_reset(self)
+        handler = _AT_ANY_STAGE.get(type(given)) or self.rule.inputs.get(type(given))
+        if handler:
+            handler(self, given)
+        else:
+            assert isinstance(given, Tick), f"A call that is {self.stage} cannot take {given!r}."
+
+    def enter(self, stage: Stage, *, until: datetime | None = None) -> None:
+        unchanged = (stage, until) == (self.stage, self.state.wake_at) and not RULES[stage].executor
+        self.state.stage, self.state.wake_at = stage, until
+        self.moves += not unchanged
+
+    def hand_back(self, *, not_before: datetime | None = None) -> None:
+        """The next tick chooses what follows, by when the run has read all of this task's signals."""
+        self.state.doubt = None
+        self.enter(Stage.READY, until=not_before)
+
+    def note(self, text: str) -> None:
+        self.journal.add("notice", call_id=self.record.id, text=text)
+
+    def add_finding(self, finding: Finding) -> None:
+        self.record.findings.append(finding)
+        self.journal.add("finding", call_id=self.record.id, finding=finding)
+
+    def give_up(self, outcome: Outcome, text: str) -> None:
+        """End with no effect, unless there may have been one."""
+        if self.has_news:
+            self.hand_back()
+        elif self.unknown:
+            recovery.find_out(self)
+        else:
+            self.end(outcome, text)
+
+    def end(self, outcome: Outcome, text: str) -> None:
+        if self.gate.edit:
+            change = f"A reviewer changed the arguments to {compact_json(self.record.arguments)}."
+            # Compaction keeps only the start of a result, which must not read as if the call had run.
+            text = f"{change}\n{text}" if outcome == "ok" else f"{text}\n{change}"
+        self.record.outcome, self.record.result = outcome, text
+        if self.state.key and self.state.key.hold:
+            self.enter(Stage.RELEASING)
+        else:
+            self.finish()
+
+    def finish(self) -> None:
+        record = self.record
+        subagents.note_effects(self)
+        record.duration = self.now() - record.started_at
+        self.enter(Stage.DONE)
+        # A copy, as decisions and reports that come late are still added to the record until the turn ends.
+        lists = {"decisions": list(record.decisions), "findings": list(record.findings)}
+        self.journal.add("call", call_id=record.id, call=record.model_copy(update=lists))
+
+
+def _next(call: CallMachine, _: Tick) -> None:
+    """First what has happened, then whether the call may still run, then what it needs in order to run."""
+    verdict, halt = call.verdict, call.journal.halt
+    if any(attempt.unguarded is not None for attempt in call.attempts):
+        call.enter(Stage.GUARDING)
+    elif verdict is Verdict.HAPPENED:
+        _conclude(call)
+    elif verdict is Verdict.UNDER_WAY:
+        callbacks.wait(call)
+    elif until := recovery.lost_attempts_land_until(call):
+        call.enter(Stage.READY, until=until)
+    elif ending := subagents.ending(call):
+        call.give_up(*ending)
+    elif idempotency.defers_to_another_call(call):
+        pass
+    elif failure := attempts.final_failure(call):
+        call.give_up("error", failure)
+    elif halt:
+        call.give_up("stopped", f"Not run: {HALTS[halt]}.")
+    elif _follows_a_failure(call):
+        call.give_up("stopped", "Not run: an earlier call of this turn failed or was denied.")
+    else:
+        _prepare_attempt(call, verdict)
+
+
+def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
+    key, in_doubt = call.state.key, verdict is Verdict.IN_DOUBT
+    approved = not call.policy.gated or (call.gate.grant is not None and call.gate.recheck != "due")
+    if key and key.hold in (None, "stale") and (in_doubt or not approved):
+        call.enter(Stage.RESERVING)
+    elif in_doubt and (approved or not call.only_reset_is_unknown):  # a denial can spare people that question
+        recovery.find_out(call)
+    elif not call.due:
+        pass
+    elif not approved:
+        call.enter(Stage.REVIEWING)
+    elif key and key.hold != "marked":
+        call.enter(Stage.MARKING)
+    elif recording.is_needed(call):
+        recording.begin(call)
+    else:
+        attempts.begin(call)
+
+
+def _follows_a_failure(call: CallMachine) -> bool:
+    """Such an agent's calls run in order, so any call that has failed came before this one."""
+    calls = call.journal.state.calls
+    earlier = calls[: next(place for place, other in enumerate(calls) if other is call.state)]
+    return bool(call.journal.exchange.settings.halt_on_error) and any(c.record.is_error for c in earlier)
+
+
+def _conclude(call: CallMachine) -> None:
+    attempt = next(attempt for attempt in call.attempts if attempt.state == "happened")
+    assert attempt.report is not None
+    record = call.record
+    if attempt.origin != "own":
+        record.repeats = attempt.owner.workflow_id if attempt.owner else call.journal.workflow_id
+    elif attempt.args is not None:
+        record.arguments = attempt.args  # they differ if an edit followed a wrong "it did not happen"
+    if refusal := idempotency.done_for_another(call, attempt):
+        call.end("error", refusal)
+    else:
+        record.files = attempt.report.files
+        call.end("ok", attempt.report.text)
+
+
+_AT_ANY_STAGE = Rule(
+    {
+        Decision: decisions.received,
+        LateReport: attempts.reported_late,
+        Completion: callbacks.completed,
+        ChildNews: subagents.heard,
+    }
+).inputs
+
+RULES: dict[Stage, Rule] = {
+    Stage.READY: Rule({Tick: _next}, alarm="Go on"),
+    **idempotency.RULES,
+    **approval.RULES,
+    **decisions.RULES,
+    **recording.RULES,
+    **attempts.RULES,
+    **callbacks.RULES,
+    **subagents.RULES,
+    **recovery.RULES,
+    Stage.DONE: Rule({}),
+}

@@ -1,0 +1,113 @@
+"""The recording machine: a call's audit record goes out before its first attempt, and again at its end."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, FailureError
+
+from toolbridge.records import names
+from toolbridge.records.audit import AuditRecord
+from toolbridge.records.base import digest
+from toolbridge.records.calls import Attempt
+from toolbridge.temporal.labels import label
+
+from .stages import Executor, Rule, Stage
+
+if TYPE_CHECKING:
+    from .machine import CallMachine
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Temporal has started the workflow that will write the record, whatever becomes of the run."""
+
+
+def is_needed(call: CallMachine) -> bool:
+    return call.policy.effect != "read" and not call.state.record_id and call.journal.facts.archives()
+
+
+def record_id(call: CallMachine) -> str:
+    """A call that a reset makes run again has another."""
+    origin, reset_at = call.journal.origin, call.journal.state.reset_at
+    return digest(origin.workflow_id, origin.seal, call.record.id, reset_at and reset_at.timestamp())[:24]
+
+
+def begin(call: CallMachine) -> None:
+    call.state.record_id = record_id(call)
+    call.enter(Stage.RECORDING)
+
+
+def record_of(call: CallMachine) -> AuditRecord:
+    """All that is known now. An attempt that is still running has no known outcome."""
+    record, parent, now = call.record, call.journal.state.parent, call.now()
+    if call.stage is Stage.RUNNING:
+        since = max(attempt.started_at for attempt in call.attempts if attempt.origin == "own")
+        running = Attempt(status="unknown", detail="Its run ended first.", started_at=since, ended_at=now)
+        record = record.model_copy(update={"attempts": [*record.attempts, running]})
+    return AuditRecord(
+        ended_at=now if record.duration is None else record.started_at + record.duration,
+        run=call.journal.origin,
+        parent=parent.workflow_id if parent else None,
+        effect=call.policy.effect,
+        call=record,
+        record_id=call.state.record_id or record_id(call),
+    )
+
+
+def hand_over_ended(call: CallMachine) -> asyncio.Future[None] | None:
+    """The run waits for this, which takes Temporal alone, and never the store."""
+    record, policy = call.record, call.state.policy
+    attempted = policy and policy.effect != "read" and (record.attempts or record.findings)
+    if not (call.state.record_id or ((record.requests or attempted) and call.journal.facts.archives())):
+        return None
+    ended = record_of(call)
+    return asyncio.create_task(
+        _hand_over(ended, ended.pack(), record_id(call) if call.state.record_id else None)
+    )
+
+
+async def _hand_over(record: AuditRecord, packed: bytes, spare_id: str | None) -> None:
+    if spare_id:
+        with suppress(FailureError):
+            return await workflow.get_external_workflow_handle(record.workflow_id).signal(names.ENDED, packed)
+        # It was written in a part of the run that a reset has undone, so this is a second record.
+        record = record.model_copy(update={"record_id": digest(spare_id, record.ended_at.timestamp())[:24]})
+        packed = record.pack()
+    return await _start(record, packed, workflow.ParentClosePolicy.ABANDON)
+
+
+async def _start(record: AuditRecord, packed: bytes, on_close: workflow.ParentClosePolicy) -> None:
+    with suppress(FailureError):  # it is under way, from before a reset
+        await workflow.start_child_workflow(
+            names.ARCHIVE_WORKFLOW,
+            packed,
+            id=record.workflow_id,
+            parent_close_policy=on_close,
+            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+            static_summary=label(f"Archive step {record.call.step} · {record.call.tool}"),
+        )
+
+
+class RecordExecutor(Executor):
+    def start(self) -> asyncio.Future[Any]:
+        return asyncio.create_task(self._run(record_of(self.call)))
+
+    async def _run(self, record: AuditRecord) -> Recorded:
+        # The request to cancel only tells that workflow to look at once at what became of the run.
+        await _start(record, record.pack(), workflow.ParentClosePolicy.REQUEST_CANCEL)
+        return Recorded()
+
+    def failed(self, error: ActivityError) -> object:
+        raise error  # it runs no activity
+
+
+def _recorded(call: CallMachine, _: Recorded) -> None:
+    call.hand_back()
+
+
+RULES = {Stage.RECORDING: Rule({Recorded: _recorded}, RecordExecutor)}

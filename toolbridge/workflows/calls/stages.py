@@ -1,0 +1,114 @@
+"""What each small machine is made of: stages, a rule for each, and executors for the work that they need."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError
+
+from toolbridge.records import limits
+from toolbridge.records.tasks import ResultTask
+from toolbridge.temporal.labels import label
+from toolbridge.workflows.activities import CALL_PRIORITY, GRACE, HEARTBEAT_TIMEOUT, HOOK_RETRIES
+
+if TYPE_CHECKING:
+    from .machine import CallMachine
+
+
+class Stage(StrEnum):
+    """What a call is waiting for. What has happened to it is in its attempts, and never in its stage."""
+
+    READY = "ready"
+    RESERVING = "reserving"
+    REVIEWING = "reviewing"
+    AWAITING_APPROVAL = "awaiting_approval"
+    CHECKING = "checking"
+    RECORDING = "recording"
+    MARKING = "marking"
+    RUNNING = "running"
+    AWAITING_CALLBACK = "awaiting_callback"
+    GUARDING = "guarding"
+    DELEGATED = "delegated"
+    RECONCILING = "reconciling"
+    IN_DOUBT = "in_doubt"
+    RELEASING = "releasing"
+    DONE = "done"
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The input that says that time has passed, or that something else in the run has moved."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One row of a machine's table."""
+
+    inputs: Mapping[type, Callable[[CallMachine, Any], object]]
+    """What each input does at this stage. A tick that is not listed does nothing."""
+    executor: Callable[[CallMachine], Executor] | None = None
+    """The work that the stage waits for. Its result is the next input."""
+    alarm: str = ""
+    """The label of the stage's timer, if it has one."""
+    at_once: int | None = None
+    """How many calls may have this work under way, if its input can be large."""
+
+
+class Executor(ABC):
+    """One piece of work for one call."""
+
+    def __init__(self, call: CallMachine) -> None:
+        self.call, self.journal = call, call.journal
+        self.queue_timeout = call.journal.exchange.settings.queue_timeout
+
+    @property
+    def queue(self) -> str | None:
+        """`None` is the run's own."""
+        return self.journal.exchange.settings.calls_queue
+
+    @abstractmethod
+    def start(self) -> asyncio.Future[Any]: ...
+
+    @abstractmethod
+    def failed(self, error: ActivityError) -> object:
+        """The input that stands for a failure of the work."""
+
+    @property
+    def unwanted(self) -> bool:
+        """Whether to ask Temporal to cancel the work. Its outcome is still waited for."""
+        return False
+
+    def start_activity(self, name: str, task: object, summary: str, **options: Any) -> asyncio.Future[Any]:
+        hook_time = self.journal.exchange.settings.hook_time or timedelta(0)
+        usual: dict[str, Any] = {
+            # An abandoned activity keeps its ID until its worker has heard, so each one gets its own.
+            "activity_id": f"{self.call.record.id}-{name.rpartition('.')[2]}-{next(self.journal.numbers)}",
+            "task_queue": self.queue,
+            "priority": CALL_PRIORITY,
+            "start_to_close_timeout": self.call.policy.timeout + GRACE + hook_time,
+            "heartbeat_timeout": HEARTBEAT_TIMEOUT,
+            "retry_policy": HOOK_RETRIES,
+        }
+        return workflow.start_activity(name, task, summary=label(summary), **usual | options)
+
+    @property
+    def max_result_chars(self) -> int:
+        share = limits.RESULT_CHARS_PER_TURN // len(self.journal.state.calls)
+        return min(self.call.policy.max_result_chars, share)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The fields that name the call in any task."""
+        record, key = self.call.record, self.call.state.key
+        scope = self.journal.call_scope()
+        return {"scope": scope, "call_id": record.id, "tool": record.tool, "key": key and key.digest}
+
+    def result_task(self, **fields: Any) -> ResultTask:
+        return ResultTask(**self.about, args={}, max_result_chars=self.max_result_chars, **fields)

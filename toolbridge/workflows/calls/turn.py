@@ -1,0 +1,172 @@
+"""The calls of one turn: their order, the signals that they are sent, and their results."""
+
+from toolbridge.records import limits
+from toolbridge.records.base import Arguments
+from toolbridge.records.callbacks import Completion, Wait
+from toolbridge.records.calls import Call, Plan
+from toolbridge.records.children import ChildNews
+from toolbridge.records.decisions import Decision, Request
+from toolbridge.records.messages import ToolResult
+from toolbridge.records.people import Deciders
+from toolbridge.records.proofs import Subject
+from toolbridge.records.runs import OpenRequests
+from toolbridge.records.tasks import LateReport, ReviewTask
+from toolbridge.records.text import clip
+from toolbridge.records.turns import Turn
+from toolbridge.workflows.run.journal import Journal
+
+from . import attempts, callbacks, decisions, subagents
+from .idempotency import KeyState
+from .machine import CallMachine, OpenCall
+from .stages import Stage, Tick
+
+_CALL_BYTES_IN_RESULT = 16_000  # more would store every tool result in history a third time
+
+
+class Calls:
+    """Holds a machine for each open call, and gives each the inputs that are meant for it."""
+
+    def __init__(self, journal: Journal, calls: list[OpenCall]) -> None:
+        self._journal, self.states = journal, calls
+        self.machines = [CallMachine(journal, call) for call in calls]
+
+    @property
+    def finished(self) -> bool:
+        return all(call.stage is Stage.DONE for call in self.states)
+
+    @property
+    def requests(self) -> list[Request]:
+        return [call.gate.request for call in self.states if call.gate.request]
+
+    @property
+    def waits(self) -> list[Wait]:
+        return [wait for machine in self.machines for wait in callbacks.open_waits(machine)]
+
+    def awaited_in_tree(self) -> OpenRequests:
+        """This run's, and then those of its children and theirs."""
+        news = subagents.news_of(self.states)
+        return OpenRequests(
+            requests=self.requests + [request for told in news for request in told.requests],
+            waits=self.waits + [wait for told in news for wait in told.waits] or None,
+            complete=not any(told.more for told in news),
+        )
+
+    def open(self, turn: Turn) -> None:
+        for asked, plan in zip(turn.message.calls, turn.plans, strict=True):
+            written = clip(asked.arguments, limits.NOTE_CHARS) if plan.problem or plan.repaired else None
+            self.add(asked.id, asked.name, plan, asked_by=turn.charge.model, written=written)
+
+    def add(self, id: str, tool: str, plan: Plan, *, asked_by: str, written: str | None = None) -> None:
+        """A call needs only a plan, and not a model's turn."""
+        journal = self._journal
+        record = Call(
+            id=id,
+            tool=tool,
+            arguments=plan.args,
+            written=written,
+            step=journal.state.step,
+            asked_by=asked_by,
+            started_at=journal.now(),
+        )
+        call = OpenCall(
+            record=record, policy=plan.policy, key=KeyState(digest=plan.key) if plan.key else None
+        )
+        call.gate.terms.deciders = plan.deciders or Deciders()
+        self.states.append(call)
+        self.machines.append(machine := CallMachine(journal, call))
+        if plan.problem:
+            journal.heed_guard(plan.blocked)
+            machine.end("error" if plan.app_failed else "invalid", plan.problem)
+
+    def advance(self) -> None:
+        """Make every move that needs no I/O, in call order."""
+        in_order, moves = not self._journal.exchange.settings.parallel_calls, None
+        while moves != (moves := sum(machine.moves for machine in self.machines)):
+            for machine in self.machines:
+                own = None
+                while own != (own := machine.moves):
+                    machine.on(Tick())
+                if in_order and machine.stage is not Stage.DONE:
+                    break
+
+    def _machine(self, call_id: str) -> CallMachine | None:
+        return next((machine for machine in self.machines if machine.record.id == call_id), None)
+
+    def decide(self, decision: Decision) -> None:
+        for machine in self.machines:
+            if any(request.id == decision.request_id for request in machine.record.requests):
+                return machine.on(decision)
+        why = decisions.staleness(self._journal, None, decision)
+        for request in self.awaited_in_tree().requests:
+            if request.id == decision.request_id:
+                why = f"Send it to the run that asked: {request.workflow_id!r}."
+        decision.sent_at = decision.sent_at or self._journal.now()
+        return self.refuse(decision, why or "")
+
+    def refuse(self, decision: Decision | None, why: str) -> None:
+        decisions.record_verdict(self._journal, None, decision, "refused", why)
+
+    def complete(self, completion: Completion) -> None:
+        if machine := self._machine(completion.call_id):
+            machine.on(completion)
+        else:
+            callbacks.refuse_as_not_open(self._journal, completion)
+
+    def hear(self, news: ChildNews) -> None:
+        if (machine := self._machine(news.call_id)) and machine.record.child == news.workflow_id:
+            machine.on(news)
+
+    def report_late(self, late: LateReport) -> None:
+        if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID
+            return
+        if machine := self._machine(late.call_id):
+            machine.on(late)
+        else:
+            finding = attempts.late_finding(self._journal.state, late, [])
+            self._journal.add("finding", call_id=late.call_id, finding=finding)
+
+    def edit_task(self, request_id: str, args: Arguments) -> ReviewTask | None:
+        """The review that this edit would get, for another workflow to run. `None` if it is not open."""
+        scope = self._journal.call_scope().model_copy(update={"workflow_id": self._journal.workflow_id})
+        for request in self.requests:
+            if request.id == request_id and request.kind == "approval":
+                return ReviewTask(
+                    scope=scope, call_id=request.call_id, tool=request.tool, args=args, edited=True
+                )
+        return None
+
+    def subject(self, request_id: str) -> Subject | None:
+        return next(
+            (decisions.subject_of(self._journal, r) for r in self.requests if r.id == request_id), None
+        )
+
+    def wants_key(self, call_id: str, key: str) -> bool:
+        machine = self._machine(call_id)
+        if machine is None or machine.stage is Stage.DONE or machine.state.key is None:
+            return False
+        return key in (machine.state.key.digest, machine.gate.edit_review and machine.gate.edit_review.key)
+
+    def close(self) -> list[ToolResult]:
+        """One result for each call, in call order."""
+        exchange, results = self._journal.exchange, []
+        for call in self.states:
+            record, policy = call.record, call.policy
+            had_effect = policy is not None and policy.effect != "read" and not record.is_error
+            results.append(
+                ToolResult(
+                    call_id=record.id,
+                    text=record.result,
+                    is_error=record.is_error,
+                    files=record.files,
+                    consequential=had_effect or bool(record.requests),
+                )
+            )
+            exchange.result.errors += record.is_error
+            if not exchange.result.calls_omitted:
+                exchange.result.calls.append(record)
+                exchange.result_bytes += len(record.to_json())
+                if exchange.result_bytes > _CALL_BYTES_IN_RESULT:
+                    exchange.result.calls, exchange.result.calls_omitted = [], True
+        self.machines.clear()
+        self.states.clear()
+        return results

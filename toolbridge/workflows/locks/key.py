@@ -1,0 +1,101 @@
+"""The lock of one key, which is the only place where a key is held."""
+
+from datetime import datetime, timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+
+from toolbridge.records import names
+from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
+
+from .lock import Lock
+
+_LOOK_AGAIN = timedelta(hours=1)
+
+
+def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
+    """Make the change, if the key's state allows it. Making it twice is the same as making it once."""
+    asker = change.claimant
+    if held.result is not None:
+        assert held.attempt is not None
+        may_read = asker.may_read_result_of(held.attempt)
+        return KeyAnswer(status="done", other=held.attempt, result=held.result if may_read else None)
+    anothers_attempt = held.attempt and held.attempt.attempt_id not in (asker.attempt_id, change.cleared)
+    if change.action == "done":
+        held.owner, held.attempt, held.intent, held.result = None, asker, None, change.result or ""
+        held.until = change.at + change.remember
+    elif change.action in ("free", "leave"):
+        if held.owner and held.owner.id == asker.id:
+            held.owner = None
+            if change.action == "free" and not anothers_attempt:
+                held.attempt = held.intent = None
+    elif held.owner and held.owner.id not in (asker.id, change.replaces):
+        return KeyAnswer(status="open", other=held.owner)
+    else:
+        held.owner, held.until = asker, change.at + change.remember
+        if anothers_attempt:
+            return KeyAnswer(status="doubt", other=held.attempt, intent=held.intent)
+        if change.action == "begin":
+            held.attempt, held.intent = asker, change.intent
+    return KeyAnswer(status="granted", forgotten=held.forgotten, asker=asker.attempt_id)
+
+
+@workflow.defn(name=names.KEY_WORKFLOW, sandboxed=False)
+class KeyLock(Lock[HeldKey]):
+    @workflow.init
+    def __init__(self, held: HeldKey) -> None:
+        super().__init__(held)
+
+    @workflow.run
+    async def run(self, _: HeldKey) -> None:
+        await self.hold()
+
+    def next_expiry(self) -> datetime | None:
+        return None if self.held.state == "free" else self.held.until
+
+    async def expire(self) -> None:
+        """A call may stay open for longer than its key is remembered, and so may a tree of format 2."""
+        held, seen = self.held, self.changes
+        is_open = (held.owner or held.tree) is not None and await workflow.execute_activity(
+            names.CLAIMANT_IS_OPEN,
+            held,
+            result_type=bool,
+            start_to_close_timeout=timedelta(seconds=30),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=10)),
+        )
+        if self.changes != seen:
+            return
+        if is_open:
+            held.until = workflow.now() + _LOOK_AGAIN
+        else:
+            held.clear()
+        self.publish()
+
+    @workflow.update
+    def change(self, change: KeyChange) -> KeyAnswer:
+        with self.changing() as held:
+            return apply(held, change)
+
+    @workflow.update
+    def adopt(self, elsewhere: HeldKey) -> None:
+        """Take over a key that was held somewhere else. It never makes this lock know less."""
+        with self.changing() as held:
+            if held.result is not None or held.forgotten:
+                return
+            if elsewhere.result is not None or (elsewhere.attempt and not held.attempt):
+                held.attempt, held.intent, held.result = elsewhere.attempt, elsewhere.intent, elsewhere.result
+            held.owner = None if held.result is not None else held.owner or elsewhere.owner
+            held.until = max(filter(None, [held.until, elsewhere.until]), default=None)
+
+    @workflow.update
+    def forget(self, forgetting: Forgetting, owner_id: str | None) -> None:
+        """`owner_id` is the owner that the operator found to be gone, if there was one."""
+        held = self.held
+        if held.owner and held.owner.id != owner_id:
+            raise ApplicationError(f"The run {held.owner.workflow_id!r} has just taken the key.")
+        if forgetting.holder and forgetting.holder != (held.holder and held.holder.id):
+            raise ApplicationError("The key's holder has changed since it was shown. Look at it again.")
+        held.clear()
+        held.forgotten = forgetting
+        self.publish()

@@ -1,0 +1,59 @@
+"""The life of a workflow that holds something across runs. Its ID is the lock: only one can run.
+
+Calls reserve, and then commit or release, each under its own identity, by update. A lock says what those do
+to its state. This class keeps that state in the memo, where it can be read with no worker, and ends the
+workflow once nothing is held.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from temporalio import workflow
+
+from toolbridge.records import names
+from toolbridge.records.base import Record
+
+Held = TypeVar("Held", bound=Record)
+
+
+class Lock(ABC, Generic[Held]):
+    def __init__(self, held: Held) -> None:
+        self.held = held
+        self.changes = 0
+
+    @abstractmethod
+    def next_expiry(self) -> datetime | None:
+        """`None` if nothing is held."""
+
+    @abstractmethod
+    async def expire(self) -> None:
+        """Let go of what is due, unless its owner is still open."""
+
+    async def hold(self) -> None:
+        """The update that started the workflow has been made by now."""
+        while expiry := self.next_expiry():
+            if workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(self.held, memo={names.KEY_MEMO: self.held})
+            if workflow.now() < expiry:
+                await self._next_change(expiry)
+            else:
+                await self.expire()
+
+    async def _next_change(self, until: datetime) -> None:
+        seen = self.changes
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self.changes != seen, timeout=until - workflow.now())
+
+    @contextmanager
+    def changing(self) -> Iterator[Held]:
+        before = self.held.model_copy(deep=True)
+        yield self.held
+        if self.held != before:
+            self.publish()
+
+    def publish(self) -> None:
+        self.changes += 1
+        workflow.upsert_memo({names.KEY_MEMO: self.held})

@@ -1,0 +1,74 @@
+"""A chat's life: the messages that it is sent, their receipts, and closing when it is idle."""
+
+from datetime import datetime
+
+from temporalio import workflow
+
+from toolbridge.records.base import digest
+from toolbridge.records.messages import AssistantMessage, UserMessage
+from toolbridge.records.runs import QueueLoad, Receipt, Said, Say
+from toolbridge.workflows.compat import Change
+
+from .journal import Journal
+
+_REMEMBERED_MESSAGES = 10_000
+
+
+def seed(journal: Journal, history: list[Said]) -> None:
+    """Seeded text is only text: it has no calls, and approves nothing."""
+    messages = journal.state.messages
+    if history and history[0].role == "assistant":  # some vendors want the user to speak first
+        messages.append(UserMessage(text="An earlier conversation follows.", notice=True))
+    for said in history:
+        messages.append((UserMessage if said.role == "user" else AssistantMessage)(text=said.content))
+        journal.add("seeded", role=said.role, text=said.content)
+
+
+def receive(journal: Journal, say: Say) -> None:
+    """Queue a message, once for each ID."""
+    state = journal.state
+    known = state.receipts.get(say.id)
+    if known and not known.refusal:
+        return
+    state.receipts.pop(say.id, None)  # a refused message may be sent again
+    refusal = _refusal(journal, say)
+    state.receipts[say.id] = Receipt(digest=say.digest, refusal=refusal)
+    if len(state.receipts) > _REMEMBERED_MESSAGES:
+        del state.receipts[next(iter(state.receipts))]
+    if refusal:
+        journal.add("notice", text=f"A message was refused. {refusal}")
+    else:
+        if say.interrupt and not journal.format.has(Change.INTERRUPT):  # format 1 only queued it
+            say.interrupt = None
+        if say.files and not journal.format.has(Change.FILES):
+            say.files = None
+            journal.add("notice", text="A worker of an earlier release dropped this message's files.")
+        state.queue.append(say)
+
+
+def _refusal(journal: Journal, say: Say) -> str | None:
+    state = journal.state
+    if state.idle_timeout is None:
+        return "This ID belongs to a run that is not a chat."
+    if say.agent not in (None, state.agent) or say.context_digest not in (None, digest(state.context)):
+        return "This ID belongs to a chat with another agent or context."
+    return QueueLoad(closing=state.closing).plus(state.queue).refusal(say)
+
+
+def idle_until(journal: Journal) -> datetime | None:
+    """When a chat that has nothing to do will close. `None` if it has work, or its time has come."""
+    state = journal.state
+    if state.queue or state.closing or journal.cancelled or not state.idle_timeout:
+        return None
+    state.idle_since = state.idle_since or journal.now()
+    closes_at = state.idle_since + state.idle_timeout
+    state.closing = journal.now() >= closes_at
+    return None if state.closing else closes_at
+
+
+def mark_answered(journal: Journal) -> None:
+    """Note where the current message's story lies. Its `answer` must be the next event."""
+    state = journal.state
+    if receipt := state.receipts.get(journal.exchange.message_id):
+        receipt.first_event, receipt.last_event = state.asked_at, state.events
+        receipt.run_id = workflow.info().run_id

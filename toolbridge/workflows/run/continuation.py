@@ -1,0 +1,89 @@
+"""Continue-as-new: starting a fresh history with all of the run's state."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from toolbridge.records import names
+from toolbridge.workflows.markers import marked
+from toolbridge.workflows.model.transcript import Transcript
+
+from .journal import Journal
+from .state import State
+from .visibility import Visibility, carried_attributes
+
+_CARRIED_BYTES = 1_900_000
+_RECENT = 300
+_SURELY_FITS = _CARRIED_BYTES // 2  # with any later release's fields, and any zstd
+
+
+class Continuation:
+    """Continues the run when the server suggests it, making its state smaller first if it must."""
+
+    def __init__(self, journal: Journal, transcript: Transcript, visibility: Visibility) -> None:
+        self._journal = journal
+        self._transcript, self._visibility = transcript, visibility
+        self._too_large_at_step: int | None = None
+        self._measurements = 0
+        self._recorded = False
+
+    def take_if_due(self) -> None:
+        info, state = workflow.info(), self._journal.state
+        if not info.is_continue_as_new_suggested() or (
+            state.has_calls and self._too_large_at_step == state.step
+        ):
+            return
+        while not self._fits(packed := _carried(state).pack()):
+            if state.has_calls:  # try again when this turn's results are in the transcript
+                self._too_large_at_step = state.step
+                return
+            self._shrink()
+        memo = {name: RawValue(payload) for name, payload in info.raw_memo.items()}
+        workflow.continue_as_new(
+            packed,
+            memo={**memo, names.SPEND_MEMO: state.spend, names.QUEUE_MEMO: self._visibility.queue_load()},
+            search_attributes=carried_attributes(self._journal),
+        )
+
+    def _fits(self, packed: bytes) -> bool:
+        """A new field or a new zstd changes the size, so a close answer is kept in history."""
+        self._measurements += 1
+        fits = len(packed) <= _CARRIED_BYTES
+        to_record = [fits] if len(packed) > _SURELY_FITS else []
+        for answer in [True, False] if workflow.unsafe.is_replaying() else to_record:
+            if marked(f"state-{'fits' if answer else 'too-large'}-{self._measurements}"):
+                self._recorded = True
+                return answer
+        self._recorded = False
+        return fits
+
+    def _shrink(self) -> None:
+        """Formats 1 and 2 also carried keys' results. Format 2 cut those first, and format 1 last."""
+        steps = (self._shorten_claims, self._compact)
+        if not any(step() for step in (steps if self._recorded else reversed(steps))):
+            raise ApplicationError(
+                f"The run's state is over the limit of {_CARRIED_BYTES:,} compressed bytes.",
+                type="StateTooLarge",
+            )
+
+    def _compact(self) -> bool:
+        return self._transcript.compact("The conversation was too large to carry")
+
+    def _shorten_claims(self) -> bool:
+        gist = "It succeeded."
+        long = [
+            claim
+            for claim in self._journal.state.released.claims.values()
+            if len(claim.result or "") > len(gist)
+        ]
+        for claim in long:
+            claim.result = gist
+        return bool(long)
+
+
+def _carried(state: State) -> State:
+    """An execution keeps all of its own verdicts for their senders. The next needs only the latest."""
+    recent = ("verdicts", "settled", "resolutions")
+    return state.model_copy(
+        update={name: dict(list(getattr(state, name).items())[-_RECENT:]) for name in recent}
+    )

@@ -1,0 +1,109 @@
+"""A run's state together with the events that it has recorded in this execution."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from pydantic import TypeAdapter
+from temporalio import workflow
+
+from toolbridge.records import limits
+from toolbridge.records.calls import Halt
+from toolbridge.records.events import Event
+from toolbridge.records.messages import latest_prompt
+from toolbridge.records.proofs import Origin
+from toolbridge.records.tasks import Scope
+from toolbridge.workflows.compat import Format
+
+from .facts import Facts
+from .state import Exchange, State
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_PROMPT_CHARS_IN_A_TASK = 2_000
+
+
+class Journal:
+    def __init__(self, state: State, format: Format, observe: Callable[[Event], None]) -> None:
+        info = workflow.info()
+        self.state, self.format, self.facts = state, format, Facts(state)
+        self.workflow_id, self.first_run_id, self.now = (
+            info.workflow_id,
+            info.first_execution_run_id,
+            workflow.now,
+        )
+        self.cancelled = False
+        self.halt_above: Halt | None = None
+        """In a sub-agent: a run above it has halted, and the cancellation is on its way."""
+        self.numbers = count(1)
+        """For activity IDs."""
+        self.first_event = state.events
+        self.events: list[Event] = []
+        self._observe = observe
+
+    @property
+    def exchange(self) -> Exchange:
+        assert self.state.exchange is not None
+        return self.state.exchange
+
+    def scope(self, prompt: str | None = None) -> Scope:
+        state = self.state
+        return Scope(
+            agent=state.agent,
+            context=state.context,
+            first_run_id=self.first_run_id,
+            parent=state.parent.workflow_id if state.parent else None,
+            started_by=state.started_by,
+            prompt=prompt,
+        )
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.of(self.workflow_id, self.scope())
+
+    def call_scope(self) -> Scope:
+        prompt = latest_prompt(self.state.messages)
+        scope = self.scope(prompt if len(prompt) <= _PROMPT_CHARS_IN_A_TASK else None)
+        scope.long_prompt, scope.files = scope.prompt is None or None, self.state.files
+        return scope
+
+    @property
+    def interrupted(self) -> bool:
+        """A message that waits tells those before it to stop."""
+        return any(say.interrupt for say in self.state.queue)
+
+    @property
+    def halt(self) -> Halt | None:
+        """Why nothing new may start. Read from the clock, since signals are delivered before timers."""
+        if self.cancelled:
+            return "cancelled"
+        if self.exchange.blocked:
+            return "blocked"
+        if self.interrupted:
+            return "interrupted"
+        deadline = self.exchange.deadline
+        return "deadline" if deadline and self.now() >= deadline else self.halt_above
+
+    def heed_guard(self, blocked: str | None) -> None:
+        """`blocked` is what a guard gave the user to read, if it has ended the work on this message."""
+        if blocked is not None:
+            self.exchange.blocked, self.exchange.result.text = True, blocked
+
+    def add(self, kind: str, **fields: Any) -> None:
+        place = {"kind": kind, "at": self.now(), "seq": self.state.events, "step": self.state.step}
+        if self.state.exchange:
+            place["message_id"] = self.state.exchange.message_id
+        event = _EVENT.validate_python(place | fields)
+        self.state.events += 1
+        self.events.append(event)
+        self._observe(event)
+
+    def page(self, start: int) -> tuple[list[Event], bool]:
+        """The events from `start` that fit a payload, and whether more follow."""
+        rest = self.events[max(start - self.first_event, 0) :]
+        size = 0
+        for place, event in enumerate(rest):
+            size += len(event.to_json())
+            if place and size > limits.PAGE_BYTES:
+                return rest[:place], True
+        return rest, False

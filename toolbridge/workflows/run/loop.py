@@ -1,0 +1,204 @@
+"""The agent loop."""
+
+from itertools import takewhile
+
+from temporalio import workflow
+
+from toolbridge.records.messages import ToolResult, UserMessage
+from toolbridge.records.runs import Result, Say, Stopped
+from toolbridge.records.tasks import AgentSettings
+from toolbridge.records.text import clip
+from toolbridge.records.turns import Prepared, Turn
+from toolbridge.workflows.activities import MessageFailed
+from toolbridge.workflows.calls.driver import CallDriver
+from toolbridge.workflows.calls.turn import Calls
+from toolbridge.workflows.compat import Change
+from toolbridge.workflows.model.steps import Steps
+from toolbridge.workflows.model.transcript import Transcript
+from toolbridge.workflows.model.turns import Turns
+from toolbridge.workflows.released import conversion
+from toolbridge.workflows.released.replay import ReleasedDriver
+
+from . import chat
+from .billing import over_budget
+from .continuation import Continuation
+from .journal import Journal
+from .preparation import load_settings, prepare
+from .state import Exchange
+from .visibility import Visibility
+from .waiting import Waiter
+
+_REPAIRS = 2
+_SAY_SOMETHING = "Your last turn had no text and no tool call. Call a tool, or give your answer."
+_WRAP_UP = "You have no tool calls left. Answer now with what you know, and say what is not done."
+
+
+class Loop:
+    """Asks the model, runs its calls, and asks again, until each of the user's messages has an answer."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.state = journal, journal.state
+        self.transcript = Transcript(journal)
+        self.steps = Steps()
+        self.visibility = Visibility(journal)
+        self.waiter = Waiter(journal, self.visibility.show_queue)
+        self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
+        self._continuation = Continuation(journal, self.transcript, self.visibility)
+        self.driver: CallDriver | ReleasedDriver = conversion.driver_for(
+            journal, self.waiter, self.visibility
+        )
+        journal.format.on_moving_up = self._move_up
+
+    def _move_up(self) -> None:
+        assert isinstance(self.driver, ReleasedDriver)
+        self.driver = conversion.move_up(self.journal, self.waiter, self.visibility, self.driver)
+
+    @property
+    def calls(self) -> Calls:
+        """For queries, which also read an execution that has not moved up to today's format."""
+        if isinstance(self.driver, CallDriver):
+            return self.driver.calls
+        return Calls(self.journal, conversion.converted(self.state))
+
+    async def serve(self) -> Result | None:
+        """Answer each message in order. Returns the last answer, or `None` if cancelled."""
+        result = Result(stopped="done")
+        while self.state.exchange or await self._take_message():
+            stopped = await self._answer_or_fail()
+            if stopped is None:
+                return None
+            result = self._deliver(stopped)
+        answered = not (self.state.queue or self.state.idle_timeout)
+        return result if answered or not self.journal.cancelled else None
+
+    async def _answer_or_fail(self) -> Stopped | None:
+        result = self.journal.exchange.result
+        try:
+            if result.failure:
+                raise MessageFailed(result.failure, type="HookFailed")
+            return await self._answer()
+        except MessageFailed as failure:
+            if not self.state.idle_timeout:
+                raise
+            result.failure = failure.message
+            return "failed"
+
+    async def _answer(self) -> Stopped | None:
+        exchange = self.journal.exchange
+        while True:
+            await self._finish_calls()
+            self._continue_if_long()
+            if exchange.result.steps >= exchange.settings.max_steps and not self.journal.halt:
+                return await self._wrap_up()
+            turn = await self._turns.next()
+            if turn is None:
+                return self._why_halted()
+            self.visibility.progressed()
+            if turn.message.calls:
+                self.driver.open(turn)
+            elif _is_empty(turn) and self.journal.format.has(Change.EMPTY_TURNS):
+                if stopped := self._after_empty_turn():
+                    return stopped
+            elif turn.problem is None or (turn.stop == "invalid_output" and exchange.repairs == _REPAIRS):
+                return self._conclude(turn)
+            else:
+                exchange.repairs += turn.stop == "invalid_output"
+                self._tell_model(turn.problem)
+
+    def _after_empty_turn(self) -> Stopped | None:
+        """Ask again, or else end. Silence is an answer only after calls that did what was asked."""
+        exchange, since_asked = self.journal.exchange, self.transcript.since_request()
+        since_calls = takewhile(lambda m: not isinstance(m, ToolResult), reversed(since_asked))
+        asked_again = sum(m.text == _SAY_SOMETHING for m in since_calls)
+        if asked_again < _REPAIRS and exchange.result.steps < exchange.settings.max_steps:
+            self._tell_model(_SAY_SOMETHING)
+            return None
+        self.journal.add("notice", text="The model gave no answer: its last turn had no text and no call.")
+        return "done" if any(isinstance(m, ToolResult) and not m.is_error for m in since_asked) else "empty"
+
+    async def _finish_calls(self) -> None:
+        while self.state.has_calls:
+            self.driver.advance()
+            if self.driver.finished:
+                self.transcript.append(*self.driver.close())
+            else:
+                self._continue_if_long()
+                await self.driver.wait()
+
+    async def _wrap_up(self) -> Stopped | None:
+        if self.journal.exchange.settings.wrap_up and not over_budget(self.journal):
+            self._tell_model(_WRAP_UP)
+            turn = await self._turns.next(wrap_up=True)
+            if turn is None:
+                return self._why_halted()
+            if (stopped := self._conclude(turn)) != "done":
+                return stopped
+        return "max_steps"
+
+    def _why_halted(self) -> Stopped | None:
+        halt = self.journal.halt
+        return None if halt == "cancelled" else halt or "max_cost"
+
+    def _conclude(self, turn: Turn) -> Stopped:
+        result = self.journal.exchange.result
+        result.text, result.output = turn.message.text, turn.output
+        return "truncated" if turn.stop == "over_limit" else turn.stop
+
+    def _tell_model(self, text: str) -> None:
+        self.transcript.append(UserMessage(text=text, notice=True))
+        self.journal.add("notice", text=text)
+
+    async def _take_message(self) -> bool:
+        while wakes := chat.idle_until(self.journal):
+            self._continue_if_long()
+            await self.waiter.until(self.waiter.next_signal(), {wakes: "Close the idle chat"})
+        state = self.state
+        wanted = state.queue and not self.journal.cancelled
+        settings = await load_settings(self.journal, self.waiter) if wanted else None
+        if settings and (prepared := await prepare(self.journal, self.waiter, settings, state.queue[0].text)):
+            self._begin(state.queue.pop(0), settings, prepared)
+        return state.exchange is not None
+
+    def _begin(self, say: Say, settings: AgentSettings, prepared: Prepared) -> None:
+        state, text = self.state, say.text if prepared.text is None else prepared.text
+        settings.models = prepared.models or settings.models
+        settings.model_timeout = prepared.model_timeout or settings.model_timeout
+        deadlines = [workflow.now() + settings.deadline if settings.deadline else None]
+        deadlines.append(state.parent.deadline if state.parent else None)
+        state.exchange = Exchange(
+            message_id=say.id,
+            prompt=clip(text, 500),
+            settings=settings,
+            deadline=min(filter(None, deadlines), default=None),
+            choices=prepared.choices,
+            blocked=prepared.blocked is not None or None,
+            result=Result(text=prepared.blocked or "", failure=prepared.failure),
+        )
+        if prepared.instructions is not None:
+            state.instructions = prepared.instructions
+        state.idle_since = None
+        state.asked_at = state.events
+        if prepared.blocked is None and prepared.failure is None:
+            self.transcript.append(UserMessage(text=text, files=say.files))
+        self.journal.add("message", text=text, files=say.files)
+
+    def _deliver(self, stopped: Stopped) -> Result:
+        state, exchange = self.state, self.journal.exchange
+        exchange.result.stopped = stopped
+        chat.mark_answered(self.journal)
+        self.journal.add(
+            "answer", result=exchange.result.model_copy(update={"calls": [], "calls_omitted": True})
+        )
+        state.exchange = None
+        if state.idle_timeout:
+            self.visibility.spent()
+        return exchange.result
+
+    def _continue_if_long(self) -> None:
+        # A cancellation, or one that is on its way from a parent, would not be carried.
+        if self.driver.idle and not (self.journal.cancelled or self.journal.halt_above):
+            self._continuation.take_if_due()
+
+
+def _is_empty(turn: Turn) -> bool:
+    return turn.stop == "done" and not turn.message.text.strip()

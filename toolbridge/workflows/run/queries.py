@@ -1,0 +1,140 @@
+"""What a run answers when it is asked. A query changes nothing, so a change here breaks no replay."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from temporalio import workflow
+
+from toolbridge.records.audit import AuditRecord
+from toolbridge.records.calls import Finding
+from toolbridge.records.children import Account, HaltCheck
+from toolbridge.records.decisions import Decision, Verdict, Verdicts
+from toolbridge.records.events import EventPage
+from toolbridge.records.keys import Claimant
+from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
+from toolbridge.records.proofs import Subject
+from toolbridge.records.runs import OpenRequests, Progress, Receipt, Result, Utterance
+from toolbridge.records.tasks import LateReport, ReviewTask
+from toolbridge.records.text import excerpt, public
+from toolbridge.records.turns import Given
+from toolbridge.workflows.calls import attempts, recording, subagents
+
+from .journal import Journal
+from .loop import Loop
+
+_RECENT_MESSAGES, _RECENT_CHARS, _QUEUED_CHARS = 6, 10_000, 2_500  # so that the answer fits a payload
+
+
+class Queries:
+    _journal: Journal
+    _loop: Loop
+    _previous_run_id: str | None
+
+    @workflow.query
+    def progress(self) -> Progress:
+        state, exchange = self._journal.state, self._journal.state.exchange
+        queued = state.queue if state.idle_timeout else []
+        return Progress(
+            steps=state.step,
+            spend=subagents.spent_so_far(self._journal, self._loop.calls.states),
+            asked_at=state.asked_at,
+            record=exchange.result if exchange else Result(),
+            context=public(state.context),
+            events=(self._journal.first_event, state.events),
+            conversation=list(islice(_latest_first(state.messages), _RECENT_MESSAGES))[::-1],
+            queued=[
+                say.model_copy(update={"text": excerpt(say.text.strip(), _QUEUED_CHARS)}) for say in queued
+            ],
+            closing=state.closing,
+            deadline=exchange.deadline if exchange else None,
+        )
+
+    @workflow.query
+    def requests(self) -> OpenRequests:
+        return self._loop.calls.awaited_in_tree()
+
+    @workflow.query
+    def account(self) -> Account:
+        return subagents.account_of(self._journal, self._loop.calls.states)
+
+    @workflow.query
+    def halt(self) -> HaltCheck:
+        """A query is answered only after all that was sent to the run before it."""
+        journal, parent = self._journal, self._journal.state.parent
+        halt = journal.halt if journal.state.exchange else "cancelled" if journal.cancelled else None
+        return HaltCheck(halt=halt, parent=parent.workflow_id if parent else None)
+
+    @workflow.query
+    def open_record(self, record_id: str) -> AuditRecord | None:
+        """All that is known of the call whose record was begun under this ID."""
+        calls = (call for call in self._loop.calls.machines if call.state.record_id == record_id)
+        return next(map(recording.record_of, calls), None)
+
+    @workflow.query
+    def events(self, start: int) -> EventPage:
+        events, more = self._journal.page(start)
+        return EventPage(
+            first=self._journal.first_event, previous_run_id=self._previous_run_id, events=events, more=more
+        )
+
+    @workflow.query
+    def transcript(self, after: Cursor) -> TranscriptPage:
+        return self._loop.transcript.page(after)
+
+    @workflow.query
+    def verdict(self, decision_id: str) -> Verdict | None:
+        return self._journal.state.verdicts.get(decision_id)
+
+    @workflow.query
+    def verdicts(self, ids: list[str]) -> Verdicts:
+        """Temporal holds one query for a run that is busy and turns the rest away, so senders share one."""
+        known = self._journal.state.verdicts
+        return Verdicts(by_id={id: known[id] for id in ids if id in known})
+
+    @workflow.query
+    def receipt(self, message_id: str) -> Receipt | None:
+        return self._journal.state.receipts.get(message_id)
+
+    @workflow.query
+    def edit_task(self, edit: Decision) -> ReviewTask | None:
+        """It takes a record, since Temporal would sort a plain object's keys and so change the preview."""
+        return self._loop.calls.edit_task(edit.request_id, edit.args or {})
+
+    @workflow.query
+    def subject(self, request_id: str) -> Subject | None:
+        """What to sign, if the request is open."""
+        return self._loop.calls.subject(request_id)
+
+    @workflow.query
+    def settled(self, request_id: str) -> str | None:
+        return self._journal.state.settled.get(request_id)
+
+    @workflow.query
+    def prompt(self) -> str:
+        return latest_prompt(self._journal.state.messages)
+
+    @workflow.query
+    def instructions(self) -> str:
+        return self._journal.state.instructions or ""
+
+    @workflow.query
+    def given(self, step: int, start: int) -> Given | None:
+        """`None` if this execution did not make that step."""
+        return self._loop.steps.given(step, start)
+
+    @workflow.query
+    def wants_key(self, claimant: Claimant, key: str) -> bool:
+        """Whether the call is still open, with this key."""
+        same_run = claimant.first_run_id == self._journal.first_run_id
+        return same_run and self._loop.calls.wants_key(claimant.call_id, key)
+
+    @workflow.query
+    def finding(self, late: LateReport) -> Finding:
+        """What a late report would be recorded as, for a worker that finds the run ended."""
+        return attempts.late_finding(self._journal.state, late, [])
+
+
+def _latest_first(messages: list[Message]) -> Iterator[Utterance]:
+    for message in reversed(messages):
+        if message.role != "tool" and message.text and not (message.role == "user" and message.notice):
+            yield Utterance(role=message.role, text=excerpt(message.text, _RECENT_CHARS))

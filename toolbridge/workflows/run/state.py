@@ -1,0 +1,94 @@
+"""All that a run remembers. Continue-as-new carries this one record, so it cannot forget a part."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal
+
+import zstandard
+from pydantic import Field
+from pydantic_core import from_json
+
+from toolbridge.records.base import Record
+from toolbridge.records.children import Parent
+from toolbridge.records.decisions import Verdict
+from toolbridge.records.files import FileRef
+from toolbridge.records.messages import Message
+from toolbridge.records.runs import Receipt, Result, Say, SpendSheet
+from toolbridge.records.tasks import AgentSettings
+from toolbridge.records.turns import Briefing, Choices
+from toolbridge.workflows import compat
+from toolbridge.workflows.calls.machine import OpenCall
+from toolbridge.workflows.calls.verdict import Resolution
+from toolbridge.workflows.released.records import Released
+
+
+class Exchange(Record):
+    """The work on one user message."""
+
+    message_id: str
+    prompt: str
+    settings: AgentSettings
+    deadline: datetime | None = None
+    model: int = 0
+    repairs: int = 0
+    result: Result = Field(default_factory=Result)
+    result_bytes: int = 0
+    choices: Choices | None = None
+    blocked: bool | None = None
+    """A guard has ended the work on this message."""
+
+
+class State(Record):
+    format: Literal[3] | None = None
+    """`None` while the execution replays what a release of format 1 or 2 did."""
+    agent: str
+    started_by: str | None = None
+    context: dict[str, Any] = Field(default_factory=dict)
+    max_cost: Decimal | None = None
+    parent: Parent | None = None
+    acted: list[str] | None = None
+    """In a child: a line for each effect, for its parent."""
+    told_bytes: int = 0
+    """In a child: how much its updates have added to its parent's history."""
+    idle_timeout: timedelta | None = None
+    """Set for a chat."""
+    idle_since: datetime | None = None
+    closing: bool = False
+    reset_at: datetime | None = None
+    """When the run noticed its latest reset."""
+    branched_at: datetime | None = None
+    """Nothing that a reset has undone is older than this."""
+    step: int = 0
+    events: int = 0
+    asked_at: int = 0
+    messages: list[Message] = Field(default_factory=list)
+    instructions: str | None = None
+    """The latest text of the `instructions` hook."""
+    briefing: Briefing | None = None
+    files: list[FileRef] | None = None
+    """The latest that messages and results had, for tools and reviewers."""
+    effects: list[str] = Field(default_factory=list)
+    """A line for each effect or decision whose turn compaction removed."""
+    queue: list[Say] = Field(default_factory=list)
+    receipts: dict[str, Receipt] = Field(default_factory=dict)
+    exchange: Exchange | None = None
+    calls: list[OpenCall] = Field(default_factory=list)
+    verdicts: dict[str, Verdict] = Field(default_factory=dict)
+    settled: dict[str, str] = Field(default_factory=dict)
+    """How recent requests ended, for whoever comes too late."""
+    resolutions: dict[str, Resolution] = Field(default_factory=dict)
+    """On recent lost attempts, by call ID and number."""
+    spend: SpendSheet = Field(default_factory=SpendSheet)
+    released: Released = Field(default_factory=Released)
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.calls or self.released.calls)
+
+    def pack(self) -> bytes:
+        """A transcript can be larger than a payload. zlib is slow enough to look like a deadlock."""
+        return zstandard.compress(self.to_json())
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "State":
+        return cls.model_validate(compat.state_fields(from_json(zstandard.decompress(packed))))
