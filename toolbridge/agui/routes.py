@@ -13,7 +13,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolbridge.client.chat import Chat, Posted
 from toolbridge.client.client import Client
-from toolbridge.errors import MessageRefused, RunFailed, NoSuchRun, ToolbridgeError, Unreachable
+from toolbridge.errors import MessageRefused, NoSuchRun, RunFailed, ToolbridgeError, Unreachable
 from toolbridge.files.file import File
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
