@@ -67,7 +67,7 @@ def test_a_record_keeps_the_fields_that_it_was_released_with():
     """A message's new field must default to `None`, or it changes the sizes that compaction goes by."""
     lines = (FOLDER / "format-1-fields.txt").read_text().splitlines()
     released = {name.rstrip(":"): set(fields) for name, *fields in map(str.split, lines)}
-    released["BaseEvent"] = released.pop("Event")
+    released["BaseEvent"], released["ChatMessage"] = released.pop("Event"), released.pop("Say")
     for never_stored in ("Summary", "Status", "Progress", "EventPage", "TranscriptPage"):
         del released[never_stored]
     released["State"].difference_update({"claims", "reset"})  # `compat.state_fields` moves them

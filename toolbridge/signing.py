@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Decision, Signature
-from toolbridge.records.proofs import Flaw, Subject, statement
+from toolbridge.records.signatures import SignatureError, Subject, statement
 
 
 def new_pair() -> tuple[str, str]:
@@ -27,7 +27,9 @@ def signed(key: bytes, subject: Subject, decision: Decision) -> Decision:
     return decision.model_copy(update={"signature": signature})
 
 
-def flaw_in(trusted: Collection[bytes], subject: Subject, decision: Decision) -> Flaw | None:
+def signature_error_in(
+    trusted: Collection[bytes], subject: Subject, decision: Decision
+) -> SignatureError | None:
     """The preview is checked only if the subject has one: a tool's worker does not know it."""
     if (signature := decision.signature) is None:
         return "unsigned"

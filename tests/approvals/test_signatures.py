@@ -14,10 +14,10 @@ from toolbridge import Approval, DecisionRefused, ToolbridgeError, connect, tool
 from toolbridge.client.decisions import decision_of
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Decision
-from toolbridge.records.proofs import Origin, Subject
+from toolbridge.records.signatures import Origin, Subject
 from toolbridge.records.tasks import Grant
 from toolbridge.settings import load_settings
-from toolbridge.signing import flaw_in, new_pair, signed
+from toolbridge.signing import new_pair, signature_error_in, signed
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
 from toolbridge.workflows.run.workflow import AgentRun
@@ -89,18 +89,20 @@ SENT = Decision(
 def test_a_signature_covers_every_field():
     private, public = map(base64.b64decode, new_pair())
     sent = signed(private, SUBJECT, SENT)
-    assert flaw_in([bytes(32), public], SUBJECT, Decision.model_validate_json(sent.to_json())) is None
+    assert (
+        signature_error_in([bytes(32), public], SUBJECT, Decision.model_validate_json(sent.to_json())) is None
+    )
     subjects = [SUBJECT.model_copy(update={name: "x"}) for name in Subject.model_fields.keys() - {"run"}]
     subjects += [
         SUBJECT.model_copy(update={"run": SUBJECT.run.model_copy(update={n: "x"})})
         for n in Origin.model_fields
     ]
-    assert {flaw_in([public], subject, sent) for subject in subjects} == {"altered"}
+    assert {signature_error_in([public], subject, sent) for subject in subjects} == {"altered"}
     for name in Decision.model_fields.keys() - {"signature", "args"}:  # an edit's are the subject's
         value = datetime.now(UTC) if name == "sent_at" else "x"
-        assert flaw_in([public], SUBJECT, sent.model_copy(update={name: value})) == "altered", name
+        assert signature_error_in([public], SUBJECT, sent.model_copy(update={name: value})) == "altered", name
     garbled = sent.signature.model_copy(update={"value": "é!"})
-    assert flaw_in([public], SUBJECT, sent.model_copy(update={"signature": garbled})) == "altered"
+    assert signature_error_in([public], SUBJECT, sent.model_copy(update={"signature": garbled})) == "altered"
 
 
 def test_what_is_signed_never_changes_since_archives_depend_on_it():

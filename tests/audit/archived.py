@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from tests.support.waiting import eventually
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.calls import Call
-from toolbridge.records.proofs import Origin
+from toolbridge.records.signatures import Origin
 
 
 async def archived(client, count, **filters):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tests.support.waiting import eventually
-from toolbridge.audit.verifying import SOUND, proof_of
+from toolbridge.audit.verifying import SOUND, verification_of
 from toolbridge.records import names
 
 
@@ -41,7 +41,9 @@ async def audit(client, fleet, cases, saboteur):
         paid[payment["order"]].append(payment)
     records = await _archive(client)
     archived = {
-        _mark(record.call) for record in records if proof_of(record, client.settings.trusted_keys) in SOUND
+        _mark(record.call)
+        for record in records
+        if verification_of(record, client.settings.trusted_keys) in SOUND
     }
     checks = {
         "duplicate effects": lambda case: len(paid[case.order]) > 1,

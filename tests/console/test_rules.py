@@ -18,7 +18,7 @@ from tests.support.waiting import request_of
 from toolbridge import Approval
 from toolbridge.audit.archive import Archive
 from toolbridge.console import serve_console
-from toolbridge.records.proofs import shown_as
+from toolbridge.records.signatures import shown_as
 from toolbridge.settings import load_settings
 from toolbridge.store.objects import Store
 from toolbridge.testing import call

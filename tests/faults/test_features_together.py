@@ -28,7 +28,7 @@ from toolbridge import (
     connect,
     tool,
 )
-from toolbridge.audit.verifying import proof_of
+from toolbridge.audit.verifying import verification_of
 from toolbridge.records import names
 from toolbridge.reviewers.reader import Reader
 from toolbridge.temporal.devserver import DevServer
@@ -217,7 +217,7 @@ async def test_a_vote_that_leaves_out_a_default_verifies_beside_an_edit(store, s
     await run.approve(first.id, by="reviewer-2", args={"cents": 4})
     await run.approve((await request_of(run, but=[first])).id, by="reviewer-1")
     (record,) = await archived(client, 1)
-    assert proof_of(record, client.settings.trusted_keys) == "verified"
+    assert verification_of(record, client.settings.trusted_keys) == "verified"
 
 
 @pytest.mark.hasty

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from tests.support.agents import Till, echo, scripted
 from tests.support.vendor import Call, Reply, Vendor
 from toolbridge import Agent, Result, ToolbridgeError
-from toolbridge.client.reading.model_request import given_at
+from toolbridge.client.reading.model_request import model_request_at
 
 
 @pytest.mark.parametrize(("own", "given"), [(None, "0.0001"), (100, 0.0001), (Decimal("0.0001"), 100)])
@@ -65,7 +65,7 @@ async def test_each_step_shows_what_the_vendor_got_across_compaction_and_continu
         run = await launch(Agent("agent", vendor.model("chat"), instructions, tools, context_budget=6000))
         assert (await run.result()).compacted
     for step in (1, 5, 10):
-        given, sent = await given_at(client.temporal, run.id, step), vendor.requests[step - 1]
+        given, sent = await model_request_at(client.temporal, run.id, step), vendor.requests[step - 1]
         assert (given.instructions, {t.name: t.parameters for t in given.tools}) == (
             sent.instructions,
             sent.tools,
@@ -74,7 +74,7 @@ async def test_each_step_shows_what_the_vendor_got_across_compaction_and_continu
             m.text for m in sent.messages if m.role == "tool"
         ]
     with pytest.raises(ToolbridgeError, match="no step 11"):
-        await given_at(client.temporal, run.id, 11)
+        await model_request_at(client.temporal, run.id, 11)
 
 
 async def test_an_id_is_the_same_run_only_with_the_same_max_cost(client, serve):

@@ -7,12 +7,12 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.people import person
-from toolbridge.records.proofs import Flaw, Subject
-from toolbridge.signing import flaw_in
+from toolbridge.records.signatures import SignatureError, Subject
+from toolbridge.signing import signature_error_in
 
-Proof = Literal["verified", "no decision"] | Flaw
-SOUND: tuple[Proof, ...] = ("verified", "no decision")
-_WORST_FIRST: tuple[Flaw, ...] = ("altered", "untrusted", "unsigned")
+Verification = Literal["verified", "no decision"] | SignatureError
+SOUND: tuple[Verification, ...] = ("verified", "no decision")
+_WORST_FIRST: tuple[SignatureError, ...] = ("altered", "untrusted", "unsigned")
 
 
 def require_keys(trusted: Collection[bytes]) -> None:
@@ -20,21 +20,23 @@ def require_keys(trusted: Collection[bytes]) -> None:
         raise ToolbridgeError("To check signatures, set TOOLBRIDGE_TRUSTED_KEYS, with past keys too.")
 
 
-def proof_of(record: AuditRecord, trusted: Collection[bytes]) -> Proof:
-    flaws = {_flaw_of(record, decision, trusted) for decision in record.decisions}
-    if worst := next((flaw for flaw in _WORST_FIRST if flaw in flaws), None):
+def verification_of(record: AuditRecord, trusted: Collection[bytes]) -> Verification:
+    errors = {_signature_error_of(record, decision, trusted) for decision in record.decisions}
+    if worst := next((error for error in _WORST_FIRST if error in errors), None):
         return worst
     if not _ran_as_approved(record, trusted):
         return "altered"
     return "verified" if record.decisions else "no decision"
 
 
-def _flaw_of(record: AuditRecord, decision: Decision, trusted: Collection[bytes]) -> Flaw | None:
-    flaw: Flaw | None = "altered"
+def _signature_error_of(
+    record: AuditRecord, decision: Decision, trusted: Collection[bytes]
+) -> SignatureError | None:
+    error: SignatureError | None = "altered"
     for subject in _subjects(record, decision):
-        if (flaw := flaw_in(trusted, subject, decision)) is None:
+        if (error := signature_error_in(trusted, subject, decision)) is None:
             break
-    return flaw
+    return error
 
 
 def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
@@ -63,7 +65,9 @@ def _ran_as_approved(record: AuditRecord, trusted: Collection[bytes]) -> bool:
     """Everyone in `approved_by` signed for the values that ran, and they are as many as were asked for."""
     call = record.call
     approvals = [decision for decision in record.decisions if decision.action == "approve"]
-    signers = {person(vote.by) for vote in approvals if flaw_in(trusted, _as_run(record), vote) is None}
+    signers = {
+        person(vote.by) for vote in approvals if signature_error_in(trusted, _as_run(record), vote) is None
+    }
     approvers = set(map(person, call.approved_by))
     asked = next((request for request in reversed(call.requests) if request.kind == "approval"), None)
     began = [a.started_at for a in call.attempts if a.status in ("ok", "pending", "unknown")]

@@ -13,7 +13,7 @@ from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.events import Event
-from toolbridge.records.runs import QueueLoad, Receipt, Result, Say, Start
+from toolbridge.records.runs import ChatMessage, QueueLoad, Receipt, Result, Start
 from toolbridge.settings import Settings
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -31,7 +31,7 @@ from .search import listing
 class Posted:
     """Made by `Chat.post`."""
 
-    def __init__(self, temporal: Client, chat: Run, say: Say) -> None:
+    def __init__(self, temporal: Client, chat: Run, say: ChatMessage) -> None:
         self.id = say.id
         self._temporal, self._chat, self._digest = temporal, chat, say.digest
 
@@ -45,7 +45,7 @@ class Posted:
         return reply
 
     async def events(self) -> AsyncIterator[Event]:
-        """This message's story from its beginning, live until its `answer` or the chat's end."""
+        """This message's events from their beginning, live until its `answer` or the chat's end."""
         with explained(self._temporal, self._chat.id):
             # Asked first: a message that has no answer afterwards cannot have begun before this.
             under_way = (await progress_of(await snapshot(self._temporal, self._chat.id))).asked_at
@@ -138,11 +138,11 @@ class Chat(Run):
         *,
         files: Sequence[File] | None = None,
         interrupt: bool = False,
-    ) -> Say:
+    ) -> ChatMessage:
         text, refs = await starting.message_with(self._temporal, self._settings, text, files)
         expected = {"agent": self._start.agent, "context_digest": self._context_digest}
         say = starting.checked(
-            Say,
+            ChatMessage,
             id=id or uuid.uuid4().hex[:16],
             text=text,
             files=refs,
@@ -153,7 +153,7 @@ class Chat(Run):
             await self._hand_over(say, is_new=not id)
         return say
 
-    async def _hand_over(self, say: Say, *, is_new: bool) -> None:
+    async def _hand_over(self, say: ChatMessage, *, is_new: bool) -> None:
         try:
             seen = await snapshot(self._temporal, self.id)
         except RPCError as error:
@@ -198,7 +198,7 @@ class Chat(Run):
                     raise
 
 
-async def _would_take(say: Say, seen: Snapshot, *, is_new: bool) -> bool:
+async def _would_take(say: ChatMessage, seen: Snapshot, *, is_new: bool) -> bool:
     """Judged as the chat will judge it, but with no worker's help, so that a refusal costs it nothing."""
     memo, unread = seen.description.raw_info.memo, await history_tail.unread(seen)
     load = await listing.memo(seen.temporal, memo, names.QUEUE_MEMO, QueueLoad) or QueueLoad()
@@ -212,7 +212,7 @@ async def _would_take(say: Say, seen: Snapshot, *, is_new: bool) -> bool:
     return not refusal
 
 
-async def _has(seen: Snapshot, say: Say) -> bool:
+async def _has(seen: Snapshot, say: ChatMessage) -> bool:
     """A message that is sent again gets its reply, even from a chat that takes no more."""
     receipt = await seen.execution.ask(AgentRun.receipt, say.id)
     return receipt is not None and not receipt.refusal

@@ -14,7 +14,7 @@ from .availability import explained
 from .starting import checked
 
 
-def _holder(temporal: Client, settings: Settings, tool: str, key: object) -> KeyLockClient:
+def _lock(temporal: Client, settings: Settings, tool: str, key: object) -> KeyLockClient:
     try:
         return KeyLockClient(temporal, settings, tool, key_digest(tool, key))
     except TypeError:
@@ -23,7 +23,7 @@ def _holder(temporal: Client, settings: Settings, tool: str, key: object) -> Key
 
 async def show(temporal: Client, settings: Settings, tool: str, key: object) -> HeldKey:
     with explained(temporal):
-        held = await _holder(temporal, settings, tool, key).read()
+        held = await _lock(temporal, settings, tool, key).read()
     return held.model_copy(update={"intent": None})  # it has the whole context, private names too
 
 
@@ -31,7 +31,7 @@ async def forget(
     temporal: Client, settings: Settings, tool: str, key: object, *, by: str, reason: str
 ) -> HeldKey:
     forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC))
-    holder = _holder(temporal, settings, tool, key)
+    holder = _lock(temporal, settings, tool, key)
     with explained(temporal):
         held = await holder.read()
         if held.state == "free":

@@ -49,7 +49,7 @@ class Run:
             return await status_of(await snapshot(self._temporal, self.id))
 
     async def events(self, start: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
-        """The run's story from the event numbered `start`; with `follow`, live until the run ends."""
+        """The run's events from the event numbered `start`; with `follow`, live until the run ends."""
         with explained(self._temporal, self.id):
             async for event in live_events(self._temporal, self.id, start, follow=follow):
                 yield event

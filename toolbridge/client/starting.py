@@ -17,7 +17,7 @@ from toolbridge.records import limits, names
 from toolbridge.records.base import explain
 from toolbridge.records.files import FileRef
 from toolbridge.records.people import Name
-from toolbridge.records.runs import About, Say, Start
+from toolbridge.records.runs import About, ChatMessage, Start
 from toolbridge.settings import Settings
 from toolbridge.store.files import save_files
 from toolbridge.store.objects import Store
@@ -69,7 +69,13 @@ def start_of(**fields: object) -> Start:
 
 
 async def start(
-    temporal: Client, queue: str, id: str, given: Start, say: Say | None = None, *, title: str | None = None
+    temporal: Client,
+    queue: str,
+    id: str,
+    given: Start,
+    say: ChatMessage | None = None,
+    *,
+    title: str | None = None,
 ) -> bool:
     """False if the ID is taken: by any run or, with `say`, by one that has ended."""
     about = About.of(given, title or given.prompt or "")

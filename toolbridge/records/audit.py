@@ -9,7 +9,7 @@ from . import names
 from .base import Record, digest
 from .calls import Call, Effect
 from .decisions import Decision
-from .proofs import Origin
+from .signatures import Origin
 
 
 def archive_workflow_id(record_id: str) -> str:

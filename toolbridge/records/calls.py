@@ -8,7 +8,7 @@ from pydantic import Field
 from .base import Arguments, Record
 from .decisions import Request, Verdict
 from .files import FileRef
-from .people import Deciders
+from .people import Approvers
 from .text import describe
 
 Effect = Literal["read", "idempotent", "once"]
@@ -57,7 +57,7 @@ class Plan(Record):
     """`args` was recovered from damaged text, which the record keeps."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the `problem`."""
-    deciders: Deciders | None = None
+    deciders: Approvers | None = None
     """For a doubt about a call that nobody has been asked to approve."""
 
 

@@ -22,7 +22,7 @@ class Parent(Record):
     deadline: AwareDatetime | None = None
 
 
-class ChildNews(Record):
+class SubagentUpdate(Record):
     """The payload of the `child` signal: all that a child and its own children wait for now."""
 
     workflow_id: str
@@ -36,11 +36,11 @@ class ChildNews(Record):
     more: bool | None = None
     """There are further requests, which only the sub-agent itself can give."""
     settled: dict[str, str]
-    """How the requests ended that the news before this had."""
+    """How the requests ended that the update before this had."""
     spend: Spend
 
-    def completed_by(self, before: "ChildNews | None") -> "ChildNews":
-        """With the unchanged requests and waits filled in from the news before it."""
+    def completed_by(self, before: "SubagentUpdate | None") -> "SubagentUpdate":
+        """With the unchanged requests and waits filled in from the update before it."""
         kept = set(self.unchanged or ())
         requests = [request for request in before.requests if request.id in kept] if before else []
         waits = [wait for wait in before.waits if wait.id in kept] if before else []
@@ -56,7 +56,7 @@ class HaltCheck(Record):
     """The next run to ask."""
 
 
-class Account(Record):
+class SubagentResult(Record):
     """What a child did, however it ended."""
 
     answer: str | None = None

@@ -91,7 +91,7 @@ class Request(Record):
 
 
 class Signature(Record):
-    """Ed25519, in base64. `records/proofs.py` says what it covers."""
+    """Ed25519, in base64. `records/signatures.py` says what it covers."""
 
     key: Name
     value: Name

@@ -1,4 +1,4 @@
-"""A run's story, in order. `Event` is a union that type checkers narrow by `kind`."""
+"""A run's events, in order. `Event` is a union that type checkers narrow by `kind`."""
 
 from datetime import datetime, timedelta
 from typing import Annotated, Literal, TypeAlias

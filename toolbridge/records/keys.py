@@ -33,7 +33,7 @@ class Tree(Record):
     first_run_id: str
 
 
-class Claimant(Record):
+class KeyOwner(Record):
     """A call that asks for a key."""
 
     workflow_id: str
@@ -52,10 +52,10 @@ class Claimant(Record):
     def attempt_id(self) -> str:
         return digest(self.id, self.reset_at.timestamp())[:32] if self.reset_at else self.id
 
-    def shares_run_with(self, other: "Claimant") -> bool:
+    def shares_run_with(self, other: "KeyOwner") -> bool:
         return (self.workflow_id, self.first_run_id) == (other.workflow_id, other.first_run_id)
 
-    def may_read_result_of(self, other: "Claimant") -> bool:
+    def may_read_result_of(self, other: "KeyOwner") -> bool:
         return self.fingerprint == other.fingerprint or self.shares_run_with(other)
 
 
@@ -88,9 +88,9 @@ class HeldKey(Record):
     key: str
     tree: Tree | None = None
     """Set if the key holds only among these runs."""
-    owner: Claimant | None = None
+    owner: KeyOwner | None = None
     """The call that may attempt the effect."""
-    attempt: Claimant | None = None
+    attempt: KeyOwner | None = None
     """The call that did attempt it."""
     intent: Intent | None = None
     """What that attempt was, while its outcome is unknown. Format 2 did not keep it."""
@@ -101,7 +101,7 @@ class HeldKey(Record):
     """The latest time that an operator made it forget."""
 
     @property
-    def holder(self) -> Claimant | None:
+    def holder(self) -> KeyOwner | None:
         return self.owner or self.attempt
 
     def clear(self) -> None:
@@ -120,7 +120,7 @@ class KeyChange(Record):
 
     action: Literal["claim", "begin", "done", "free", "leave"]
     """`free` says that nothing happened. `leave` gives the key up, and any attempt still counts."""
-    claimant: Claimant
+    claimant: KeyOwner
     remember: timedelta
     at: AwareDatetime
     intent: Intent | None = None
@@ -133,7 +133,7 @@ class KeyChange(Record):
 
 class KeyAnswer(Record):
     status: Literal["granted", "open", "done", "doubt", "failed"]
-    other: Claimant | None = None
+    other: KeyOwner | None = None
     """The call that is still open, that did it, or whose attempt has no known outcome."""
     intent: Intent | None = None
     result: str | None = None
@@ -143,7 +143,7 @@ class KeyAnswer(Record):
     asker: str | None = None
     """The `attempt_id` of the call that was granted the key. A reset can replay an old answer."""
 
-    def repeats_call_of(self, asker: Claimant) -> bool:
+    def repeats_call_of(self, asker: KeyOwner) -> bool:
         """The key is taken by an equal call of the asker's own run."""
         other = self.other if self.status in ("open", "done") else None
         return other is not None and other.shares_run_with(asker) and other.fingerprint == asker.fingerprint

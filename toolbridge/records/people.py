@@ -42,7 +42,7 @@ class Escalation(Record):
     groups: list[str]
 
 
-class Deciders(Record):
+class Approvers(Record):
     """Who may decide a call with certain values."""
 
     groups: list[str] = Field(default_factory=list)
@@ -68,7 +68,7 @@ class Terms(Record):
 
     preview: str = ""
     quorum: int = 1
-    deciders: Deciders = Field(default_factory=Deciders)
+    deciders: Approvers = Field(default_factory=Approvers)
 
 
 def barred(by: str, groups: Iterable[str], allowed: Collection[str], excluded: str | None) -> str | None:

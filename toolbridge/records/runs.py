@@ -67,7 +67,7 @@ def _checked_context(context: dict[str, Any]) -> dict[str, Any]:
 Prompt = Annotated[str, AfterValidator(_checked_prompt)]
 
 
-class Said(Record):
+class HistoryMessage(Record):
     """A message of an earlier conversation."""
 
     model_config = ConfigDict(extra="forbid")
@@ -78,7 +78,7 @@ class Said(Record):
     ]
 
 
-def _checked_history(history: list[Said]) -> list[Said]:
+def _checked_history(history: list[HistoryMessage]) -> list[HistoryMessage]:
     limits.require_size("history", sum(len(said.to_json()) for said in history), limits.HISTORY_BYTES)
     return [said for said in history if said.content.strip()]  # vendors refuse an empty message
 
@@ -97,7 +97,7 @@ class Start(Record):
     context: Annotated[dict[str, Any], AfterValidator(_checked_context)] = Field(default_factory=dict)
     idle_timeout: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=3650))] | None = None
     max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
-    history: Annotated[list[Said], AfterValidator(_checked_history)] | None = None
+    history: Annotated[list[HistoryMessage], AfterValidator(_checked_history)] | None = None
     files: Files | None = None
     parent: Parent | None = None
 
@@ -108,7 +108,7 @@ class Start(Record):
         return self
 
 
-class Say(Record):
+class ChatMessage(Record):
     """The payload of the `say` signal: one message to a chat."""
 
     id: Name
@@ -197,7 +197,7 @@ class Result(Record):
         return kind.model_validate_json(unfenced(self.text))
 
 
-class Utterance(Record):
+class RecentMessage(Record):
     role: Literal["user", "assistant"]
     text: str
 
@@ -212,8 +212,8 @@ class Progress(Record):
     context: dict[str, Any] | None = None
     events: tuple[int, int] | None = None
     """Where this execution's events begin, and the `seq` of the next one."""
-    conversation: list[Utterance] = Field(default_factory=list)
-    queued: list[Say] = Field(default_factory=list)
+    conversation: list[RecentMessage] = Field(default_factory=list)
+    queued: list[ChatMessage] = Field(default_factory=list)
     closing: bool = False
     deadline: datetime | None = None
 
@@ -232,7 +232,7 @@ class Backlog(Record):
 
     decisions: list[Decision] = Field(default_factory=list)
     """In the order in which a worker will judge them."""
-    messages: list[Say] = Field(default_factory=list)
+    messages: list[ChatMessage] = Field(default_factory=list)
     closing: bool = False
     cancelled_by: str | None = None
 
@@ -244,11 +244,11 @@ class QueueLoad(Record):
     bytes: int = 0
     closing: bool = False
 
-    def plus(self, messages: list[Say]) -> "QueueLoad":
+    def plus(self, messages: list[ChatMessage]) -> "QueueLoad":
         size = self.bytes + sum(len(message.text.encode()) for message in messages)
         return QueueLoad(messages=self.messages + len(messages), bytes=size, closing=self.closing)
 
-    def refusal(self, message: Say) -> str | None:
+    def refusal(self, message: ChatMessage) -> str | None:
         after = self.plus([message])
         if self.closing:
             return "The chat is closed."
@@ -304,7 +304,7 @@ class Status(Summary):
 
     steps: int = 0
     requests: list[Request] = Field(default_factory=list)
-    conversation: list[Utterance] = Field(default_factory=list)
+    conversation: list[RecentMessage] = Field(default_factory=list)
     """Its latest few messages."""
     backlog: Backlog = Field(default_factory=Backlog)
     deadline: datetime | None = None

@@ -11,7 +11,7 @@ from .calls import AttemptStatus, Effect, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
 from .keys import HeldKey, KeyChange, Tree
-from .people import Deciders, person
+from .people import Approvers, person
 
 
 class AgentSettings(Record):
@@ -83,7 +83,7 @@ class Review(Record):
     quorum: int = 1
     timeout: timedelta = timedelta(0)
     args_schema: dict[str, Any] | None = None
-    deciders: Deciders | None = None
+    deciders: Approvers | None = None
     when_failed: bool | None = None
     """`when` raised, and so could not waive the review."""
     blocked: str | None = None
@@ -130,7 +130,7 @@ class Grant(Record):
     def vote_of(self, name: str) -> Decision | None:
         return next((vote for vote in self.votes or () if vote.by == name), None)
 
-    def voters_among(self, deciders: Deciders | None) -> list[str]:
+    def voters_among(self, deciders: Approvers | None) -> list[str]:
         """Each person once. Any escalation is taken to have been reached."""
         return [
             name

@@ -62,7 +62,7 @@ class Briefing(Record):
     tools: list[OfferedTool]
 
 
-class Given(Record):
+class ModelRequest(Record):
     """What the model was given at one step."""
 
     instructions: str | None = None

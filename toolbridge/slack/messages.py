@@ -11,7 +11,7 @@ from toolbridge.presentation.decisions import if_approved
 from toolbridge.presentation.requests import KINDS, about_call, about_deciding
 from toolbridge.records.base import Record
 from toolbridge.records.decisions import Request
-from toolbridge.records.proofs import shown_as
+from toolbridge.records.signatures import shown_as
 from toolbridge.records.text import visible
 
 Block = dict[str, Any]

@@ -18,7 +18,7 @@ from temporalio.worker import (
 from toolbridge.records.tasks import CallTask
 from toolbridge.records.turns import TurnTask
 from toolbridge.settings import Settings
-from toolbridge.signing import flaw_in
+from toolbridge.signing import signature_error_in
 from toolbridge.workflows.run.facts import WorkerRules, rules
 
 
@@ -47,7 +47,7 @@ class OnlyOwnAgentsEagerly(Interceptor):
 
 class GivingRules(Interceptor):
     def __init__(self, settings: Settings) -> None:
-        check = partial(flaw_in, settings.trusted_keys) if settings.trusted_keys else None
+        check = partial(signature_error_in, settings.trusted_keys) if settings.trusted_keys else None
         given = WorkerRules(check, archives=settings.store is not None)
 
         class Inbound(WorkflowInboundInterceptor):

@@ -66,11 +66,11 @@ class QueueWorker:
         if self.declared_queue == registry.settings.task_queue:
             keys, results = KeyActivities(registry), ResultActivities(registry)
             served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
-            served += [keys.change, keys.adopt, keys.claimant_is_open]
-            served += [results.accept, results.account, check_halt_above]
+            served += [keys.change, keys.adopt, keys.owner_is_open]
+            served += [results.accept, results.subagent_result, check_halt_above]
         if self._models:
             lookups = LookupActivities(registry)
-            served += [self._models.settings, self._models.chooser.prepare, self._models.turn]
+            served += [self._models.settings, self._models.preparer.prepare, self._models.turn]
             archive = ArchiveActivities(registry, alarm_counter(self._temporal, registry, "archive_failures"))
             served += [lookups.find_agent, lookups.is_served, archive.write, archive.read_open_call]
         return served

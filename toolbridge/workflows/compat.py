@@ -17,7 +17,7 @@ from temporalio import workflow
 
 from toolbridge.records import names
 from toolbridge.records.base import Record
-from toolbridge.records.proofs import FLAWS, Flaw
+from toolbridge.records.signatures import SIGNATURE_ERRORS, SignatureError
 
 from .markers import marked
 
@@ -129,10 +129,12 @@ class Format:
         )
         return next(iter(refused), None)
 
-    def flaw_of_next_decision(self) -> Flaw | None:
+    def signature_error_of_next_decision(self) -> SignatureError | None:
         """Format 2 marked only the signatures that it refused."""
         self._decisions += 1
-        return next((flaw for flaw in FLAWS if workflow.patched(f"{flaw}-{self._decisions}")), None)
+        return next(
+            (error for error in SIGNATURE_ERRORS if workflow.patched(f"{error}-{self._decisions}")), None
+        )
 
 
 def state_fields(stored: dict[str, Any]) -> dict[str, Any]:

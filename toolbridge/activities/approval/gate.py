@@ -8,7 +8,7 @@ from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.user_code import call_hook
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
-from toolbridge.records.people import Deciders, Escalation
+from toolbridge.records.people import Approvers, Escalation
 from toolbridge.records.text import clip, describe, well_formed
 from toolbridge.tools import values
 from toolbridge.tools.approval import Approval
@@ -47,7 +47,7 @@ class Gate:
         require_count(f"The quorum of {self._tool.name}", quorum, most=100)
         return quorum
 
-    async def deciders(self) -> Deciders | None:
+    async def deciders(self) -> Approvers | None:
         """`None` if anyone may decide, and nothing escalates."""
         name, approval = f"The groups of {self._tool.name}", self.approval
         if approval.exclude_starter and self._contexts.scope.started_by is None:
@@ -55,7 +55,7 @@ class Gate:
                 f"Not run: whoever started this run may not approve {self._tool.name}, and the run does not "
                 "say who that was. The application must start it with `by=`."
             )
-        deciders = Deciders(
+        deciders = Approvers(
             groups=checked_groups(name, await self._ask(approval.groups)),
             excluded=self._contexts.scope.started_by if approval.exclude_starter else None,
             escalations=[
@@ -63,7 +63,7 @@ class Gate:
                 for wait in sorted(approval.escalate)
             ],
         )
-        return None if deciders == Deciders() else deciders
+        return None if deciders == Approvers() else deciders
 
     async def _ask(self, option: Any) -> Any:
         if not callable(option):

@@ -7,9 +7,9 @@ from temporalio import activity
 from toolbridge.activities.model.planning import key_of
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.records import names
-from toolbridge.records.proofs import Origin, Subject
+from toolbridge.records.signatures import Origin, Subject
 from toolbridge.records.tasks import Grant, Report, ToolTask
-from toolbridge.signing import flaw_in
+from toolbridge.signing import signature_error_in
 from toolbridge.tools import values
 from toolbridge.tools.arguments import InvalidArguments
 from toolbridge.tools.tool import AnyTool
@@ -58,7 +58,11 @@ def _unproved(task: ToolTask, grant: Grant, trusted: list[bytes]) -> list[str]:
     approvals = {
         name: vote for name in grant.by if (vote := grant.vote_of(name)) and vote.action == "approve"
     }
-    return [name for name in grant.by if name not in approvals or flaw_in(trusted, subject, approvals[name])]
+    return [
+        name
+        for name in grant.by
+        if name not in approvals or signature_error_in(trusted, subject, approvals[name])
+    ]
 
 
 async def _has_quorum(gate: Gate, grant: Grant) -> bool:

@@ -25,7 +25,7 @@ _INSTRUCTION_CHARS_KEPT = 16_000_000
 _MESSAGES_KEPT, _MODELS_KEPT_SECONDS = 5_000, 600
 
 
-class Chooser:
+class Preparer:
     """History gets the instructions and the tools that are on. A model may hold a key, so only its name."""
 
     def __init__(self, registry: Registry, faults_of: Callable[[Agent, Model], list[str]]) -> None:

@@ -35,7 +35,7 @@ from toolbridge.tools.tool import AnyTool
 from .attachments import Showing
 from .clients import ModelClients, Throttle
 from .planning import plan_turn
-from .prepare import Chooser
+from .prepare import Preparer
 from .transcript_cache import TranscriptCache
 
 _LIVE_CHARS = 50_000
@@ -56,7 +56,7 @@ class ModelActivities:
             raise ToolbridgeError("\n".join(faults))
         self._throttle = Throttle()
         self._clients = ModelClients(model for _, model in declared)
-        self.chooser = Chooser(registry, self._faults)
+        self.preparer = Preparer(registry, self._faults)
 
     def _faults(self, agent: Agent, model: Model) -> list[str]:
         found = model.objections(agent.brief(), agent.tool_choice)
@@ -110,10 +110,10 @@ class ModelActivities:
         self, agent: Agent, task: TurnTask, messages: Sequence[Message], on_text: Callable[[str], None]
     ) -> Turn:
         contexts = Contexts.of(self._registry, task.scope, latest_prompt(messages))
-        ctx, chooser, choices = contexts.for_run(), self.chooser, task.choices
-        tools = await chooser.tools(agent, choices, ctx)
-        brief = agent.brief(await chooser.instructions(agent, choices, ctx), tools)
-        models = await chooser.models(agent, choices, ctx, task.scope.first_run_id)
+        ctx, preparer, choices = contexts.for_run(), self.preparer, task.choices
+        tools = await preparer.tools(agent, choices, ctx)
+        brief = agent.brief(await preparer.instructions(agent, choices, ctx), tools)
+        models = await preparer.models(agent, choices, ctx, task.scope.first_run_id)
         prompt = Prompt(messages, brief, _tool_choice(agent, task, tools), task.step)
         model = models[min(task.model, len(models) - 1)]
         guard, showing = AnswerGuard(agent, ctx), Showing(self._registry.store())

@@ -17,7 +17,7 @@ from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import REMEMBERED_FOR, Claimant, Forgetting, HeldKey, KeyAnswer, KeyChange, Tree
+from toolbridge.records.keys import REMEMBERED_FOR, Forgetting, HeldKey, KeyAnswer, KeyChange, KeyOwner, Tree
 from toolbridge.records.tasks import KeyHandover, KeyTask
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
@@ -85,7 +85,7 @@ class KeyLockClient:
             return error.status is not RPCStatusCode.NOT_FOUND
         return root.close_time is None
 
-    async def is_open(self, claimant: Claimant) -> bool:
+    async def is_open(self, claimant: KeyOwner) -> bool:
         """Whether the call may still use the key. A run that does not answer is taken to want it."""
         run = self._temporal.get_workflow_handle(claimant.workflow_id)
         try:
@@ -145,7 +145,7 @@ class KeyActivities:
             for held in handover.keys:
                 await self._lock(held.tool, held.key).update(KeyLock.adopt, held)
 
-    @activity.defn(name=names.CLAIMANT_IS_OPEN)
-    async def claimant_is_open(self, held: HeldKey) -> bool:
+    @activity.defn(name=names.OWNER_IS_OPEN)
+    async def owner_is_open(self, held: HeldKey) -> bool:
         lock = self._lock(held.tool, held.key, held.tree)
         return await lock.tree_is_open() or (held.owner is not None and await lock.is_open(held.owner))

@@ -12,13 +12,13 @@ from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
-from toolbridge.records.children import Account
+from toolbridge.records.children import SubagentResult
 from toolbridge.records.tasks import Report, ResultTask
 from toolbridge.records.text import cut
 from toolbridge.workflows.run.workflow import AgentRun
 
 _FAILED_QUERIES = 10
-_UNREADABLE = Account(ending="its run cannot be read", unsure=["whatever it was doing"])
+_UNREADABLE = SubagentResult(ending="its run cannot be read", unsure=["whatever it was doing"])
 
 
 class ResultActivities:
@@ -31,13 +31,13 @@ class ResultActivities:
             text, blocked = await fit_to_store(self._registry, task, task.text)
         return Report(status="ok", text=text, blocked=blocked)
 
-    @activity.defn(name=names.ACCOUNT)
-    async def account(self, task: ResultTask) -> Account:
+    @activity.defn(name=names.SUBAGENT_RESULT)
+    async def subagent_result(self, task: ResultTask) -> SubagentResult:
         with heartbeats():
-            account = await _account_of(task.child or "")
-            text, blocked = await fit_to_store(self._registry, task, _told(account))
-        answer = None if account.answer is None else ""  # `text` has it, as the guard left it
-        return account.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
+            result = await _result_of(task.child or "")
+            text, blocked = await fit_to_store(self._registry, task, _told(result))
+        answer = None if result.answer is None else ""  # `text` has it, as the guard left it
+        return result.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
 
 
 async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> tuple[str, str | None]:
@@ -48,7 +48,7 @@ async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> tuple
     return cut(text, task.max_result_chars), blocked
 
 
-async def _account_of(id: str) -> Account:
+async def _result_of(id: str) -> SubagentResult:
     child = activity.client().get_workflow_handle(id)
     try:
         described = await child.describe()
@@ -57,8 +57,8 @@ async def _account_of(id: str) -> Account:
             raise ApplicationError(f"Waiting for {id!r} to end.", category=ApplicationErrorCategory.BENIGN)
         first = described.raw_info.first_run_id == described.run_id
         if first and described.history_length <= 3:  # started, scheduled and terminated
-            return Account(ending="it was terminated before it began")
-        return await child.query(AgentRun.account, rpc_timeout=timedelta(seconds=30))
+            return SubagentResult(ending="it was terminated before it began")
+        return await child.query(AgentRun.result_for_parent, rpc_timeout=timedelta(seconds=30))
     except RPCError as error:
         if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
             raise
@@ -68,14 +68,14 @@ async def _account_of(id: str) -> Account:
     return _UNREADABLE
 
 
-def _told(account: Account) -> str:
-    if account.answer is not None:
-        return account.answer
-    effects = "".join(f"\n- {line}" for line in account.effects)
-    unsure = "".join(f"\n- {line}" for line in account.unsure)
+def _told(result: SubagentResult) -> str:
+    if result.answer is not None:
+        return result.answer
+    effects = "".join(f"\n- {line}" for line in result.effects)
+    unsure = "".join(f"\n- {line}" for line in result.unsure)
     return "".join(
         [
-            f"The agent did not finish: {account.ending.rstrip('.')}.",
+            f"The agent did not finish: {result.ending.rstrip('.')}.",
             f" These effects did happen; do not repeat them:{effects}" if effects else "",
             f"\nThese were under way:{unsure}" if unsure else "",
             "" if effects or unsure else " It had no effect.",

@@ -52,7 +52,7 @@ def audit(
     import asyncio
 
     from toolbridge.audit.archive import Archive, AuditFilter
-    from toolbridge.audit.verifying import SOUND, proof_of, require_keys
+    from toolbridge.audit.verifying import SOUND, require_keys, verification_of
     from toolbridge.client.starting import checked
     from toolbridge.settings import load_settings
     from toolbridge.store.objects import Store
@@ -65,7 +65,7 @@ def audit(
         require_keys(settings.trusted_keys)
 
     def prove(record: "AuditRecord") -> str:
-        proofs[proof := proof_of(record, settings.trusted_keys)] += 1
+        proofs[proof := verification_of(record, settings.trusted_keys)] += 1
         return proof
 
     wanted = checked(AuditFilter, **filters(context, since, until, tool=tool, person=person))

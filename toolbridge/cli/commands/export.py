@@ -9,7 +9,7 @@ from toolbridge.cli.common import RunId, with_client
 from toolbridge.cli.output.terminal import print_json, say
 from toolbridge.errors import ToolbridgeError
 
-from .reports import stories_of_children, story
+from .reports import events_of_children, status_and_events
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
@@ -31,19 +31,17 @@ def export(
 
 
 async def _script_of_tree(client: "Client", id: str) -> "Script":
-    status, events = await story(client, id)
+    status, events = await status_and_events(client, id)
     answers = [place for place, event in enumerate(events) if event.kind == "answer"]
     if not answers:
         raise ToolbridgeError("The run has no answer, so a script of it would have no end.")
     if events[0].seq != 0:
         raise ToolbridgeError("Temporal no longer retains the start of this run.")
     events = events[: answers[-1] + 1]
-    stories = await stories_of_children(client, events)
-    agents = {
-        event.child: event.text for told in (events, *stories.values()) for event in told if event.child
-    }
+    by_run = await events_of_children(client, events)
+    agents = {event.child: event.text for told in (events, *by_run.values()) for event in told if event.child}
     script = _script(status.agent, events)
-    script.children = [_script(agents[child], told) for child, told in stories.items()]
+    script.children = [_script(agents[child], told) for child, told in by_run.items()]
     return script
 
 

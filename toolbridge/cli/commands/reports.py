@@ -73,19 +73,19 @@ def list_runs(
         say("No runs.")
 
 
-async def story(client: "Client", id: str) -> "tuple[Status, list[Event]]":
+async def status_and_events(client: "Client", id: str) -> "tuple[Status, list[Event]]":
     run = client.run(id)
     return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
 
 
-async def stories_of_children(client: "Client", events: "list[Event]") -> "dict[str, list[Event]]":
+async def events_of_children(client: "Client", events: "list[Event]") -> "dict[str, list[Event]]":
     """And of theirs, in the order that they began."""
-    stories: dict[str, list[Event]] = {}
+    by_run: dict[str, list[Event]] = {}
     for child in (event.child for event in events if event.child):
         with suppress(NoSuchRun):  # it has yet to begin, or Temporal no longer retains it
-            stories[child] = [e async for e in client.run(child).events(follow=False) if e.seq is not None]
-            stories |= await stories_of_children(client, stories[child])
-    return stories
+            by_run[child] = [e async for e in client.run(child).events(follow=False) if e.seq is not None]
+            by_run |= await events_of_children(client, by_run[child])
+    return by_run
 
 
 async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status, list[Event]]":
@@ -118,34 +118,36 @@ def show(
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a run's story, the audit record of each call, and its cost."""
-    from toolbridge.cli.output.show import print_given, print_run
-    from toolbridge.client.reading.model_request import given_at
+    """Print a run's events, the audit record of each call, and its cost."""
+    from toolbridge.cli.output.show import print_model_request, print_run
+    from toolbridge.client.reading.model_request import model_request_at
 
     from . import runs
 
     async def work(client: "Client") -> None:
         if step:
-            given = await given_at(client.temporal, client.run(id).id, step)
+            given = await model_request_at(client.temporal, client.run(id).id, step)
             return (
-                print_json(given.model_dump(mode="json", exclude={"more"})) if as_json else print_given(given)
+                print_json(given.model_dump(mode="json", exclude={"more"}))
+                if as_json
+                else print_model_request(given)
             )
         if follow:
             return await runs.follow(client.run(id), by=by, as_json=as_json, whole=bool(whole))
         everything = not before and (as_json if whole is None else whole)
-        status, events = await (story(client, id) if everything else _page(client, id, before))
-        stories = {status.id: events, **await stories_of_children(client, events)}
+        status, events = await (status_and_events(client, id) if everything else _page(client, id, before))
+        by_run = {status.id: events, **await events_of_children(client, events)}
         if as_json:
             calls = [event.call for event in events if event.call]
             shown = {
                 run: [e.model_dump(mode="json", exclude_none=True) for e in told]
-                for run, told in stories.items()
+                for run, told in by_run.items()
             }
             own = shown.pop(status.id)
             return print_json(
                 {**status.model_dump(mode="json"), "calls": calls, "events": own, "children": shown}
             )
-        return print_run(status, stories, client.link(id))
+        return print_run(status, by_run, client.link(id))
 
     with_client(work)
 

@@ -1,4 +1,4 @@
-"""Telling a run's story in a terminal as it happens."""
+"""Telling a run's events in a terminal as it happens."""
 
 import shlex
 from collections.abc import Awaitable, Callable

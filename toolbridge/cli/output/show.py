@@ -9,7 +9,7 @@ from toolbridge.records.events import Event
 from toolbridge.records.messages import Message, files_of
 from toolbridge.records.runs import Status
 from toolbridge.records.text import compact_json
-from toolbridge.records.turns import Given
+from toolbridge.records.turns import ModelRequest
 
 from .lines import (
     Line,
@@ -22,7 +22,7 @@ from .lines import (
 )
 from .terminal import say
 
-Stories = dict[str, list[Event]]
+EventsByRun = dict[str, list[Event]]
 
 
 """The events of a run and of each of its children, by their IDs."""
@@ -30,9 +30,9 @@ Stories = dict[str, list[Event]]
 _WHOLE = sys.maxsize  # an audit record is never cut
 
 
-def print_run(status: Status, stories: Stories, link: str | None) -> None:
+def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
-    events = stories[status.id]
+    events = by_run[status.id]
     say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
     by = f" by {status.started_by}" if status.started_by else ""
     say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
@@ -41,7 +41,7 @@ def print_run(status: Status, stories: Stories, link: str | None) -> None:
     if events and events[0].seq:
         earlier = f"toolbridge show {shlex.quote(status.id)} --before {events[0].seq}"
         say((f"For what came earlier: {earlier}  (or --all)", "dim"))
-    _print_story(status.id, status.agent, stories, "")
+    _print_events(status.id, status.agent, by_run, "")
     for line in backlog_lines(status.backlog, ended=status.closed_at is not None):
         print_line(line)
     for request in status.requests:
@@ -49,11 +49,9 @@ def print_run(status: Status, stories: Stories, link: str | None) -> None:
     say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
 
 
-def _print_story(id: str, agent: str, stories: Stories, indent: str) -> None:
+def _print_events(id: str, agent: str, by_run: EventsByRun, indent: str) -> None:
     events = [
-        e
-        for e in stories.get(id, [])
-        if (subject := e.request or e.wait) is None or subject.workflow_id == id
+        e for e in by_run.get(id, []) if (subject := e.request or e.wait) is None or subject.workflow_id == id
     ]
     made = {call.id for event in events for call in event.calls or ()}
     about: dict[str | None, list[Event]] = {}
@@ -65,7 +63,7 @@ def _print_story(id: str, agent: str, stories: Stories, indent: str) -> None:
         for number, line in enumerate(shown):
             print_line(line, prefix=(" " * len(stamp) if number else stamp) + indent)
         if event.kind == "child":
-            _print_story(event.child, event.text, stories, f"{indent}  | ")
+            _print_events(event.child, event.text, by_run, f"{indent}  | ")
 
     for event in about.get(None, []):
         tell(event, (_audit_lines if event.call_id else _plain_lines)(event))
@@ -99,7 +97,7 @@ def _audit_lines(event: Event) -> list[Line]:
     return lines(event, width=_WHOLE)
 
 
-def print_given(given: Given) -> None:
+def print_model_request(given: ModelRequest) -> None:
     if given.tools is None:
         print_line(("", "dim", "The worker that made this step recorded no instructions and no tools."))
     if given.instructions:

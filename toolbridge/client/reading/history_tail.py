@@ -11,7 +11,7 @@ from temporalio.client import WorkflowExecutionStatus
 from toolbridge.errors import UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.decisions import Decision
-from toolbridge.records.runs import Backlog, Say
+from toolbridge.records.runs import Backlog, ChatMessage
 
 from .watch import Snapshot
 
@@ -32,7 +32,7 @@ async def unread(seen: Snapshot) -> Backlog:
             if signal.signal_name == names.DECIDE and len(payloads) == 1:
                 backlog.decisions[:0] = filter(None, await decode(payloads, [Decision]))
             elif signal.signal_name == names.SAY and len(payloads) == 1:
-                backlog.messages[:0] = filter(None, await decode(payloads, [Say]))
+                backlog.messages[:0] = filter(None, await decode(payloads, [ChatMessage]))
     return backlog
 
 

@@ -253,7 +253,7 @@ async def get_run(site: Here, id: RunId) -> Status:
 
 @router.get("/events/{id:path}", response_model_exclude_unset=True)
 async def list_events(site: Here, id: RunId, start: Offset = 0) -> list[Event]:
-    """A run's story so far, from the event whose `seq` is `start`. An `answer` event holds a result."""
+    """A run's events so far, from the event whose `seq` is `start`. An `answer` event holds a result."""
     return [event async for event in site.client.run(id).events(start, follow=False)]
 
 

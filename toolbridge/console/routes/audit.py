@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from toolbridge.audit.archive import Archive, AuditFilter, name_of
 from toolbridge.audit.sheet import csv_lines
-from toolbridge.audit.verifying import SOUND, proof_of
+from toolbridge.audit.verifying import SOUND, verification_of
 from toolbridge.client.archive_coverage import archive_coverage
 from toolbridge.client.starting import checked
 from toolbridge.console.forms.filters import Common
@@ -85,7 +85,7 @@ async def audit_page(site: Here, request: Request, wanted: Wanted, before: str =
     return page(
         request,
         "audit.html",
-        rows=[(record, proof_of(record, trusted) if trusted else None) for record in found.records],
+        rows=[(record, verification_of(record, trusted) if trusted else None) for record in found.records],
         fault=fault,
         coverage=await archive_coverage(site.client),
         has_store=bool(site.client.settings.store),
@@ -102,7 +102,7 @@ async def audit_sheet(site: Here, wanted: Wanted) -> Response:
     """A fault cuts the download off, so that a browser does not save part of it as the whole."""
     trusted = site.client.settings.trusted_keys
     lines = csv_lines(
-        Archive(site.store()).read(wanted), partial(proof_of, trusted=trusted) if trusted else None
+        Archive(site.store()).read(wanted), partial(verification_of, trusted=trusted) if trusted else None
     )
 
     async def marked_as_utf8() -> AsyncIterator[str]:

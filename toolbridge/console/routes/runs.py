@@ -9,13 +9,13 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolbridge.client.reading.events import event_page
-from toolbridge.client.reading.model_request import given_at
+from toolbridge.client.reading.model_request import model_request_at
 from toolbridge.console.site import Here, RunId
 from toolbridge.console.views.rendering import page, templates
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.checking import PDF, media_type_of
 from toolbridge.records.events import Event
-from toolbridge.records.turns import Given
+from toolbridge.records.turns import ModelRequest
 from toolbridge.store.files import load_file
 
 router = APIRouter()
@@ -108,9 +108,9 @@ async def _until(stopping: asyncio.Event, events: AsyncIterator[Event]) -> Async
 
 
 @router.get("/api/steps/{step}/{id:path}", response_model_exclude={"more"})
-async def get_step(site: Here, step: Step, id: RunId) -> Given:
+async def get_step(site: Here, step: Step, id: RunId) -> ModelRequest:
     """The instructions, tools and messages that the model was given at a step."""
-    return await given_at(site.client.temporal, site.client.run(id).id, step)
+    return await model_request_at(site.client.temporal, site.client.run(id).id, step)
 
 
 @router.get("/steps/{step}/{id:path}", include_in_schema=False)

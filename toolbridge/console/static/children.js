@@ -1,4 +1,4 @@
-// Fills in the story of each sub-agent under its call, and keeps it fresh until that run has ended.
+// Fills in the events of each sub-agent under its call, and keeps it fresh until that run has ended.
 import { nodesOf } from "./live.js";
 import { ask, pause } from "./server.js";
 

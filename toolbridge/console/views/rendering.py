@@ -15,7 +15,7 @@ from toolbridge.presentation.events import contradiction, event_words
 from toolbridge.presentation.requests import KEY_STATES, KINDS, any_of, details, votes_text
 from toolbridge.presentation.values import counted
 from toolbridge.records import limits
-from toolbridge.records.proofs import shown_as
+from toolbridge.records.signatures import shown_as
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed
 from toolbridge.records.usage import Spend
 

@@ -16,7 +16,7 @@ from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
 from toolbridge.records.calls import HALTS
 from toolbridge.records.decisions import Decision, Edit, Request, RequestKind, Superseded
-from toolbridge.records.people import Deciders, Terms
+from toolbridge.records.people import Approvers, Terms
 from toolbridge.records.tasks import Grant, Review, ReviewTask
 from toolbridge.records.text import clip, describe, public
 from toolbridge.workflows import activities
@@ -125,7 +125,7 @@ def present(call: CallMachine, review: Review, **fields: Any) -> None:
     for attempt in call.unknown:
         if attempt.origin == "reset" and not attempt.owner:  # it stands for this call, whatever its values
             attempt.args = review.args
-    gate.terms = Terms(preview=review.text, quorum=review.quorum, deciders=review.deciders or Deciders())
+    gate.terms = Terms(preview=review.text, quorum=review.quorum, deciders=review.deciders or Approvers())
     warning = RESET_WARNING if call.unknown else None
     ask(call, "approval", args_schema=review.args_schema, doubt=warning, **fields)
 
@@ -147,15 +147,15 @@ def grant(call: CallMachine, request: Request) -> None:
 
 
 def _stop_reviewing_if_pointless(call: CallMachine, _: Tick) -> None:
-    if call.journal.halt or call.has_news:
+    if call.journal.halt or call.has_evidence:
         call.hand_back()
 
 
 def _keep_waiting(call: CallMachine, _: Tick) -> None:
     request, halt = call.gate.request, call.journal.halt
     assert request is not None
-    if call.has_news:
-        withdraw_for_news(call)
+    if call.has_evidence:
+        withdraw_for_evidence(call)
     elif halt:
         settle(call, f"It was withdrawn: {HALTS[halt]}.")
         call.hand_back()
@@ -257,7 +257,7 @@ def settle(call: CallMachine, how: str) -> None:
     call.journal.add("settled", call_id=call.record.id, request=request, text=how)
 
 
-def withdraw_for_news(call: CallMachine) -> None:
+def withdraw_for_evidence(call: CallMachine) -> None:
     if call.gate.request:
         called_back = any(attempt.completion for attempt in call.attempts)
         how = "its callback has come" if called_back else "the worker has reported the outcome"

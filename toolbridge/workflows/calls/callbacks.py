@@ -34,7 +34,7 @@ def wait(call: CallMachine) -> None:
     key = call.state.key
     if key and not call.policy.waits:  # the tool has no annotation, so its lock has yet to hear of the wait
         call.state.policy = call.policy.model_copy(update={"waits": True})
-        call.enter(Stage.MARKING)
+        call.enter(Stage.WRITING_INTENT)
     else:
         call.enter(Stage.AWAITING_CALLBACK, until=max(wait.until for wait in open_waits(call)))
 

@@ -18,7 +18,7 @@ from toolbridge.records.children import HaltCheck
 from toolbridge.records.decisions import Decision, Edit, Request, Verdict
 from toolbridge.records.keys import KeyAnswer
 from toolbridge.records.people import person
-from toolbridge.records.proofs import FLAWS, Subject
+from toolbridge.records.signatures import SIGNATURE_ERRORS, Subject
 from toolbridge.records.tasks import KeyTask, Report, Review
 from toolbridge.records.text import clip, compact_json
 from toolbridge.workflows import activities
@@ -73,8 +73,10 @@ def subject_of(journal: Journal, request: Request, edit: Arguments | None = None
 def _lack_of_authority(call: CallMachine, decision: Decision) -> str | None:
     """Until the signature is checked, a name and groups prove nothing."""
     request = _request(call)
-    if flaw := call.journal.facts.flaw_in(subject_of(call.journal, request, decision.args), decision):
-        return FLAWS[flaw]
+    if error := call.journal.facts.signature_error_in(
+        subject_of(call.journal, request, decision.args), decision
+    ):
+        return SIGNATURE_ERRORS[error]
     if decision.sent_at is None:  # it may have been sent before an escalation that no worker has made yet
         return request.why_not(decision.by, decision.groups)
     waited = approval.waited(call, decision.sent_at)
@@ -116,7 +118,7 @@ def _edits(call: CallMachine, decision: Decision) -> bool:
 
 def _objection(call: CallMachine, decision: Decision) -> str | None:
     request = _request(call)
-    if call.has_news:
+    if call.has_evidence:
         return "Too late. Its outcome has just been reported."
     if request.kind == "in_doubt":
         wrong = decision.action != "resolve"
@@ -145,7 +147,7 @@ def _deny(call: CallMachine, decision: Decision) -> None:
 def _confirm(call: CallMachine, decision: Decision) -> None:
     _settle(call, decision, words := f"{decision.by} confirmed that it happened.")
     attempt, subagent = recovery.happened(call, words), call.state.subagent
-    told = f"{subagent.account.text}\n" if subagent and subagent.account else ""
+    told = f"{subagent.result.text}\n" if subagent and subagent.result else ""
     if decision.result:
         attempt.unguarded = told + decision.result
     else:
@@ -219,7 +221,7 @@ class _EditKeyExecutor(idempotency.KeyExecutor):
         task, review = super().task(), self.call.gate.edit_review
         assert review is not None and review.key is not None  # noqa: PT018
         task.key, task.instead_of = review.key, task.key
-        task.change.claimant = idempotency.claimant(self.call, review.args)
+        task.change.claimant = idempotency.as_owner(self.call, review.args)
         return task
 
 
@@ -269,7 +271,7 @@ def _edit_key_answered(call: CallMachine, answer: KeyAnswer) -> None:
     if answer.status == "granted":
         key.digest, key.hold = review.key, "reserved"
         return _finish_check(call, review)
-    if other and answer.repeats_call_of(idempotency.claimant(call, review.args)):
+    if other and answer.repeats_call_of(idempotency.as_owner(call, review.args)):
         key.digest, key.hold = review.key, None
         return _finish_check(call, review, repeats=True)
     refusal = idempotency.ending_for(call, answer.model_copy(update={"result": None}), review.args)[1]
@@ -278,7 +280,7 @@ def _edit_key_answered(call: CallMachine, answer: KeyAnswer) -> None:
 
 def _drop_check_if_pointless(call: CallMachine, _: Tick) -> None:
     """A change of key is always seen to its end, or nobody would know which key the call holds."""
-    if (call.journal.halt or call.has_news) and not call.gate.edit_review:
+    if (call.journal.halt or call.has_evidence) and not call.gate.edit_review:
         _finish_check(call)
 
 

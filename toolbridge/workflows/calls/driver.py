@@ -13,7 +13,7 @@ from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.children import ChildNews
+from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
 from toolbridge.records.tasks import LateReport
@@ -94,7 +94,7 @@ class CallDriver:
         elif name == names.LATE:
             self.calls.report_late(read(LateReport))
         elif name == names.CHILD:
-            self.calls.hear(read(ChildNews))
+            self.calls.hear(read(SubagentUpdate))
         return name in (names.DECIDE, names.COMPLETE, names.LATE, names.CHILD)
 
     def advance(self) -> None:

@@ -15,7 +15,7 @@ from temporalio.exceptions import ActivityError
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
 from toolbridge.records.calls import Outcome
-from toolbridge.records.keys import REMEMBERED_FOR, Claimant, Intent, KeyAnswer, KeyChange
+from toolbridge.records.keys import REMEMBERED_FOR, Intent, KeyAnswer, KeyChange, KeyOwner
 from toolbridge.records.tasks import KeyTask
 from toolbridge.records.text import clip, cut
 from toolbridge.workflows import activities
@@ -37,9 +37,9 @@ class KeyState(Record):
     """What the lock has granted. `stale` may no longer be true, so the lock is asked again."""
 
 
-def claimant(call: CallMachine, args: Arguments | None = None) -> Claimant:
+def as_owner(call: CallMachine, args: Arguments | None = None) -> KeyOwner:
     journal = call.journal
-    return Claimant(
+    return KeyOwner(
         workflow_id=journal.workflow_id,
         first_run_id=journal.first_run_id,
         call_id=call.record.id,
@@ -128,16 +128,16 @@ def _repeated(result: str) -> str:
     return f"This repeats an earlier call, and was not run again. That call gave: {result}"
 
 
-def is_repeat(call: CallMachine, other: Claimant, args: Arguments) -> bool:
+def is_repeat(call: CallMachine, other: KeyOwner, args: Arguments) -> bool:
     # A key that a run of format 1 or 2 held by itself has a digest of the arguments alone.
-    return other.fingerprint in (claimant(call, args).fingerprint, digest(args))
+    return other.fingerprint in (as_owner(call, args).fingerprint, digest(args))
 
 
 def ending_for(call: CallMachine, answer: KeyAnswer, args: Arguments) -> tuple[Outcome, str]:
     tool, other = call.record.tool, answer.other
     if other and answer.result is not None and is_repeat(call, other, args):
         return "ok", _repeated(answer.result)
-    if other and answer.status != "doubt" and other.shares_run_with(claimant(call)):
+    if other and answer.status != "doubt" and other.shares_run_with(as_owner(call)):
         return "error", clash(tool, answer.result)
     why = {
         "done": f"{tool} was already done for the same thing, and is done only once.",
@@ -148,7 +148,7 @@ def ending_for(call: CallMachine, answer: KeyAnswer, args: Arguments) -> tuple[O
 
 
 def may_read(call: CallMachine, attempt: AttemptState) -> bool:
-    return attempt.owner is None or claimant(call).may_read_result_of(attempt.owner)
+    return attempt.owner is None or as_owner(call).may_read_result_of(attempt.owner)
 
 
 def done_for_another(call: CallMachine, attempt: AttemptState) -> str | None:
@@ -158,7 +158,7 @@ def done_for_another(call: CallMachine, attempt: AttemptState) -> str | None:
         return None
     result = attempt.report.text if may_read(call, attempt) else None
     return ending_for(
-        call, KeyAnswer(status="done", other=owner or claimant(call, attempt.args), result=result), args
+        call, KeyAnswer(status="done", other=owner or as_owner(call, attempt.args), result=result), args
     )[1]
 
 
@@ -171,8 +171,8 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
     if answer.status == "granted":
         if answer.forgotten and key.hold is None:
             call.note(f"{answer.forgotten.by} had this key forgotten: {answer.forgotten.reason}")
-        key.hold = "marked" if call.stage is Stage.MARKING else "reserved"
-        if answer.asker != claimant(call).attempt_id:
+        key.hold = "marked" if call.stage is Stage.WRITING_INTENT else "reserved"
+        if answer.asker != as_owner(call).attempt_id:
             distrust_hold(call)
         return call.hand_back()
     if other and answer.status == "doubt":
@@ -183,29 +183,29 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
         key.hold = "stale"  # the change may have been made, though no answer came
         return call.give_up(*ending_for(call, answer, call.record.arguments))
     key.hold = None
-    if call.has_news or not call.only_reset_is_unknown:  # what this call did itself is settled first
+    if call.has_evidence or not call.only_reset_is_unknown:  # what this call did itself is settled first
         return call.give_up("error", "")
-    if answer.status == "open" and rival(call, key.digest) and other.shares_run_with(claimant(call)):
+    if answer.status == "open" and rival(call, key.digest) and other.shares_run_with(as_owner(call)):
         return call.hand_back()
     return _end_as_taken(call, answer, other)
 
 
-def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: Claimant) -> None:
+def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None:
     if other.workflow_id != call.journal.workflow_id:
         call.note(f"The run {other.workflow_id!r} has this key.")
     outcome, text = ending_for(call, answer, call.record.arguments)
     call.journal.heed_guard(answer.blocked)
     call.record.repeats = other.workflow_id if answer.status == "done" else None
-    if outcome == "ok" and other.shares_run_with(claimant(call)) and other.call_id != call.record.id:
+    if outcome == "ok" and other.shares_run_with(as_owner(call)) and other.call_id != call.record.id:
         call.record.shared_from = other.call_id
     call.end(outcome, text)
 
 
-def _inherit(call: CallMachine, owner: Claimant, known: Intent | None) -> None:
+def _inherit(call: CallMachine, owner: KeyOwner, known: Intent | None) -> None:
     """An attempt whose own call is gone becomes this call's to settle, with all that was known of it."""
     if any(a.owner and a.owner.attempt_id == owner.attempt_id for a in call.attempts):
         return
-    same_run, same_call = owner.shares_run_with(claimant(call)), is_repeat(call, owner, call.record.arguments)
+    same_run, same_call = owner.shares_run_with(as_owner(call)), is_repeat(call, owner, call.record.arguments)
     attempt = AttemptState(
         origin="reset" if same_run and call.journal.state.reset_at else "other_run",
         number=known.number if known else None,
@@ -246,12 +246,12 @@ class KeyExecutor(Executor):
         inherited = [attempt.owner.attempt_id for attempt in call.attempts if attempt.owner]
         change = KeyChange(
             action="claim",
-            claimant=claimant(call),
+            claimant=as_owner(call),
             remember=call.policy.remember or REMEMBERED_FOR,
             at=call.now(),
             cleared=inherited[-1] if inherited else None,
         )
-        if call.stage is Stage.MARKING:
+        if call.stage is Stage.WRITING_INTENT:
             change.action, change.intent = "begin", intent(call)
         elif call.stage is Stage.RELEASING:
             self._say_how_it_ended(change)
@@ -269,7 +269,7 @@ class KeyExecutor(Executor):
         change.action = "free" if call.verdict is Verdict.CLEAR else "leave"
         for attempt in call.attempts:
             if attempt.state == "happened" and attempt.report:
-                change.action, change.claimant = "done", attempt.owner or claimant(call, attempt.args)
+                change.action, change.claimant = "done", attempt.owner or as_owner(call, attempt.args)
                 change.result = cut(attempt.report.text, REMEMBERED_CHARS)
                 break
 
@@ -280,6 +280,6 @@ class KeyExecutor(Executor):
 
 RULES = {
     Stage.RESERVING: Rule({KeyAnswer: _answered}, KeyExecutor),
-    Stage.MARKING: Rule({KeyAnswer: _answered}, KeyExecutor),
+    Stage.WRITING_INTENT: Rule({KeyAnswer: _answered}, KeyExecutor),
     Stage.RELEASING: Rule({KeyAnswer: _released}, KeyExecutor),
 }

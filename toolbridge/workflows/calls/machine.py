@@ -15,7 +15,7 @@ from pydantic import Field
 from toolbridge.records.base import Record
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy
-from toolbridge.records.children import ChildNews
+from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import compact_json
@@ -81,7 +81,7 @@ class CallMachine:
         return all(attempt.origin == "reset" for attempt in self.unknown)
 
     @property
-    def has_news(self) -> bool:
+    def has_evidence(self) -> bool:
         """Evidence has come that makes whatever the call was waiting for beside the point."""
         unguarded = any(attempt.unguarded is not None for attempt in self.attempts)
         return unguarded or self.verdict in (Verdict.HAPPENED, Verdict.UNDER_WAY)
@@ -117,7 +117,7 @@ class CallMachine:
 
     def give_up(self, outcome: Outcome, text: str) -> None:
         """End with no effect, unless there may have been one."""
-        if self.has_news:
+        if self.has_evidence:
             self.hand_back()
         elif self.unknown:
             recovery.find_out(self)
@@ -182,7 +182,7 @@ def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
     elif not approved:
         call.enter(Stage.REVIEWING)
     elif key and key.hold != "marked":
-        call.enter(Stage.MARKING)
+        call.enter(Stage.WRITING_INTENT)
     elif recording.is_needed(call):
         recording.begin(call)
     else:
@@ -216,7 +216,7 @@ _AT_ANY_STAGE = Rule(
         Decision: decisions.received,
         LateReport: attempts.reported_late,
         Completion: callbacks.completed,
-        ChildNews: subagents.heard,
+        SubagentUpdate: subagents.heard,
     }
 ).inputs
 

@@ -78,7 +78,7 @@ def subject(call: CallMachine) -> AttemptState:
 
 
 def _overtaken(call: CallMachine) -> bool:
-    return call.has_news or any(attempt.state != "unknown" for attempt in doubted(call))
+    return call.has_evidence or any(attempt.state != "unknown" for attempt in doubted(call))
 
 
 def _reconciled(call: CallMachine, finding: Finding) -> None:
@@ -129,7 +129,7 @@ def _ask_people(call: CallMachine, check: str) -> None:
 def _keep_doubting(call: CallMachine, _: Tick) -> None:
     """With no request, it waits for the time to ask `reconcile` again."""
     if _overtaken(call):
-        approval.withdraw_for_news(call)
+        approval.withdraw_for_evidence(call)
     elif call.gate.request:
         approval.escalate_if_due(call)
     elif call.due:

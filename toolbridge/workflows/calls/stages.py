@@ -31,7 +31,7 @@ class Stage(StrEnum):
     AWAITING_APPROVAL = "awaiting_approval"
     CHECKING = "checking"
     RECORDING = "recording"
-    MARKING = "marking"
+    WRITING_INTENT = "writing_intent"
     RUNNING = "running"
     AWAITING_CALLBACK = "awaiting_callback"
     GUARDING = "guarding"

@@ -15,7 +15,7 @@ from temporalio.exceptions import ActivityError, FailureError
 from toolbridge.records import limits, names
 from toolbridge.records.base import Record, digest
 from toolbridge.records.calls import Outcome
-from toolbridge.records.children import Account, ChildNews, Parent
+from toolbridge.records.children import Parent, SubagentResult, SubagentUpdate
 from toolbridge.records.runs import About, Start
 from toolbridge.records.tasks import Report
 from toolbridge.records.text import clip, compact_json, describe
@@ -41,8 +41,8 @@ _EFFECTS_KEPT = 200
 class SubagentState(Record):
     allowance: Decimal | None = None
     """Its share of `max_cost`."""
-    news: ChildNews | None = None
-    account: Account | None = None
+    update: SubagentUpdate | None = None
+    result: SubagentResult | None = None
 
 
 def begin(call: CallMachine, attempt: AttemptState) -> None:
@@ -76,52 +76,52 @@ def _allowance(journal: Journal) -> Decimal | None:
     calls = [
         call for call in journal.state.calls if call.policy and call.policy.agent and not call.record.outcome
     ]
-    promised = sum(c.subagent.allowance or 0 for c in calls if c.subagent and not c.subagent.account)
+    promised = sum(c.subagent.allowance or 0 for c in calls if c.subagent and not c.subagent.result)
     unstarted = sum(call.subagent is None for call in calls)
     return (left - promised) / (unstarted if journal.exchange.settings.parallel_calls else 1)
 
 
-def heard(call: CallMachine, news: ChildNews) -> None:
+def heard(call: CallMachine, update: SubagentUpdate) -> None:
     """The child's requests and waits become part of this run's events."""
     journal, subagent = call.journal, call.state.subagent
-    if not subagent or subagent.account or ((before := subagent.news) and news.order <= before.order):
+    if not subagent or subagent.result or ((before := subagent.update) and update.order <= before.order):
         return
-    news = news.completed_by(before)
-    _settle_requests(call, news.settled, but={request.id for request in news.requests})
-    subagent.news = news
+    update = update.completed_by(before)
+    _settle_requests(call, update.settled, but={request.id for request in update.requests})
+    subagent.update = update
     known = {request.id: request for request in before.requests} if before else {}
-    for request in news.requests:
+    for request in update.requests:
         if request.id not in known:
             journal.add("request", call_id=call.record.id, request=request)
         elif request.escalations != known[request.id].escalations:
             approval.tell_of_escalation(journal, call.record.id, request)
-    for wait in news.waits:
+    for wait in update.waits:
         if not (before and wait in before.waits):
             journal.add("pending", call_id=call.record.id, wait=wait)
 
 
 def _settle_requests(call: CallMachine, settled: dict[str, str], but: set[str]) -> None:
     subagent = call.state.subagent
-    for request in subagent.news.requests if subagent and subagent.news else ():
+    for request in subagent.update.requests if subagent and subagent.update else ():
         if request.id not in but:
             how = call.journal.state.settled[request.id] = settled.get(request.id, "It is no longer open.")
             call.journal.add("settled", call_id=call.record.id, request=request, text=how)
 
 
-def _accounted(call: CallMachine, account: Account) -> None:
+def _result_arrived(call: CallMachine, result: SubagentResult) -> None:
     """Only `ok` may be said of a call that had an effect, even if the child then stopped."""
     subagent = call.state.subagent
     assert subagent is not None
-    _settle_requests(call, account.settled, but=set())
-    billing.bill_child(call.journal, account.spend or (subagent.news.spend if subagent.news else Spend()))
-    subagent.news, subagent.account = None, account
-    call.journal.heed_guard(account.blocked)
+    _settle_requests(call, result.settled, but=set())
+    billing.bill_child(call.journal, result.spend or (subagent.update.spend if subagent.update else Spend()))
+    subagent.update, subagent.result = None, result
+    call.journal.heed_guard(result.blocked)
     attempt = next(attempt for attempt in call.attempts if attempt.state == "open")
-    if account.unsure:
-        attempt.lose(call.policy, call.now(), account.text, may_be_running=False)
-        attempt.may_land_until = call.now() + account.may_land_for
-    elif account.answer is not None or account.effects:
-        attempt.state, attempt.report = "happened", Report(status="ok", text=account.text)
+    if result.unsure:
+        attempt.lose(call.policy, call.now(), result.text, may_be_running=False)
+        attempt.may_land_until = call.now() + result.may_land_for
+    elif result.answer is not None or result.effects:
+        attempt.state, attempt.report = "happened", Report(status="ok", text=result.text)
     else:
         attempt.state = "not_happened"
     call.hand_back()
@@ -129,10 +129,10 @@ def _accounted(call: CallMachine, account: Account) -> None:
 
 def ending(call: CallMachine) -> tuple[Outcome, str] | None:
     """A child that has ended is never started again, even if what it was doing did not happen."""
-    if not (account := call.state.subagent and call.state.subagent.account):
+    if not (result := call.state.subagent and call.state.subagent.result):
         return None
-    text = account.text + ("\nThose did not happen, as a person confirmed." if account.unsure else "")
-    return "ok" if account.effects else "error", text
+    text = result.text + ("\nThose did not happen, as a person confirmed." if result.unsure else "")
+    return "ok" if result.effects else "error", text
 
 
 class ChildExecutor(Executor):
@@ -143,30 +143,30 @@ class ChildExecutor(Executor):
 
     def resume(self, child: asyncio.Future[Any] | None) -> asyncio.Future[Any]:
         """For a child that was started before the run moved up to this format. `None` if it has ended."""
-        return asyncio.create_task(self._account_of(child))
+        return asyncio.create_task(self._result_of(child))
 
-    async def _run(self) -> Account:
+    async def _run(self) -> SubagentResult:
         child = None
         with suppress(FailureError):  # it was started before a reset
             child = await self._start_child()
-        return await self._account_of(child)
+        return await self._result_of(child)
 
-    async def _account_of(self, child: asyncio.Future[Any] | None) -> Account:
-        """How the child ended is not read here: its account says that, in every case."""
+    async def _result_of(self, child: asyncio.Future[Any] | None) -> SubagentResult:
+        """How the child ended is not read here: its result says that, in every case."""
         if child:
             activities.ignore_outcome(child)
             await workflow.wait_condition(lambda: child.done() or bool(self.journal.halt))
             child.cancel()
             await workflow.wait_condition(child.done)
-        account: Account = await self.start_activity(
-            names.ACCOUNT,
+        result: SubagentResult = await self.start_activity(
+            names.SUBAGENT_RESULT,
             self.result_task(child=self.call.record.child),
             f"What did it do? {self.call.record.title}",
-            result_type=Account,
+            result_type=SubagentResult,
             start_to_close_timeout=timedelta(minutes=3),
             retry_policy=_UNTIL_IT_HAS_ENDED,
         )
-        return account
+        return result
 
     async def _start_child(self) -> asyncio.Future[Any]:
         journal, run, record, subagent = (
@@ -205,7 +205,7 @@ class ChildExecutor(Executor):
 
     def failed(self, error: ActivityError) -> object:
         why = f"What the agent did could not be read. {activities.why(error)}"
-        return Account(unsure=[why], text=why)
+        return SubagentResult(unsure=[why], text=why)
 
 
 # What a child tells its parent of itself
@@ -218,26 +218,26 @@ def note_effects(call: CallMachine) -> None:
 
 
 def _effects_of(call: OpenCall) -> list[str]:
-    record, account = call.record, call.subagent and call.subagent.account
+    record, result = call.record, call.subagent and call.subagent.result
     happened = [
         attempt for attempt in call.attempts if attempt.state == "happened" and attempt.origin != "other_run"
     ]
-    if account and not (account.unsure and happened):
-        return account.effects
+    if result and not (result.unsure and happened):
+        return result.effects
     if happened and call.policy and call.policy.effect != "read":
-        result = (
+        gave = (
             happened[0].report.text if happened[0].report and happened[0].unguarded is None else "(not read)"
         )
         return [
-            f"{describe(record.tool, happened[0].args or {}, 200)} gave: {clip(record.result or result, 300)}"
+            f"{describe(record.tool, happened[0].args or {}, 200)} gave: {clip(record.result or gave, 300)}"
         ]
     return []
 
 
-def account_of(journal: Journal, calls: list[OpenCall]) -> Account:
+def result_for_parent(journal: Journal, calls: list[OpenCall]) -> SubagentResult:
     """Its parent asks once it has ended, even by being terminated."""
     unfinished = [call for call in calls if call.stage is not Stage.DONE]
-    account = Account(
+    result = SubagentResult(
         ending="it was terminated",
         effects=[*(journal.state.acted or ()), *(line for call in unfinished for line in _effects_of(call))],
         settled=dict(list(journal.state.settled.items())[-limits.CALLS_PER_TURN :]),
@@ -246,25 +246,25 @@ def account_of(journal: Journal, calls: list[OpenCall]) -> Account:
     for call in unfinished:
         policy, states = call.policy, {attempt.state for attempt in call.attempts}
         if policy and policy.effect != "read" and "happened" not in states and states & {"open", "unknown"}:
-            account.unsure.append(describe(call.record.tool, call.record.arguments, 200))
-            account.may_land_for = max(account.may_land_for, policy.timeout + (policy.settle or timedelta(0)))
+            result.unsure.append(describe(call.record.tool, call.record.arguments, 200))
+            result.may_land_for = max(result.may_land_for, policy.timeout + (policy.settle or timedelta(0)))
     for event in journal.events:
         if event.kind == "ended":
-            account.ending = event.text
-        elif event.kind == "answer" and (result := event.result).stopped == "done":
-            account.answer = result.text if result.output is None else compact_json(result.output)
+            result.ending = event.text
+        elif event.kind == "answer" and (last := event.result).stopped == "done":
+            result.answer = last.text if last.output is None else compact_json(last.output)
         elif event.kind == "answer":
-            account.ending = f"it stopped as {event.result.stopped}"
-    return account
+            result.ending = f"it stopped as {event.result.stopped}"
+    return result
 
 
-def news_of(calls: list[OpenCall]) -> list[ChildNews]:
-    return [call.subagent.news for call in calls if call.subagent and call.subagent.news]
+def updates_of(calls: list[OpenCall]) -> list[SubagentUpdate]:
+    return [call.subagent.update for call in calls if call.subagent and call.subagent.update]
 
 
 def spent_so_far(journal: Journal, calls: list[OpenCall]) -> Spend:
     """With what the children that are still open have last reported."""
-    return sum((news.spend for news in news_of(calls)), journal.state.spend.total)
+    return sum((update.spend for update in updates_of(calls)), journal.state.spend.total)
 
 
-RULES = {Stage.DELEGATED: Rule({Account: _accounted}, ChildExecutor)}
+RULES = {Stage.DELEGATED: Rule({SubagentResult: _result_arrived}, ChildExecutor)}

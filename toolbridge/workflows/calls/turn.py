@@ -4,12 +4,12 @@ from toolbridge.records import limits
 from toolbridge.records.base import Arguments
 from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import Call, Plan
-from toolbridge.records.children import ChildNews
+from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
-from toolbridge.records.people import Deciders
-from toolbridge.records.proofs import Subject
+from toolbridge.records.people import Approvers
 from toolbridge.records.runs import OpenRequests
+from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
@@ -44,11 +44,11 @@ class Calls:
 
     def awaited_in_tree(self) -> OpenRequests:
         """This run's, and then those of its children and theirs."""
-        news = subagents.news_of(self.states)
+        updates = subagents.updates_of(self.states)
         return OpenRequests(
-            requests=self.requests + [request for told in news for request in told.requests],
-            waits=self.waits + [wait for told in news for wait in told.waits] or None,
-            complete=not any(told.more for told in news),
+            requests=self.requests + [request for told in updates for request in told.requests],
+            waits=self.waits + [wait for told in updates for wait in told.waits] or None,
+            complete=not any(told.more for told in updates),
         )
 
     def open(self, turn: Turn) -> None:
@@ -71,7 +71,7 @@ class Calls:
         call = OpenCall(
             record=record, policy=plan.policy, key=KeyState(digest=plan.key) if plan.key else None
         )
-        call.gate.terms.deciders = plan.deciders or Deciders()
+        call.gate.terms.deciders = plan.deciders or Approvers()
         self.states.append(call)
         self.machines.append(machine := CallMachine(journal, call))
         if plan.problem:
@@ -112,9 +112,9 @@ class Calls:
         else:
             callbacks.refuse_as_not_open(self._journal, completion)
 
-    def hear(self, news: ChildNews) -> None:
-        if (machine := self._machine(news.call_id)) and machine.record.child == news.workflow_id:
-            machine.on(news)
+    def hear(self, update: SubagentUpdate) -> None:
+        if (machine := self._machine(update.call_id)) and machine.record.child == update.workflow_id:
+            machine.on(update)
 
     def report_late(self, late: LateReport) -> None:
         if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID

@@ -12,7 +12,7 @@ from toolbridge.records import limits
 from toolbridge.records.base import Arguments, Record
 from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import Policy
-from toolbridge.records.keys import Claimant, Intent
+from toolbridge.records.keys import Intent, KeyOwner
 from toolbridge.records.tasks import Report
 from toolbridge.records.text import clip
 
@@ -50,7 +50,7 @@ class AttemptState(Record):
     completion: Completion | None = None
     """The first one about it, which stands."""
 
-    owner: Claimant | None = None
+    owner: KeyOwner | None = None
     intent: Intent | None = None
     """With `owner`, what the key's lock knew of an attempt that this call did not make."""
     counts: bool = True

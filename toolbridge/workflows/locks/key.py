@@ -58,7 +58,7 @@ class KeyLock(Lock[HeldKey]):
         """A call may stay open for longer than its key is remembered, and so may a tree of format 2."""
         held, seen = self.held, self.changes
         is_open = (held.owner or held.tree) is not None and await workflow.execute_activity(
-            names.CLAIMANT_IS_OPEN,
+            names.OWNER_IS_OPEN,
             held,
             result_type=bool,
             start_to_close_timeout=timedelta(seconds=30),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from toolbridge.records import limits
 from toolbridge.records.messages import AssistantMessage, Message
-from toolbridge.records.turns import Briefing, Given
+from toolbridge.records.turns import Briefing, ModelRequest
 from toolbridge.workflows.run.state import State
 
 
@@ -27,11 +27,11 @@ class Steps:
             state.messages, len(state.messages), state.briefing, state.instructions or ""
         )
 
-    def given(self, step: int, start: int) -> Given | None:
+    def model_request(self, step: int, start: int) -> ModelRequest | None:
         """With as many messages from `start` as fit a payload."""
         if (noted := self._steps.get(step)) is None:
             return None
-        given, size = Given(messages=[]), 0
+        given, size = ModelRequest(messages=[]), 0
         if (briefing := noted.briefing) and start == 0:
             text = (noted.hook_text if briefing.after_hook else "") + briefing.instructions
             given.instructions, given.tools = text.lstrip(), briefing.tools

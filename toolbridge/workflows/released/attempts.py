@@ -23,7 +23,7 @@ def start_if_due(moves: Moves, tick: Tick) -> None:
     if call.account:  # a child is never started again
         children.conclude(moves)
         return
-    if take_news(moves, tick) or moves.stop_if_halted() or not moves.due:
+    if take_evidence(moves, tick) or moves.stop_if_halted() or not moves.due:
         return
     if call.unknown_since and call.first_try_at and now >= call.first_try_at + rules.KEY_LIFETIME:
         moves.find_out()
@@ -143,7 +143,7 @@ def reported_late(moves: Moves, late: LateReport) -> None:
         call.late = late
 
 
-def take_news(moves: Moves, _: Tick) -> bool:
+def take_evidence(moves: Moves, _: Tick) -> bool:
     """Act on a completion or a late report, if the call holds one that settles anything."""
     call = moves.call
     if call.completion and moves.expects_callback:
@@ -199,7 +199,7 @@ def _judged(moves: Moves, completion: Completion) -> tuple[rules.Status, str]:
 
 def keep_waiting_for_callback(moves: Moves, tick: Tick) -> None:
     halt = moves.journal.halt
-    if take_news(moves, tick) or not (halt or moves.due):
+    if take_evidence(moves, tick) or not (halt or moves.due):
         return
     why = f"The wait ended with no result: {HALTS[halt] if halt else 'it timed out'}."
     if moves.policy.effect == "read":
@@ -256,12 +256,12 @@ def _found_no_trace(moves: Moves, settle: timedelta) -> None:
 
 
 def check_again_if_due(moves: Moves, tick: Tick) -> None:
-    if not take_news(moves, tick) and moves.due:
+    if not take_evidence(moves, tick) and moves.due:
         moves.enter(Stage.RECONCILING)
 
 
 def keep_doubting(moves: Moves, tick: Tick) -> None:
-    if not take_news(moves, tick):
+    if not take_evidence(moves, tick):
         moves.escalate_if_due()
 
 
@@ -287,5 +287,5 @@ def said_not_to_have_happened(moves: Moves, words: str) -> None:
 
 
 def resume_if_due(moves: Moves, tick: Tick) -> None:
-    if not take_news(moves, tick) and moves.due:
+    if not take_evidence(moves, tick) and moves.due:
         moves.resume(asked_at=moves.record.requests[-1].opened_at)

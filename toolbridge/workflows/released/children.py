@@ -1,7 +1,7 @@
 """The released handlers for sub-agents."""
 
 from toolbridge.records.base import digest
-from toolbridge.records.children import Account, ChildNews
+from toolbridge.records.children import SubagentResult, SubagentUpdate
 from toolbridge.records.usage import Spend
 from toolbridge.workflows.run import billing
 
@@ -27,8 +27,8 @@ def begin(moves: Moves) -> None:
     return journal.add("child", call_id=record.id, child=record.child, text=agent)
 
 
-def heard(moves: Moves, news: ChildNews) -> None:
-    """The child's requests and waits become part of this run's story."""
+def heard(moves: Moves, news: SubagentUpdate) -> None:
+    """The child's requests and waits become part of this run's events."""
     call, journal = moves.call, moves.journal
     before = call.news
     if call.stage is not Stage.DELEGATED or (before and news.order <= before.order):
@@ -58,7 +58,7 @@ def ended(moves: Moves, _: ChildEnded) -> None:
     moves.enter(Stage.ACCOUNTING)
 
 
-def accounted(moves: Moves, account: Account) -> None:
+def accounted(moves: Moves, account: SubagentResult) -> None:
     call = moves.call
     _settle_requests(moves, account.settled, but=set())
     billing.bill_child(moves.journal, account.spend or (call.news.spend if call.news else Spend()))

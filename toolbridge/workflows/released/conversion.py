@@ -9,8 +9,8 @@ from temporalio.common import RetryPolicy
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import REMEMBERED_FOR, Claimant, HeldKey, Tree
-from toolbridge.records.people import Deciders, Terms
+from toolbridge.records.keys import REMEMBERED_FOR, HeldKey, KeyOwner, Tree
+from toolbridge.records.people import Approvers, Terms
 from toolbridge.records.tasks import KeyHandover, Report
 from toolbridge.records.text import cut
 from toolbridge.workflows import activities
@@ -59,7 +59,7 @@ def _converted(state: State, was: old.OpenCall) -> OpenCall:
     if call.stage is Stage.AWAITING_APPROVAL and was.request:
         call.wake_at = was.request.expires_at
     call.gate = GateState(
-        terms=Terms(preview=was.preview, quorum=was.quorum, deciders=was.deciders or Deciders()),
+        terms=Terms(preview=was.preview, quorum=was.quorum, deciders=was.deciders or Approvers()),
         request=was.request,
         asked_at=was.asked_at,
         edit=was.edit,
@@ -70,7 +70,7 @@ def _converted(state: State, was: old.OpenCall) -> OpenCall:
     if was.policy and was.key_tree:
         call.policy = was.policy.model_copy(update={"remember": None})
     if was.record.child:
-        call.subagent = SubagentState(allowance=was.allowance, news=was.news, account=was.account)
+        call.subagent = SubagentState(allowance=was.allowance, update=was.news, result=was.account)
     call.attempts = _own_attempts(was) + _other_attempts(state, was)
     _settle_attempts(was, call)
     if call.stage is Stage.IN_DOUBT:
@@ -198,7 +198,7 @@ def _keys_held(journal: Journal) -> list[HeldKey]:
         HeldKey(
             tool=tools.get(claim.call_id, "a tool"),
             key=key,
-            attempt=Claimant(
+            attempt=KeyOwner(
                 workflow_id=journal.workflow_id,
                 first_run_id=journal.first_run_id,
                 call_id=claim.call_id,
@@ -212,7 +212,7 @@ def _keys_held(journal: Journal) -> list[HeldKey]:
     ]
     for call in (CallMachine(journal, call) for call in state.calls):
         if (key := call.state.key) and key.hold and call.stage is not Stage.DONE:
-            owner = idempotency.claimant(call)
+            owner = idempotency.as_owner(call)
             keys.append(held := HeldKey(tool=call.record.tool, key=key.digest, owner=owner, until=until))
             if any(attempt.origin == "own" and attempt.state != "not_happened" for attempt in call.attempts):
                 held.attempt, held.intent = owner, idempotency.intent(call)

@@ -140,7 +140,7 @@ def decided(moves: Moves, decision: Decision) -> None:
     call = moves.call
     moves.escalate_if_due()  # signals are delivered before timers
     stale = rules.staleness(moves.journal, call.request, decision)
-    if unheard := stale or rules.lack_of_standing(moves.journal, moves.request, decision):
+    if unheard := stale or rules.lack_of_authority(moves.journal, moves.request, decision):
         _rule(moves, decision, "refused", unheard)
     elif len(call.undecided) >= _QUEUED_BEHIND_AN_EDIT:
         _rule(moves, decision, "refused", "An edit is being checked. Try again in a moment.")

@@ -11,10 +11,10 @@ from pydantic import Field
 from toolbridge.records.base import Record
 from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import Call, Outcome, Policy
-from toolbridge.records.children import Account, ChildNews
+from toolbridge.records.children import SubagentResult, SubagentUpdate
 from toolbridge.records.decisions import Decision, Edit, Request
-from toolbridge.records.keys import Claimant, HeldKey, Tree
-from toolbridge.records.people import Deciders
+from toolbridge.records.keys import HeldKey, KeyOwner, Tree
+from toolbridge.records.people import Approvers
 from toolbridge.records.tasks import Grant, LateReport, Review
 
 
@@ -53,7 +53,7 @@ class OpenCall(Record):
     """An edit under review, then the decisions that arrived behind it."""
     grant: Grant | None = None
     quorum: int = 1
-    deciders: Deciders | None = None
+    deciders: Approvers | None = None
     asked_at: datetime | None = None
     """Escalations count from then. An edit does not move it."""
     preview: str = ""
@@ -77,7 +77,7 @@ class OpenCall(Record):
     """The review of an edit whose key is being claimed."""
     holding: Literal["claimed", "marked"] | None = None
     """What the holder of a remembered key has granted to this call."""
-    inherited: Claimant | None = None
+    inherited: KeyOwner | None = None
     """Another run's call, whose attempt with this key has no known outcome."""
     cleared_claimant: str | None = None
     """The ID of such a call, once its attempt was found not to have happened."""
@@ -91,8 +91,8 @@ class OpenCall(Record):
 
     allowance: Decimal | None = None
     """The child's share of `max_cost`."""
-    news: ChildNews | None = None
-    account: Account | None = None
+    news: SubagentUpdate | None = None
+    account: SubagentResult | None = None
 
 
 class Claim(Record):

@@ -14,7 +14,7 @@ from toolbridge.records import limits, names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import Call, Finding
-from toolbridge.records.children import Account, ChildNews
+from toolbridge.records.children import SubagentResult, SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.keys import KeyAnswer, Tree
 from toolbridge.records.messages import ToolResult
@@ -41,7 +41,7 @@ _AT_ANY_STAGE: Handlers = {
     Decision: gate.decided,
     LateReport: attempts.reported_late,
     Completion: attempts.completed,
-    ChildNews: children.heard,
+    SubagentUpdate: children.heard,
 }
 _HANDLERS: dict[Stage, Handlers] = {
     Stage.PLANNED: {Tick: gate.begin, NotRun: gate.ruled_out},
@@ -57,8 +57,8 @@ _HANDLERS: dict[Stage, Handlers] = {
     Stage.AWAITING_CALLBACK: {Tick: attempts.keep_waiting_for_callback},
     Stage.ACCEPTING: {Report: attempts.accepted},
     Stage.DELEGATED: {ChildEnded: children.ended},
-    Stage.ACCOUNTING: {Account: children.accounted},
-    Stage.RECONCILING: {Finding: attempts.reconciled, Tick: attempts.take_news},
+    Stage.ACCOUNTING: {SubagentResult: children.accounted},
+    Stage.RECONCILING: {Finding: attempts.reconciled, Tick: attempts.take_evidence},
     Stage.SETTLING: {Tick: attempts.check_again_if_due},
     Stage.IN_DOUBT: {Tick: attempts.keep_doubting},
     Stage.WAITING_OUT: {Tick: attempts.resume_if_due},
@@ -73,7 +73,7 @@ _ACTIVITIES: dict[Stage, tuple[str, str, type]] = {
         (names.CLAIM, "-key", KeyAnswer),
     ),
     Stage.ACCEPTING: (names.ACCEPT, "-accept", Report),
-    Stage.ACCOUNTING: (names.ACCOUNT, "-account", Account),
+    Stage.ACCOUNTING: (names.SUBAGENT_RESULT, "-account", SubagentResult),
     Stage.RECONCILING: (names.RECONCILE, "-reconcile", Finding),
 }
 _SKIPPED = NotRun("Not run: an earlier call of this turn failed or was denied.", "stopped")
@@ -175,7 +175,7 @@ class ReleasedDriver:
             else:
                 rules.refuse_as_not_open(self._journal, completion)
         elif name == names.CHILD and any(call.record.child for call in self._calls):
-            news: ChildNews = read(ChildNews)
+            news: SubagentUpdate = read(SubagentUpdate)
             if (call := self._call(news.call_id)) and call.record.child == news.workflow_id:
                 self._on(call, news)
         else:
@@ -305,9 +305,9 @@ class ReleasedDriver:
             case names.ACCEPT:
                 note(f"The callback's result could not be checked. {why}")
                 return Report(status="ok", text="[Its text is withheld, since it could not be checked.]")
-            case names.ACCOUNT:
+            case names.SUBAGENT_RESULT:
                 text = f"What the agent did could not be read. {why}"
-                return Account(unsure=[text], text=text)
+                return SubagentResult(unsure=[text], text=text)
         return Finding(status="unknown", text=why)
 
     def _archive_ended(self) -> None:

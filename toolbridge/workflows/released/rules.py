@@ -9,9 +9,9 @@ from toolbridge.records.base import Arguments, digest
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import Call, Finding, Outcome
 from toolbridge.records.decisions import Decision, Request, RequestKind, Verdict
-from toolbridge.records.keys import Claimant, KeyAnswer
-from toolbridge.records.people import Deciders
-from toolbridge.records.proofs import FLAWS
+from toolbridge.records.keys import KeyAnswer, KeyOwner
+from toolbridge.records.people import Approvers
+from toolbridge.records.signatures import SIGNATURE_ERRORS
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import clip, compact_json, describe, public
 from toolbridge.workflows.calls.verdict import Resolution
@@ -56,7 +56,7 @@ def waited(journal: Journal, call: OpenCall) -> timedelta:
 
 def who_may(journal: Journal, call: OpenCall) -> dict[str, Any]:
     """The fields of a request that say so, as of now."""
-    deciders = call.deciders or Deciders()
+    deciders = call.deciders or Approvers()
     return {
         "groups": deciders.groups_after(waited(journal, call)) or None,
         "excluded": deciders.excluded,
@@ -71,20 +71,20 @@ def next_escalation(call: OpenCall) -> datetime | None:
     return call.asked_at + to_come[0].after if to_come else None
 
 
-def heeded(journal: Journal, deciders: Deciders | None) -> Deciders | None:
+def heeded(journal: Journal, deciders: Approvers | None) -> Approvers | None:
     """A released worker that held the run knew nothing of them."""
     return deciders if deciders and journal.format.has(Change.DECIDERS) else None
 
 
-def lack_of_standing(journal: Journal, request: Request, decision: Decision) -> str | None:
+def lack_of_authority(journal: Journal, request: Request, decision: Decision) -> str | None:
     """Why the sender is not to be heard. Until the signature is checked, a name and groups prove nothing."""
-    if flaw := journal.format.flaw_of_next_decision():
-        return FLAWS[flaw]
+    if error := journal.format.signature_error_of_next_decision():
+        return SIGNATURE_ERRORS[error]
     return request.why_not(decision.by, decision.groups)
 
 
 def for_the_record(request: Request) -> Request:
-    """Without what only an open request needs. The story's `request` event has it all."""
+    """Without what only an open request needs. The `request` event has it all."""
     passing = ("args_schema", "context", "edit", "may_land_until", "reruns")
     return request.model_copy(update=dict.fromkeys(passing), deep=True)
 
@@ -155,14 +155,14 @@ def refuse_as_not_open(journal: Journal, completion: Completion) -> Verdict:
     happened, why = completion.error is None, "Too late, or too early: no such call is open."
     said = "gave a result" if happened else "said that nothing happened"
     verdict = record_completion(journal, completion, "refused", f"{why} {sender(completion)} {said}.")
-    for place, ruling in journal.state.resolutions.items():
+    for place, resolution in journal.state.resolutions.items():
         call_id, _, attempt = place.partition("/")
-        if call_id == completion.call_id and ruling.waited and ruling.happened != happened:
+        if call_id == completion.call_id and resolution.waited and resolution.happened != happened:
             finding = Finding(
                 status="happened" if happened else "not_happened",
                 text=f"{sender(completion)} {said}.",
                 attempt=int(attempt),
-                contradicts=ruling.words,
+                contradicts=resolution.words,
             )
             journal.add("finding", call_id=call_id, finding=finding)
     return verdict
@@ -202,8 +202,8 @@ def repeated(result: str) -> str:
     return f"This repeats an earlier call, and was not run again. That call gave: {result}"
 
 
-def claimant(journal: Journal, call: OpenCall) -> Claimant:
-    return Claimant(
+def claimant(journal: Journal, call: OpenCall) -> KeyOwner:
+    return KeyOwner(
         workflow_id=journal.workflow_id,
         first_run_id=journal.first_run_id,
         call_id=call.record.id,
@@ -261,21 +261,23 @@ def rests_on(state: State, call: OpenCall, attempt: int) -> bool:
 def note(state: State, call: OpenCall, words: str, *, happened: bool) -> None:
     for attempt in call.lost or ():
         if not happened or rests_on(state, call, attempt):  # else it may be another attempt that happened
-            ruling = Resolution(happened=happened, words=words, waited=bool(call.wait) or None)
-            remember(state.resolutions, f"{call.record.id}/{attempt}", ruling, most=200)
+            resolution = Resolution(happened=happened, words=words, waited=bool(call.wait) or None)
+            remember(state.resolutions, f"{call.record.id}/{attempt}", resolution, most=200)
 
 
 def finding_of(state: State, late: LateReport, doubters: list[str]) -> Finding:
     """`doubters` have voted, short of a quorum, that the call did not happen."""
     happened = late.report.status in BEGAN
-    ruling = state.resolutions.get(f"{late.call_id}/{late.attempt}")
+    resolution = state.resolutions.get(f"{late.call_id}/{late.attempt}")
     if doubters:
-        ruling = Resolution(happened=False, words=f"{' and '.join(doubters)} said that it did not happen.")
+        resolution = Resolution(
+            happened=False, words=f"{' and '.join(doubters)} said that it did not happen."
+        )
     return Finding(
         status="unknown" if late.report.status == "pending" else "happened" if happened else "not_happened",
         text=clip(late.report.text, limits.NOTE_CHARS),
         attempt=late.attempt,
-        contradicts=ruling.words if ruling and ruling.happened != happened else None,
+        contradicts=resolution.words if resolution and resolution.happened != happened else None,
     )
 
 

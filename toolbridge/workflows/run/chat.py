@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from toolbridge.records.base import digest
 from toolbridge.records.messages import AssistantMessage, UserMessage
-from toolbridge.records.runs import QueueLoad, Receipt, Said, Say
+from toolbridge.records.runs import ChatMessage, HistoryMessage, QueueLoad, Receipt
 from toolbridge.workflows.compat import Change
 
 from .journal import Journal
@@ -14,7 +14,7 @@ from .journal import Journal
 _REMEMBERED_MESSAGES = 10_000
 
 
-def seed(journal: Journal, history: list[Said]) -> None:
+def seed(journal: Journal, history: list[HistoryMessage]) -> None:
     """Seeded text is only text: it has no calls, and approves nothing."""
     messages = journal.state.messages
     if history and history[0].role == "assistant":  # some vendors want the user to speak first
@@ -24,7 +24,7 @@ def seed(journal: Journal, history: list[Said]) -> None:
         journal.add("seeded", role=said.role, text=said.content)
 
 
-def receive(journal: Journal, say: Say) -> None:
+def receive(journal: Journal, say: ChatMessage) -> None:
     """Queue a message, once for each ID."""
     state = journal.state
     known = state.receipts.get(say.id)
@@ -46,7 +46,7 @@ def receive(journal: Journal, say: Say) -> None:
         state.queue.append(say)
 
 
-def _refusal(journal: Journal, say: Say) -> str | None:
+def _refusal(journal: Journal, say: ChatMessage) -> str | None:
     state = journal.state
     if state.idle_timeout is None:
         return "This ID belongs to a run that is not a chat."
@@ -67,7 +67,7 @@ def idle_until(journal: Journal) -> datetime | None:
 
 
 def mark_answered(journal: Journal) -> None:
-    """Note where the current message's story lies. Its `answer` must be the next event."""
+    """Note where the current message's events lie. Its `answer` must be the next event."""
     state = journal.state
     if receipt := state.receipts.get(journal.exchange.message_id):
         receipt.first_event, receipt.last_event = state.asked_at, state.events

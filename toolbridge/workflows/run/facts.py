@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 from temporalio import workflow
 
 from toolbridge.records.decisions import Decision
-from toolbridge.records.proofs import FLAWS, Flaw, Subject
+from toolbridge.records.signatures import SIGNATURE_ERRORS, SignatureError, Subject
 from toolbridge.workflows.markers import marked
 
 if TYPE_CHECKING:
     from .state import State
 
-Check = Callable[[Subject, Decision], Flaw | None]
+Check = Callable[[Subject, Decision], SignatureError | None]
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Facts:
         self._state = state
         self._decisions = self._records = 0
 
-    def flaw_in(self, subject: Subject, decision: Decision) -> Flaw | None:
+    def signature_error_in(self, subject: Subject, decision: Decision) -> SignatureError | None:
         """A decision counts only if history says that it was verified, or that nobody had to sign."""
         assert self._state.exchange is not None
         self._decisions += 1
         anyone = self._state.exchange.settings.trusts_anyone
         if workflow.unsafe.is_replaying():
-            possible = ["verified", "not-needed", *FLAWS]
+            possible = ["verified", "not-needed", *SIGNATURE_ERRORS]
         elif check := rules.get().check:
             possible = [check(subject, decision) or "verified"]
         else:
@@ -55,7 +55,7 @@ class Facts:
         found = next((fact for fact in possible if marked(f"signature-{self._decisions}-{fact}")), None)
         if found is None:
             return None if anyone else "unsigned"
-        return next((flaw for flaw in FLAWS if flaw == found), None)
+        return next((error for error in SIGNATURE_ERRORS if error == found), None)
 
     def archives(self) -> bool:
         assert self._state.exchange is not None

@@ -12,7 +12,7 @@ from toolbridge.records import limits
 from toolbridge.records.calls import Halt
 from toolbridge.records.events import Event
 from toolbridge.records.messages import latest_prompt
-from toolbridge.records.proofs import Origin
+from toolbridge.records.signatures import Origin
 from toolbridge.records.tasks import Scope
 from toolbridge.workflows.compat import Format
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 from temporalio import workflow
 
 from toolbridge.records.messages import ToolResult, UserMessage
-from toolbridge.records.runs import Result, Say, Stopped
+from toolbridge.records.runs import ChatMessage, Result, Stopped
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Prepared, Turn
@@ -159,7 +159,7 @@ class Loop:
             self._begin(state.queue.pop(0), settings, prepared)
         return state.exchange is not None
 
-    def _begin(self, say: Say, settings: AgentSettings, prepared: Prepared) -> None:
+    def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
         state, text = self.state, say.text if prepared.text is None else prepared.text
         settings.models = prepared.models or settings.models
         settings.model_timeout = prepared.model_timeout or settings.model_timeout

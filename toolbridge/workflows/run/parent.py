@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from toolbridge.records import limits, names
-from toolbridge.records.children import ChildNews
+from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import OpenRequests
 from toolbridge.records.usage import Spend
@@ -42,13 +42,15 @@ class ParentLink:
         parent = self._journal.state.parent
         assert parent is not None
         while self._version != (version := version_of(self._latest[0])):
-            self._version, news = version, self._news(parent.call_id)
+            self._version, update = version, self._update(parent.call_id)
             if self._journal.state.told_bytes < 2 * _BYTES_IN_ALL:
-                self._journal.state.told_bytes += len(news.to_json())
+                self._journal.state.told_bytes += len(update.to_json())
                 with suppress(FailureError):  # the parent was terminated
-                    await workflow.get_external_workflow_handle(parent.workflow_id).signal(names.CHILD, news)
+                    await workflow.get_external_workflow_handle(parent.workflow_id).signal(
+                        names.CHILD, update
+                    )
 
-    def _news(self, call_id: str) -> ChildNews:
+    def _update(self, call_id: str) -> SubagentUpdate:
         (awaited, spend), state, told = self._latest, self._journal.state, self._told or OpenRequests()
         has_room = state.told_bytes < _BYTES_IN_ALL
         requests, waits = (_that_fit(awaited.requests), awaited.waits or []) if has_room else ([], [])
@@ -57,7 +59,7 @@ class ParentLink:
         }
         self._told = OpenRequests(requests=requests, waits=waits).model_copy(deep=True)
         self._count += 1
-        return ChildNews(
+        return SubagentUpdate(
             workflow_id=self._journal.workflow_id,
             call_id=call_id,
             order=(workflow.now(), self._count),

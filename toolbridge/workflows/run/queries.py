@@ -7,16 +7,16 @@ from temporalio import workflow
 
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.calls import Finding
-from toolbridge.records.children import Account, HaltCheck
+from toolbridge.records.children import HaltCheck, SubagentResult
 from toolbridge.records.decisions import Decision, Verdict, Verdicts
 from toolbridge.records.events import EventPage
-from toolbridge.records.keys import Claimant
+from toolbridge.records.keys import KeyOwner
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
-from toolbridge.records.proofs import Subject
-from toolbridge.records.runs import OpenRequests, Progress, Receipt, Result, Utterance
+from toolbridge.records.runs import OpenRequests, Progress, Receipt, RecentMessage, Result
+from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import excerpt, public
-from toolbridge.records.turns import Given
+from toolbridge.records.turns import ModelRequest
 from toolbridge.workflows.calls import attempts, recording, subagents
 
 from .journal import Journal
@@ -54,8 +54,8 @@ class Queries:
         return self._loop.calls.awaited_in_tree()
 
     @workflow.query
-    def account(self) -> Account:
-        return subagents.account_of(self._journal, self._loop.calls.states)
+    def result_for_parent(self) -> SubagentResult:
+        return subagents.result_for_parent(self._journal, self._loop.calls.states)
 
     @workflow.query
     def halt(self) -> HaltCheck:
@@ -118,12 +118,12 @@ class Queries:
         return self._journal.state.instructions or ""
 
     @workflow.query
-    def given(self, step: int, start: int) -> Given | None:
+    def model_request(self, step: int, start: int) -> ModelRequest | None:
         """`None` if this execution did not make that step."""
-        return self._loop.steps.given(step, start)
+        return self._loop.steps.model_request(step, start)
 
     @workflow.query
-    def wants_key(self, claimant: Claimant, key: str) -> bool:
+    def wants_key(self, claimant: KeyOwner, key: str) -> bool:
         """Whether the call is still open, with this key."""
         same_run = claimant.first_run_id == self._journal.first_run_id
         return same_run and self._loop.calls.wants_key(claimant.call_id, key)
@@ -134,7 +134,7 @@ class Queries:
         return attempts.late_finding(self._journal.state, late, [])
 
 
-def _latest_first(messages: list[Message]) -> Iterator[Utterance]:
+def _latest_first(messages: list[Message]) -> Iterator[RecentMessage]:
     for message in reversed(messages):
         if message.role != "tool" and message.text and not (message.role == "user" and message.notice):
-            yield Utterance(role=message.role, text=excerpt(message.text, _RECENT_CHARS))
+            yield RecentMessage(role=message.role, text=excerpt(message.text, _RECENT_CHARS))

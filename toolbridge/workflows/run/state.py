@@ -13,7 +13,7 @@ from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
 from toolbridge.records.messages import Message
-from toolbridge.records.runs import Receipt, Result, Say, SpendSheet
+from toolbridge.records.runs import ChatMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
 from toolbridge.workflows import compat
@@ -69,7 +69,7 @@ class State(Record):
     """The latest that messages and results had, for tools and reviewers."""
     effects: list[str] = Field(default_factory=list)
     """A line for each effect or decision whose turn compaction removed."""
-    queue: list[Say] = Field(default_factory=list)
+    queue: list[ChatMessage] = Field(default_factory=list)
     receipts: dict[str, Receipt] = Field(default_factory=dict)
     exchange: Exchange | None = None
     calls: list[OpenCall] = Field(default_factory=list)

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
-from toolbridge.records.runs import About, Result, Said, Say, Start
+from toolbridge.records.runs import About, ChatMessage, HistoryMessage, Result, Start
 from toolbridge.records.text import clip
 from toolbridge.workflows.calls.decisions import record_verdict
 from toolbridge.workflows.compat import Format
@@ -95,7 +95,7 @@ class AgentRun(Queries):
         self._loop.waiter.wake()
         try:
             if name == names.SAY:
-                chat.receive(journal, _only(args, journal.format, Say))
+                chat.receive(journal, _only(args, journal.format, ChatMessage))
             elif name == names.CLOSE:
                 journal.state.closing = True
             elif not self._loop.driver.signal(name, read):
@@ -147,14 +147,16 @@ def _carried_state(raw: object) -> State | None:
     return State.unpack(_data_of([raw])) if packed and workflow.info().continued_run_id else None
 
 
-def _beginning(start: Start) -> tuple[State, list[Said]]:
+def _beginning(start: Start) -> tuple[State, list[HistoryMessage]]:
     state = State(
         format=start.format,
         agent=start.agent,
         started_by=start.by,
         context=start.context,
         idle_timeout=start.idle_timeout,
-        queue=[] if start.prompt is None else [Say(id="prompt", text=start.prompt, files=start.files)],
+        queue=[]
+        if start.prompt is None
+        else [ChatMessage(id="prompt", text=start.prompt, files=start.files)],
         max_cost=start.max_cost,
         parent=start.parent,
     )

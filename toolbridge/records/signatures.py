@@ -8,8 +8,8 @@ from .decisions import Decision, Request
 from .tasks import Scope
 from .text import public
 
-Flaw = Literal["unsigned", "untrusted", "altered"]
-FLAWS: dict[Flaw, str] = {
+SignatureError = Literal["unsigned", "untrusted", "altered"]
+SIGNATURE_ERRORS: dict[SignatureError, str] = {
     "unsigned": "It is not signed, and only signed decisions count. Its sender needs TOOLBRIDGE_SIGNING_KEY.",
     "untrusted": "It is signed with a key that is not in the worker's TOOLBRIDGE_TRUSTED_KEYS.",
     "altered": "Its signature does not fit: it was altered, or was made for another request.",
