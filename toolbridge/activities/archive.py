@@ -1,4 +1,4 @@
-"""Writing an audit record to the store, and reading one from a run that will never end its call."""
+"""Writing and amending audit records, and reading one from a run that will never end its call."""
 
 import asyncio
 import logging
@@ -6,13 +6,15 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from temporalio import activity
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.audit.archive import Archive
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
-from toolbridge.records.audit import AuditRecord, OpenRecord
+from toolbridge.records.audit import AuditRecord, OpenRecord, archive_workflow_id
+from toolbridge.records.calls import Finding
 from toolbridge.store.objects import Store
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -30,6 +32,8 @@ class ArchiveActivities:
     @activity.defn(name=names.WRITE_RECORD)
     async def write(self, packed: bytes) -> None:
         record = AuditRecord.unpack(packed)
+        if record.is_act and not self._registry.settings.store:  # its sender could not know
+            return
         try:
             store = Store(self._registry.settings.store, activity.client().data_converter.payload_codec)
             async with asyncio.timeout(_WRITE_SECONDS):
@@ -58,3 +62,29 @@ class ArchiveActivities:
                 is_open = described.close_time is None
                 return asked.model_copy(update={"is_open": is_open, "record": None if is_open else record})
         return asked
+
+
+async def amend(temporal: Client, record_id: str, finding: Finding) -> None:
+    """Add what was learned of an attempt to its call's record, whether or not that has been written yet."""
+    archival = temporal.get_workflow_handle(archive_workflow_id(record_id), result_type=bytes)
+    try:
+        await archival.signal(names.AMEND, finding)
+        return
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+    try:
+        queue, written = (await archival.describe()).task_queue, AuditRecord.unpack(await archival.result())
+    except (RPCError, WorkflowFailureError) as error:
+        if isinstance(error, RPCError) and error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+        return  # the call has no record, or Temporal no longer retains the workflow that wrote it
+    if written.amended(finding) != written:
+        await temporal.start_workflow(
+            names.ARCHIVE_WORKFLOW,
+            written.model_copy(update={"revision": written.revision or 0}).pack(),
+            id=archival.id,
+            task_queue=queue,
+            start_signal=names.AMEND,
+            start_signal_args=[finding],
+        )

@@ -24,24 +24,28 @@ class AuditFilter(BaseModel):
 
     tool: str | None = None
     person: str | None = None
-    """Started the run, or sent a decision on the call, even one that was refused."""
+    """One of the record's `people`."""
     context: Sought | None = None
     since: date | None = None
     until: date | None = None
     """With `since`, the UTC days on which the call may have ended."""
 
     def fits(self, record: AuditRecord) -> bool:
-        if self.person is not None:
-            people = [record.run.started_by, *(v.decision.by for v in record.call.decisions if v.decision)]
-            if person(self.person) not in (person(name) for name in people if name):
-                return False
+        if self.person is not None and person(self.person) not in map(person, record.people):
+            return False
         return self.tool in (None, record.call.tool) and has_values(record.run.context, self.context or {})
 
 
 def name_of(record: AuditRecord) -> str:
     """Names sort by time."""
     ended_at = record.ended_at.astimezone(UTC)
-    return f"{_ROOT}/{ended_at:%Y/%m/%d/%H%M%S%f}-{record.id}{_name_ending(record.call.tool)}"
+    revision = f".{record.revision:03}" if record.revision else ""
+    return f"{_ROOT}/{ended_at:%Y/%m/%d/%H%M%S%f}-{record.id}{revision}{_name_ending(record.call.tool)}"
+
+
+def _latest_revisions(names: list[str]) -> list[str]:
+    """A revision sorts after the record that it replaces, which a locked bucket would not let go."""
+    return list({re.sub(r"\.\d{3}(?=[^/]*\.json$)", "", name): name for name in names}.values())
 
 
 def _name_ending(tool: str) -> str:
@@ -63,9 +67,8 @@ class Archive:
         self._faults.clear()
         ending = ".json" if wanted.tool is None else _name_ending(wanted.tool)
         async for day in self._days(_ROOT, wanted, before):
-            names = _in_order(
-                [name for name in await self._store.names(day) if name.endswith(ending)], before
-            )
+            stored = [name for name in await self._store.names(day) if name.endswith(ending)]
+            names = _in_order(_latest_revisions(stored), before)
             for start in range(0, len(names), _READ_AT_ONCE):
                 batch = names[start : start + _READ_AT_ONCE]
                 for record in await asyncio.gather(*map(self._get, batch)):

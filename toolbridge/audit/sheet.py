@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from datetime import UTC
 
-from toolbridge.presentation.decisions import decision_sentence
+from toolbridge.presentation.audit import decision_lines, outcome_text, subject_text, version_lines
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.text import compact_json, visible
 
@@ -19,11 +19,14 @@ _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
     "call_id": lambda record: record.call.id,
     "tool": lambda record: record.call.tool,
     "arguments": lambda record: compact_json(record.call.arguments),
-    "preview": lambda record: record.call.requests[-1].preview if record.call.requests else None,
-    "decisions": lambda record: "; ".join(map(decision_sentence, record.decisions)),
+    "preview": lambda record: subject_text(record) if record.call.requests else None,
+    "versions": lambda record: "; ".join(version_lines(record)),
+    "decisions": lambda record: "; ".join(decision_lines(record)),
     "approved_by": lambda record: "; ".join(record.call.approved_by),
     "attempts": lambda record: "; ".join(attempt.status for attempt in record.call.attempts),
-    "outcome": lambda record: record.call.outcome,
+    "outcome": outcome_text,
+    "effects": lambda record: "unknown" if record.effects is None else str(record.effects),
+    "repeats": lambda record: record.call.repeats,
     "result": lambda record: record.call.result,
 }
 

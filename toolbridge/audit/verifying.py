@@ -49,16 +49,20 @@ def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
                 if decision.args is not None and not decision.seen:  # the same values, spelt another way
                     yield _shown_by(record, request).model_copy(update={"preview": ""})
                 edited = _shown_by(record, following) if following else _as_run(record)
+                edited.salt = request.salt
                 yield edited if decision.seen else edited.model_copy(update={"preview": ""})
 
 
 def _shown_by(record: AuditRecord, request: Request) -> Subject:
-    return _as_run(record).model_copy(update={"args": request.args, "preview": request.preview})
+    return _as_run(record).model_copy(
+        update={"args": request.args, "preview": request.preview, "salt": request.salt}
+    )
 
 
 def _as_run(record: AuditRecord) -> Subject:
     call = record.call
-    return Subject(run=record.run, call_id=call.id, tool=call.tool, args=call.arguments)
+    salt = call.requests[-1].salt if call.requests else None
+    return Subject(run=record.run, call_id=call.id, tool=call.tool, args=call.arguments, salt=salt)
 
 
 def _ran_as_approved(record: AuditRecord, trusted: Collection[bytes]) -> bool:

@@ -215,9 +215,16 @@ class Client:
         """What holds a remembered key. `key` is what the tool's own `key` returns."""
         return await keys.show(self.temporal, self.settings, tool, key)
 
-    async def forget(self, tool: str, key: object, *, by: str, reason: str) -> HeldKey:
-        """Free a remembered key, so that its effect can happen again."""
-        return await keys.forget(self.temporal, self.settings, tool, key, by=by, reason=reason)
+    async def forget(
+        self, tool: str, key: object, *, by: str, reason: str, held_by: str | None = None
+    ) -> HeldKey:
+        """Free a key, so that its effect can happen again, under a new idempotency key.
+
+        With `held_by`, the run that the person saw holding it, it is refused if another holds it now.
+        """
+        return await keys.forget(
+            self.temporal, self.settings, tool, key, by=by, reason=reason, held_by=held_by
+        )
 
     def link(self, id: str) -> str | None:
         """The run's page in the Temporal UI, if it is known where that is."""

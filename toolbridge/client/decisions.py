@@ -14,13 +14,13 @@ from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequ
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
-from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
+from toolbridge.errors import Busy, DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.presentation.decisions import decision_noun
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
-from toolbridge.records.runs import Preview
+from toolbridge.records.runs import Cancelling, Preview
 from toolbridge.records.tasks import Review
 from toolbridge.signing import signed
 from toolbridge.tools.values import render
@@ -33,7 +33,7 @@ from .reading.execution import Execution, Unanswered
 from .reading.status import awaited_in_tree
 from .reading.watch import Snapshot, snapshot, watch
 from .search import listing
-from .starting import checked_by
+from .starting import checked
 
 _PREVIEW_TIMEOUT = timedelta(seconds=50)
 _PATIENCE = 900
@@ -220,16 +220,25 @@ async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
     )
 
 
-async def cancel(seen: Snapshot, by: str | None) -> None:
+async def cancel(seen: Snapshot, by: str | None, reason: str | None) -> None:
+    """The reason goes in a signal, since Temporal's own field for it is never encrypted."""
+    said = checked(Cancelling, by=by, reason=(reason or "").strip() or None)
+    if said != Cancelling() and not seen.description.raw_description.workflow_extended_info.cancel_requested:
+        with suppress(Busy):  # nothing may keep a run from being cancelled
+            await sending.send(seen, names.CANCELLING, said)
+    await _cancel_tree(seen, said.by)
+
+
+async def _cancel_tree(seen: Snapshot, by: str | None) -> None:
     """Temporal records a sender's identity, which the SDK's own `cancel` cannot set."""
     temporal, workflow_id = seen.temporal, seen.id
     request = RequestCancelWorkflowExecutionRequest(
         namespace=temporal.namespace,
         workflow_execution=WorkflowExecution(workflow_id=workflow_id),
-        identity=checked_by(by) or temporal.identity,
+        identity=by or temporal.identity,
         request_id=uuid.uuid4().hex,
     )
     await temporal.workflow_service.request_cancel_workflow_execution(request, retry=True)
     for child in seen.children:  # the run would pass it on, but not while it has no worker
         with suppress(RPCError):  # it has ended, or has yet to begin
-            await cancel(await snapshot(temporal, child), by)
+            await _cancel_tree(await snapshot(temporal, child), by)

@@ -6,7 +6,9 @@ from temporalio.client import Client, WorkflowUpdateFailedError
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.records import limits
 from toolbridge.records.keys import Forgetting, HeldKey, key_digest
+from toolbridge.records.text import clip, well_formed
 from toolbridge.settings import Settings
 from toolbridge.workflows.locks.key import KeyLock
 
@@ -28,16 +30,23 @@ async def show(temporal: Client, settings: Settings, tool: str, key: object) -> 
 
 
 async def forget(
-    temporal: Client, settings: Settings, tool: str, key: object, *, by: str, reason: str
+    temporal: Client, settings: Settings, tool: str, key: object, *, by: str, reason: str, held_by: str | None
 ) -> HeldKey:
-    forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC))
+    """`held_by` is the holder's run, or the holder's own `id`, which tells two calls of one chat apart."""
     holder = _lock(temporal, settings, tool, key)
+    spelt = clip(", ".join(map(str, key if isinstance(key, tuple) else [key])), limits.NOTE_CHARS)
+    forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC), spelt=well_formed(spelt))
     with explained(temporal):
         held = await holder.read()
-        if held.state == "free":
+        if held.holder is None:
             raise ToolbridgeError(
                 f"Nothing holds this key of {tool}. Check its spelling, and the queue prefix."
             )
+        if held_by not in (None, held.holder.workflow_id, held.holder.id):
+            raise ToolbridgeError(
+                f"The key's holder has changed to the run {held.holder.workflow_id!r}. Look at it again."
+            )
+        forgetting.holder = held.holder.id
         if held.owner and await holder.is_open(held.owner):
             raise ToolbridgeError(
                 f"The run {held.owner.workflow_id!r} is using this key. Decide or cancel it first."

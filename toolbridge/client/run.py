@@ -59,11 +59,11 @@ class Run:
         with explained(self._temporal, self.id):
             return await latest_page_start(await snapshot(self._temporal, self.id))
 
-    async def cancel(self, *, by: str | None = None) -> None:
+    async def cancel(self, *, by: str | None = None, reason: str | None = None) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
         with explained(self._temporal, self.id):
             if not (seen := await snapshot(self._temporal, self.id)).ended:
-                await decisions.cancel(seen, by)
+                await decisions.cancel(seen, by, reason)
 
     async def preview(self, request_id: str, *, args: Arguments) -> Preview:
         """What the request would say with these arguments, and its quorum. It changes nothing."""

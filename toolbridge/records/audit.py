@@ -7,9 +7,12 @@ import zstandard
 
 from . import names
 from .base import Record, digest
-from .calls import Call, Effect
+from .calls import Call, Effect, Finding
 from .decisions import Decision
 from .signatures import Origin
+
+_BEGAN = ("ok", "pending", "unknown")
+_ACT = "toolbridge."  # no tool's name can begin so
 
 
 def archive_workflow_id(record_id: str) -> str:
@@ -28,6 +31,60 @@ class AuditRecord(Record):
     record_id: str | None = None
     revision: int | None = None
     """Set if a late result has completed the record. Only the highest is read."""
+
+    @classmethod
+    def of_act(
+        cls, act: str, run: Origin, at: datetime, *, by: str | None, reason: str | None, **about: object
+    ) -> Self:
+        """What a person did apart from any call, such as a cancellation. It is stored as a call of ours."""
+        call = Call(
+            id=act,
+            tool=f"{_ACT}{act}",
+            arguments=about,
+            step=0,
+            asked_by=by or "",
+            result=reason or "",
+            outcome="ok",
+            started_at=at,
+        )
+        return cls(ended_at=at, run=run, effect="once", call=call)
+
+    @property
+    def is_act(self) -> bool:
+        return self.call.tool.startswith(_ACT)
+
+    @property
+    def people(self) -> list[str]:
+        """Who started the run or did the act, and who sent a decision, even one that was refused."""
+        first = self.call.asked_by if self.is_act else self.run.started_by
+        return list(filter(None, [first, *(v.decision.by for v in self.call.decisions if v.decision)]))
+
+    @property
+    def effects(self) -> int | None:
+        """How many times this very call had its effect. `None` if nobody knows."""
+        call = self.call
+        if self.is_act or self.effect == "read" or call.child:
+            return 0
+        unexpected = {f.attempt for f in call.findings if f.status == "happened" and f.contradicts}
+        if call.outcome is None:
+            statuses = {attempt.status for attempt in call.attempts}
+            return 1 if "ok" in statuses else None if statuses & {"unknown", "pending"} else 0
+        own = int(call.outcome == "ok" and not (call.repeats or call.shared_from))
+        last = max((n for n, made in enumerate(call.attempts, 1) if made.status in _BEGAN), default=None)
+        if last in unexpected:  # the late result is what ended the call
+            own = 0
+        return min(own + len(unexpected), 1) if self.effect == "idempotent" else own + len(unexpected)
+
+    def amended(self, finding: Finding) -> Self:
+        """With what was learned later of one of its attempts. That ends a call that its run left open."""
+        call = self.call.model_copy(deep=True)
+        if not any((f.attempt, f.status) == (finding.attempt, finding.status) for f in call.findings):
+            call.findings.append(finding)
+        ruled_out = {f.attempt for f in call.findings if f.status == "not_happened"}
+        lost = {n for n, made in enumerate(call.attempts, 1) if made.status in ("unknown", "pending")}
+        if call.outcome is None and (finding.status == "happened" or (ruled_out and lost <= ruled_out)):
+            call.outcome, call.result = "ok" if finding.status == "happened" else "error", finding.text
+        return self.model_copy(update={"call": call})
 
     @property
     def id(self) -> str:

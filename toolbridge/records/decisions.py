@@ -84,6 +84,8 @@ class Request(Record):
     """The run's starter, if they may not decide."""
     escalations: list[Escalation] | None = None
     """Those whose wait has passed."""
+    salt: str | None = None
+    """That of the call's key. Signatures cover it, so that no approval pays under two idempotency keys."""
 
     def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
         """Why this person may not decide it, if they may not."""

@@ -12,6 +12,7 @@ from .decisions import Note
 from .people import Name, Terms
 
 REMEMBERED_FOR = timedelta(days=90)
+REMEMBERED_CHARS = 20_000
 
 
 def key_digest(tool: str, key: object) -> str:
@@ -24,6 +25,11 @@ def key_digest(tool: str, key: object) -> str:
         )
     spelt = [f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts]
     return digest(tool, *spelt)[:40]
+
+
+def idempotency_key(key: str, salt: str | None) -> str:
+    """A key that was freed after its effect must not look like a repeat to the system downstream."""
+    return digest(key, salt)[:40] if salt else key
 
 
 class Tree(Record):
@@ -79,6 +85,8 @@ class Forgetting(Record):
     at: datetime
     holder: str | None = None
     """The ID of the call that the person saw holding the key."""
+    spelt: str | None = None
+    """The key as they gave it, for the archive. With it, the key gets a new salt."""
 
 
 class HeldKey(Record):
@@ -99,6 +107,8 @@ class HeldKey(Record):
     until: datetime | None = None
     forgotten: Forgetting | None = None
     """The latest time that an operator made it forget."""
+    salt: str | None = None
+    """Changes each time that it is forgotten, and with it the idempotency key."""
 
     @property
     def holder(self) -> KeyOwner | None:
@@ -118,8 +128,10 @@ class HeldKey(Record):
 class KeyChange(Record):
     """What a call asks of a key's holder."""
 
-    action: Literal["claim", "begin", "done", "free", "leave"]
-    """`free` says that nothing happened. `leave` gives the key up, and any attempt still counts."""
+    action: Literal["claim", "begin", "done", "landed", "free", "leave"]
+    """`free` says that nothing happened. `leave` gives the key up, and any attempt still counts.
+    `landed` is `done` from a worker that reports late, and counts only if the key still has its `salt`.
+    """
     claimant: KeyOwner
     remember: timedelta
     at: AwareDatetime
@@ -129,6 +141,7 @@ class KeyChange(Record):
     cleared: str | None = None
     """The `attempt_id` of another call whose attempt this one has found harmless."""
     result: str | None = None
+    salt: str | None = None
 
 
 class KeyAnswer(Record):
@@ -140,6 +153,7 @@ class KeyAnswer(Record):
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked that result."""
     forgotten: Forgetting | None = None
+    salt: str | None = None
     asker: str | None = None
     """The `attempt_id` of the call that was granted the key. A reset can replay an old answer."""
 

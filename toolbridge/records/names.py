@@ -17,6 +17,8 @@ COMPLETE = "complete"
 LATE = "late"
 CHILD = "child"
 ENDED = "ended"
+AMEND = "amend"
+CANCELLING = "cancelling"
 
 SETTINGS = "toolbridge.settings"
 PREPARE = "toolbridge.prepare"

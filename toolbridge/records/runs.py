@@ -21,7 +21,7 @@ from .base import Record, digest
 from .callbacks import Wait
 from .calls import Call
 from .children import Parent
-from .decisions import Decision, Request
+from .decisions import Decision, Note, Request
 from .files import Files
 from .messages import unfenced
 from .names import AGENT_NAME
@@ -225,6 +225,13 @@ class OpenRequests(Record):
     complete: bool = True
     """False if there was no room for them all."""
     waits: list[Wait] | None = None
+
+
+class Cancelling(Record):
+    """The payload of the `cancelling` signal, which says who is about to cancel the run, and why."""
+
+    by: Name | None = None
+    reason: Note | None = None
 
 
 class Backlog(Record):

@@ -28,6 +28,11 @@ class Origin(Record):
     """Stands for the whole context, and tells this run from another that had the same ID."""
 
     @classmethod
+    def apart(cls, workflow_id: str, *, seal: str) -> Self:
+        """For the record of an act that was not done through a run."""
+        return cls(workflow_id=workflow_id, agent="", context={}, seal=seal)
+
+    @classmethod
     def of(cls, workflow_id: str, scope: Scope) -> Self:
         return cls(
             workflow_id=workflow_id,
@@ -46,6 +51,7 @@ class Subject(Record):
     tool: str
     args: Arguments
     preview: str = ""
+    salt: str | None = None
 
     @property
     def shown(self) -> str:
@@ -70,4 +76,5 @@ def statement(subject: Subject, decision: Decision, preview_digest: str) -> byte
         [subject.call_id, decision.request_id, subject.tool, subject.args, preview_digest],
         [decision.action, decision.happened, decision.result, decision.reason, decision.seen],
         [decision.by, decision.groups or [], sent_at and sent_at.isoformat(), decision.id],
+        *filter(None, [subject.salt]),
     ).encode()

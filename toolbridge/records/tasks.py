@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from . import limits
 from .base import Arguments, Record, digest
-from .calls import AttemptStatus, Effect, Halt, Policy
+from .calls import AttemptStatus, Effect, Finding, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
-from .keys import HeldKey, KeyChange, Tree
+from .keys import KeyOwner, HeldKey, KeyChange, Tree
 from .people import Approvers, person
+from .text import clip
 
 
 class AgentSettings(Record):
@@ -66,6 +68,8 @@ class CallTask(Record):
     tool: str
     args: Arguments
     key: str | None = None
+    salt: str | None = None
+    """That of the key, if it has ever been forgotten."""
 
 
 class ReviewTask(CallTask):
@@ -163,6 +167,8 @@ class ToolTask(CallTask):
     """The gate has just been checked again, by a review."""
     agent: str | None = None
     """The sub-agent that the call was planned to run."""
+    claimant: KeyOwner | None = None
+    """The call as its key's lock knows it."""
 
 
 class ResultTask(CallTask):
@@ -186,6 +192,8 @@ class KeyTask(Record):
     """Set in a tree that began in format 2."""
     instead_of: str | None = None
     """For an edit: the call's present key, which it gives up if the edit stands."""
+    settled: dict[str, Finding] | None = None
+    """What this call has learned of attempts that it inherited, by the IDs of their audit records."""
 
 
 class KeyHandover(Record):
@@ -228,6 +236,16 @@ class LateReport(Record):
     started_at: AwareDatetime | None = None
     args_digest: str
     report: Report
+
+    def finding(self) -> Finding:
+        known = "happened" if self.report.status == "ok" else "not_happened"
+        return Finding.model_validate(
+            {
+                "status": "unknown" if self.report.status in ("pending", "unknown") else known,
+                "text": clip(self.report.text, limits.NOTE_CHARS),
+                "attempt": self.attempt,
+            }
+        )
 
     def is_about(self, args: Arguments | None) -> bool:
         return self.args_digest == digest(args)

@@ -50,7 +50,7 @@ class QueueWorker:
         self._instruments = instruments(temporal, registry, queue)
         if not registry.settings.store and (giving := registry.tools_that_give_files(self.declared_queue)):
             raise ToolbridgeError(f"The tool {giving[0]!r} returns a File, and {NO_STORE}")
-        self._delivery = Delivery(alarm_counter(temporal, registry, "contradictions"))
+        self._delivery = Delivery(registry, alarm_counter(temporal, registry, "contradictions"))
 
     def interceptors(self, hosts: Sequence[Interceptor] = ()) -> list[Interceptor]:
         """Ours, around those of the application whose worker it is."""

@@ -80,6 +80,8 @@ class Change(StrEnum):
     """Work that ends in the same workflow task as a cancellation keeps its result."""
     QUEUE_MEMO = "3: queue memo"
     """A chat shows senders how full its queue is."""
+    CANCELLATION_RECORD = "3: cancellation record"
+    """A cancellation is archived."""
 
 
 # Records that forbid unknown fields. A signal or an input that a release refused stays refused on replay.

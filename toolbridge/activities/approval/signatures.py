@@ -54,7 +54,7 @@ async def _comes_from_its_run(task: ToolTask) -> bool:
 
 def _unproved(task: ToolTask, grant: Grant, trusted: list[bytes]) -> list[str]:
     run = Origin.of(activity.info().workflow_id or "", task.scope)
-    subject = Subject(run=run, call_id=task.call_id, tool=task.tool, args=task.args)
+    subject = Subject(run=run, call_id=task.call_id, tool=task.tool, args=task.args, salt=task.salt)
     approvals = {
         name: vote for name in grant.by if (vote := grant.vote_of(name)) and vote.action == "approve"
     }

@@ -1,12 +1,13 @@
 """The `ctx` that an activity gives to tools and hooks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 
 from temporalio import activity
 
 from toolbridge.records.base import digest
+from toolbridge.records.keys import idempotency_key
 from toolbridge.records.tasks import CallTask, Scope, ToolTask
 from toolbridge.tools.context import RunContext, RunFile, ToolContext
 from toolbridge.tools.tool import AnyTool
@@ -23,6 +24,7 @@ class Contexts:
     deps: Any
     prompt: str
     files: tuple[RunFile, ...]
+    salt: str | None = None
 
     @classmethod
     def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
@@ -32,14 +34,14 @@ class Contexts:
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
         """A long prompt is read from the run, if any of the application's code could look at it."""
-        contexts = cls.of(registry, task.scope)
+        contexts = replace(cls.of(registry, task.scope), salt=task.salt)
         readers: list[object] = [registry.agents[task.scope.agent].guard.result]
         if declared := tool and tool.declaration:
             readers += [declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile]
         if not (task.scope.long_prompt and any(readers)):
             return contexts
         run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)
-        return cls.of(registry, task.scope, await run.query("prompt", rpc_timeout=timedelta(seconds=10)))
+        return replace(contexts, prompt=await run.query("prompt", rpc_timeout=timedelta(seconds=10)))
 
     def for_run(self) -> RunContext:
         scope = self.scope
@@ -55,9 +57,8 @@ class Contexts:
         run = self.for_run()
         # The first run ID holds across retries, continue-as-new and reset; the current one does not.
         own_key = digest(activity.info().namespace, run.workflow_id, self.scope.first_run_id, call_id)[:40]
-        return ToolContext(
-            **vars(run), idempotency_key=key or own_key, call_id=call_id, files=self.files, **fields
-        )
+        sent = idempotency_key(key, self.salt) if key else own_key
+        return ToolContext(**vars(run), idempotency_key=sent, call_id=call_id, files=self.files, **fields)
 
     def for_attempt(self, task: ToolTask) -> ToolContext:
         approved_by = tuple(task.grant.by) if task.grant else ()

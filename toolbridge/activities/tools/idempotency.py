@@ -13,6 +13,7 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
+from toolbridge.activities.archive import amend
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
@@ -116,6 +117,8 @@ class KeyActivities:
             lock = self._lock(task.tool, task.key)
             if task.tree:
                 await self._take_from_tree(lock, self._lock(task.tool, task.key, task.tree))
+            for record_id, finding in (task.settled or {}).items():
+                await amend(activity.client(), record_id, finding)
             answer = await lock.change(task.change)
             if task.instead_of:
                 await self._give_up_one(task, task.instead_of, answer)

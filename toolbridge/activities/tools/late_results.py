@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity
@@ -18,11 +18,17 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from toolbridge.activities.archive import amend
+from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import fault_of
 from toolbridge.records import names
 from toolbridge.records.base import digest
+from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyChange
 from toolbridge.records.tasks import LateReport, Report, ToolTask
+from toolbridge.records.text import cut
 from toolbridge.workflows.run.workflow import AgentRun
+
+from .idempotency import KeyLockClient
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +40,8 @@ _KNOWN = ("ok", "pending", "refused", "not_started")
 class Delivery(Interceptor):
     """The outermost of a worker's interceptors, so that the others see an ordinary activity."""
 
-    def __init__(self, count_contradiction: Callable[[str], None]) -> None:
-        self._count_contradiction = count_contradiction
+    def __init__(self, registry: Registry, count_contradiction: Callable[[str], None]) -> None:
+        self._registry, self._count_contradiction = registry, count_contradiction
         self._awaited: set[asyncio.Task[None]] = set()
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
@@ -84,13 +90,35 @@ class Delivery(Interceptor):
         fields = {"toolbridge": {"tool": task.tool, "attempt": task.attempt, "status": report.status}}
         logger.warning("late result", extra=fields)
         run = activity.client().get_workflow_handle(activity.info().workflow_id or "")
-        if await _accepted(lambda: run.signal(names.LATE, late, rpc_timeout=_RPC_TIMEOUT)):
-            return
-        logger.warning("late result not recorded: its run has ended, or cannot be reached", extra=fields)
-        with suppress(RPCError, WorkflowQueryFailedError):
-            if (await run.query(AgentRun.finding, late, rpc_timeout=_RPC_TIMEOUT)).contradicts:
+        heard = await _accepted(lambda: run.signal(names.LATE, late, rpc_timeout=_RPC_TIMEOUT))
+        await _accepted(lambda: self._commit_key(task, report))
+        finding = late.finding()
+        with suppress(RPCError, WorkflowQueryFailedError):  # only the run knows what people have said
+            finding = await run.query(AgentRun.finding, late, rpc_timeout=_RPC_TIMEOUT)
+        if record_id := task.record_id:
+            await _accepted(lambda: amend(activity.client(), record_id, finding))
+        if not heard:
+            logger.warning("late result: its run has ended, or cannot be reached", extra=fields)
+            if finding.contradicts:
                 logger.error("late result contradicts", extra=fields)
                 self._count_contradiction(task.scope.agent)
+
+    async def _commit_key(self, task: ToolTask, report: Report) -> None:
+        """The call may have ended, and even have freed its key on a person's word."""
+        tool = self._registry.tool(task.scope.agent, task.tool)
+        if report.status == "ok" and task.key and task.claimant:
+            change = KeyChange(
+                action="landed",
+                claimant=task.claimant,
+                remember=(tool and tool.declaration.remember) or REMEMBERED_FOR,
+                at=datetime.now(UTC),
+                result=cut(report.text, REMEMBERED_CHARS),
+                salt=task.salt,
+            )
+            with suppress(TimeoutError):  # no worker serves the lock yet, and Temporal may still pass it on
+                await KeyLockClient(activity.client(), self._registry.settings, task.tool, task.key).change(
+                    change
+                )
 
 
 class _Delivering(ActivityInboundInterceptor):

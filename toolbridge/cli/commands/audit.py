@@ -12,7 +12,6 @@ import typer
 from toolbridge.cli.common import AsJson, OfTool, Since, Until, WithContext, filters
 from toolbridge.cli.output.terminal import print_json, say, table
 from toolbridge.errors import ToolbridgeError
-from toolbridge.records.text import clip, compact_json
 
 if TYPE_CHECKING:
     from toolbridge.records.audit import AuditRecord
@@ -108,7 +107,7 @@ async def _print_csv(records: "Records", prove: "Prove") -> None:
 
 
 async def _print_table(records: "Records", prove: "Prove") -> None:
-    from toolbridge.presentation.decisions import decision_sentence
+    from toolbridge.presentation.audit import decision_lines, outcome_text, subject_text, version_lines
 
     headings = [
         "Ended (UTC)",
@@ -125,14 +124,13 @@ async def _print_table(records: "Records", prove: "Prove") -> None:
                 table(headings, rows)
                 rows.clear()
             call = record.call
-            what = call.requests[-1].preview if call.requests else clip(compact_json(call.arguments), 200)
             about = [
                 f"{record.ended_at:%Y-%m-%d %H:%M:%S}",
                 record.run.workflow_id,
                 call.tool,
-                call.outcome or "",
+                outcome_text(record),
             ]
-            summary = " · ".join([what, *map(decision_sentence, record.decisions)])
+            summary = " · ".join([subject_text(record), *version_lines(record), *decision_lines(record)])
             rows.append([*about, *([prove(record)] if prove else []), " ".join(summary.split())])
     finally:
         if rows:

@@ -29,11 +29,17 @@ def forget(
     key: Key,
     reason: Annotated[str, typer.Option(help="Why. It is recorded.")],
     by: By = None,
+    held_by: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Only if this run still holds it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Free the key, so that its effect can happen again."""
     _print(
-        with_client(lambda client: client.forget(tool, tuple(key), by=reviewer(by), reason=reason)), as_json
+        with_client(
+            lambda client: client.forget(tool, tuple(key), by=reviewer(by), reason=reason, held_by=held_by)
+        ),
+        as_json,
     )
 
 

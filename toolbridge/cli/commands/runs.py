@@ -104,7 +104,9 @@ def complete(
         raise typer.Exit(Exit.UNCONFIRMED)
 
 
-def cancel(id: RunId, by: By = None) -> None:
+def cancel(
+    id: RunId, by: By = None, reason: Annotated[str | None, typer.Option(help="Why. It is recorded.")] = None
+) -> None:
     """Cancel a run. An effect in flight is waited for."""
     from toolbridge.client.availability import are_serving
     from toolbridge.client.reading.watch import snapshot
@@ -113,7 +115,7 @@ def cancel(id: RunId, by: By = None) -> None:
         status = await client.run(id).status()
         if status.closed_at:
             raise ToolbridgeError(f"The run has already ended: it is {status.state}.")
-        await client.run(id).cancel(by=known_name(by))
+        await client.run(id).cancel(by=known_name(by), reason=reason)
         doubtful = any(request.kind == "in_doubt" for request in status.requests)
         say("Cancelling. It stays open until its call in doubt is resolved." if doubtful else "Cancelling.")
         if not await are_serving(

@@ -23,6 +23,7 @@ class Forget(api.Body):
     tool: str
     key: list[str] = Field(description=_PARTS)
     reason: api.Note
+    held_by: str | None = Field(None, description="The run that was seen holding it. Another's is not freed.")
 
 
 @router.get("/api/keys", response_model_exclude={"result"})
@@ -34,7 +35,9 @@ async def get_key(site: Here, tool: str, key: Annotated[list[str], Query(descrip
 @router.post("/api/forgettings", status_code=204)
 async def forget_key(site: Here, who: Reviewer, body: Forget) -> None:
     """Free a key, so that its effect can happen again."""
-    await site.client.forget(body.tool, tuple(body.key), by=who.name, reason=body.reason)
+    await site.client.forget(
+        body.tool, tuple(body.key), by=who.name, reason=body.reason, held_by=body.held_by
+    )
     logger.info("%s had a key of %r forgotten", who.name, body.tool)
 
 

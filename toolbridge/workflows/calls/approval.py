@@ -235,6 +235,7 @@ def ask(call: CallMachine, kind: RequestKind, *, args: Arguments | None = None, 
         parent=run.parent.workflow_id if run.parent else None,
         files=run.files,
         context=public(run.context),
+        salt=call.state.key.salt if call.state.key else None,
         **_who_may(call),
         **fields,
     )

@@ -18,7 +18,7 @@ from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, callbacks, subagents
+from . import approval, callbacks, idempotency, subagents
 from .stages import Executor, Rule, Stage
 from .verdict import KEY_LIFETIME, AttemptState, Resolution, Verdict, verdict
 
@@ -184,12 +184,8 @@ def late_finding(state: State, late: LateReport, doubters: list[str]) -> Finding
     said = state.resolutions.get(f"{late.call_id}/{late.attempt}")
     if doubters:
         said = Resolution(happened=False, words=f"{' and '.join(doubters)} said that it did not happen.")
-    return Finding(
-        status="unknown" if late.report.status == "pending" else "happened" if happened else "not_happened",
-        text=clip(late.report.text, limits.NOTE_CHARS),
-        attempt=late.attempt,
-        contradicts=said.words if said and said.happened != happened else None,
-    )
+    contradicts = said.words if said and said.happened != happened else None
+    return late.finding().model_copy(update={"contradicts": contradicts})
 
 
 class OnToolsQueue(Executor):
@@ -217,6 +213,7 @@ class OnToolsQueue(Executor):
             edited=bool(call.gate.edit) or None,
             gate_confirmed=call.gate.recheck == "passed" or None,
             agent=policy.agent,
+            claimant=idempotency.as_owner(call, attempt.args) if call.state.key else None,
         )
 
 

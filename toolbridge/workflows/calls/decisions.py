@@ -67,7 +67,8 @@ def staleness(journal: Journal, request: Request | None, decision: Decision) -> 
 def subject_of(journal: Journal, request: Request, edit: Arguments | None = None) -> Subject:
     """What a signature covers. An edit's preview is not known until the edit has been reviewed."""
     args, preview = (request.args, request.preview) if edit is None else (edit, "")
-    return Subject(run=journal.origin, call_id=request.call_id, tool=request.tool, args=args, preview=preview)
+    about = {"call_id": request.call_id, "tool": request.tool, "salt": request.salt}
+    return Subject.model_validate({"run": journal.origin, "args": args, "preview": preview, **about})
 
 
 def _lack_of_authority(call: CallMachine, decision: Decision) -> str | None:
@@ -269,7 +270,7 @@ def _edit_key_answered(call: CallMachine, answer: KeyAnswer) -> None:
     review, key, other = call.gate.edit_review, call.state.key, answer.other
     assert review is not None and review.key is not None and key is not None  # noqa: PT018
     if answer.status == "granted":
-        key.digest, key.hold = review.key, "reserved"
+        key.digest, key.hold, key.salt = review.key, "reserved", answer.salt
         return _finish_check(call, review)
     if other and answer.repeats_call_of(idempotency.as_owner(call, review.args)):
         key.digest, key.hold = review.key, None

@@ -14,8 +14,8 @@ from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
-from toolbridge.records.calls import Outcome
-from toolbridge.records.keys import REMEMBERED_FOR, Intent, KeyAnswer, KeyChange, KeyOwner
+from toolbridge.records.calls import Finding, Outcome
+from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyOwner, Intent, KeyAnswer, KeyChange
 from toolbridge.records.tasks import KeyTask
 from toolbridge.records.text import clip, cut
 from toolbridge.workflows import activities
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from .machine import CallMachine, OpenCall
 
 _LOCK_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
-REMEMBERED_CHARS = 20_000
 
 
 class KeyState(Record):
     digest: str
     hold: Literal["reserved", "marked", "stale"] | None = None
     """What the lock has granted. `stale` may no longer be true, so the lock is asked again."""
+    salt: str | None = None
 
 
 def as_owner(call: CallMachine, args: Arguments | None = None) -> KeyOwner:
@@ -168,6 +168,8 @@ def done_for_another(call: CallMachine, attempt: AttemptState) -> str | None:
 def _answered(call: CallMachine, answer: KeyAnswer) -> None:
     key, other = call.state.key, answer.other
     assert key is not None
+    if answer.status in ("granted", "doubt"):
+        key.salt = answer.salt
     if answer.status == "granted":
         if answer.forgotten and key.hold is None:
             call.note(f"{answer.forgotten.by} had this key forgotten: {answer.forgotten.reason}")
@@ -224,6 +226,20 @@ def _inherit(call: CallMachine, owner: KeyOwner, known: Intent | None) -> None:
     call.attempts.append(attempt)
 
 
+def _settled_for_others(call: CallMachine) -> dict[str, Finding]:
+    """So that the records of the calls that made those attempts do not say "unknown" for ever."""
+    found = f"The run {call.journal.workflow_id!r} found that it"
+    return {
+        known.record_id: Finding(
+            status=attempt.state,
+            text=f"{found} {'happened' if attempt.state == 'happened' else 'did not happen'}.",
+            attempt=known.number,
+        )
+        for attempt in call.attempts
+        if (known := attempt.intent) and known.record_id and attempt.state in ("happened", "not_happened")
+    }
+
+
 def _released(call: CallMachine, _: KeyAnswer) -> None:
     call.finish()
 
@@ -261,6 +277,7 @@ class KeyExecutor(Executor):
             change=change,
             reader=self.result_task(),
             tree=self.journal.state.released.tree,
+            settled=_settled_for_others(call) or None,
         )
 
     def _say_how_it_ended(self, change: KeyChange) -> None:

@@ -14,7 +14,7 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import digest
 from toolbridge.records.calls import Attempt
-from toolbridge.temporal.labels import label
+from toolbridge.workflows.archive import start_archival
 
 from .stages import Executor, Rule, Stage
 
@@ -65,32 +65,19 @@ def hand_over_ended(call: CallMachine) -> asyncio.Future[None] | None:
     attempted = policy and policy.effect != "read" and (record.attempts or record.findings)
     if not (call.state.record_id or ((record.requests or attempted) and call.journal.facts.archives())):
         return None
-    ended = record_of(call)
-    return asyncio.create_task(
-        _hand_over(ended, ended.pack(), record_id(call) if call.state.record_id else None)
-    )
+    # A copy, since the call's record can still change before the task runs.
+    ended = record_of(call).model_copy(deep=True)
+    return asyncio.create_task(_hand_over(ended, record_id(call) if call.state.record_id else None))
 
 
-async def _hand_over(record: AuditRecord, packed: bytes, spare_id: str | None) -> None:
+async def _hand_over(record: AuditRecord, spare_id: str | None) -> None:
     if spare_id:
         with suppress(FailureError):
-            return await workflow.get_external_workflow_handle(record.workflow_id).signal(names.ENDED, packed)
+            archival = workflow.get_external_workflow_handle(record.workflow_id)
+            return await archival.signal(names.ENDED, record.pack())
         # It was written in a part of the run that a reset has undone, so this is a second record.
         record = record.model_copy(update={"record_id": digest(spare_id, record.ended_at.timestamp())[:24]})
-        packed = record.pack()
-    return await _start(record, packed, workflow.ParentClosePolicy.ABANDON)
-
-
-async def _start(record: AuditRecord, packed: bytes, on_close: workflow.ParentClosePolicy) -> None:
-    with suppress(FailureError):  # it is under way, from before a reset
-        await workflow.start_child_workflow(
-            names.ARCHIVE_WORKFLOW,
-            packed,
-            id=record.workflow_id,
-            parent_close_policy=on_close,
-            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-            static_summary=label(f"Archive step {record.call.step} · {record.call.tool}"),
-        )
+    return await start_archival(record)
 
 
 class RecordExecutor(Executor):
@@ -99,7 +86,7 @@ class RecordExecutor(Executor):
 
     async def _run(self, record: AuditRecord) -> Recorded:
         # The request to cancel only tells that workflow to look at once at what became of the run.
-        await _start(record, record.pack(), workflow.ParentClosePolicy.REQUEST_CANCEL)
+        await start_archival(record, workflow.ParentClosePolicy.REQUEST_CANCEL)
         return Recorded()
 
     def failed(self, error: ActivityError) -> object:

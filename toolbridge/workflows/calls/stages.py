@@ -108,7 +108,8 @@ class Executor(ABC):
         """The fields that name the call in any task."""
         record, key = self.call.record, self.call.state.key
         scope = self.journal.call_scope()
-        return {"scope": scope, "call_id": record.id, "tool": record.tool, "key": key and key.digest}
+        named = {"scope": scope, "call_id": record.id, "tool": record.tool}
+        return named | ({"key": key.digest, "salt": key.salt} if key else {})
 
     def result_task(self, **fields: Any) -> ResultTask:
         return ResultTask(**self.about, args={}, max_result_chars=self.max_result_chars, **fields)

@@ -7,7 +7,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import names
+from toolbridge.records.audit import AuditRecord
+from toolbridge.records.base import digest
 from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
+from toolbridge.records.signatures import Origin
+from toolbridge.workflows.archive import start_archival
 
 from .lock import Lock
 
@@ -22,7 +26,9 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
         may_read = asker.may_read_result_of(held.attempt)
         return KeyAnswer(status="done", other=held.attempt, result=held.result if may_read else None)
     anothers_attempt = held.attempt and held.attempt.attempt_id not in (asker.attempt_id, change.cleared)
-    if change.action == "done":
+    if change.action == "landed" and change.salt != held.salt:
+        return KeyAnswer(status="failed")
+    if change.action in ("done", "landed"):
         held.owner, held.attempt, held.intent, held.result = None, asker, None, change.result or ""
         held.until = change.at + change.remember
     elif change.action in ("free", "leave"):
@@ -35,10 +41,10 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
     else:
         held.owner, held.until = asker, change.at + change.remember
         if anothers_attempt:
-            return KeyAnswer(status="doubt", other=held.attempt, intent=held.intent)
+            return KeyAnswer(status="doubt", other=held.attempt, intent=held.intent, salt=held.salt)
         if change.action == "begin":
             held.attempt, held.intent = asker, change.intent
-    return KeyAnswer(status="granted", forgotten=held.forgotten, asker=asker.attempt_id)
+    return KeyAnswer(status="granted", forgotten=held.forgotten, salt=held.salt, asker=asker.attempt_id)
 
 
 @workflow.defn(name=names.KEY_WORKFLOW, sandboxed=False)
@@ -50,6 +56,11 @@ class KeyLock(Lock[HeldKey]):
     @workflow.run
     async def run(self, _: HeldKey) -> None:
         await self.hold()
+
+    @property
+    def is_empty(self) -> bool:
+        """A salt is kept for good. The system downstream may never forget the idempotency keys before it."""
+        return self.held.state == "free" and not self.held.salt
 
     def next_expiry(self) -> datetime | None:
         return None if self.held.state == "free" else self.held.until
@@ -89,13 +100,24 @@ class KeyLock(Lock[HeldKey]):
             held.until = max(filter(None, [held.until, elsewhere.until]), default=None)
 
     @workflow.update
-    def forget(self, forgetting: Forgetting, owner_id: str | None) -> None:
+    async def forget(self, forgetting: Forgetting, owner_id: str | None) -> None:
         """`owner_id` is the owner that the operator found to be gone, if there was one."""
         held = self.held
         if held.owner and held.owner.id != owner_id:
             raise ApplicationError(f"The run {held.owner.workflow_id!r} has just taken the key.")
         if forgetting.holder and forgetting.holder != (held.holder and held.holder.id):
             raise ApplicationError("The key's holder has changed since it was shown. Look at it again.")
+        holder, was = held.holder, held.state
         held.clear()
         held.forgotten = forgetting
+        if forgetting.spelt is None:  # format 2 sent it, or a key is moving to another lock
+            return self.publish()
+        held.salt = digest(held.salt, forgetting.at.timestamp())[:16]
         self.publish()
+        run = Origin.apart(holder.workflow_id if holder else "", seal=held.key)
+        about = {"tool": held.tool, "key": forgetting.spelt, "was": was}
+        return await start_archival(
+            AuditRecord.of_act(
+                "forget", run, workflow.now(), by=forgetting.by, reason=forgetting.reason, **about
+            )
+        )

@@ -24,9 +24,12 @@ class Lock(ABC, Generic[Held]):
         self.held = held
         self.changes = 0
 
+    @property
     @abstractmethod
-    def next_expiry(self) -> datetime | None:
-        """`None` if nothing is held."""
+    def is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def next_expiry(self) -> datetime | None: ...
 
     @abstractmethod
     async def expire(self) -> None:
@@ -34,18 +37,18 @@ class Lock(ABC, Generic[Held]):
 
     async def hold(self) -> None:
         """The update that started the workflow has been made by now."""
-        while expiry := self.next_expiry():
-            if workflow.info().is_continue_as_new_suggested():
+        while not (self.is_empty and workflow.all_handlers_finished()):
+            if workflow.info().is_continue_as_new_suggested() and workflow.all_handlers_finished():
                 workflow.continue_as_new(self.held, memo={names.KEY_MEMO: self.held})
-            if workflow.now() < expiry:
-                await self._next_change(expiry)
-            else:
+            if (expiry := self.next_expiry()) and workflow.now() >= expiry:
                 await self.expire()
+            else:
+                await self._next_change(expiry)
 
-    async def _next_change(self, until: datetime) -> None:
-        seen = self.changes
+    async def _next_change(self, until: datetime | None) -> None:
+        seen, timeout = self.changes, until - workflow.now() if until else None
         with suppress(TimeoutError):
-            await workflow.wait_condition(lambda: self.changes != seen, timeout=until - workflow.now())
+            await workflow.wait_condition(lambda: self.changes != seen, timeout=timeout)
 
     @contextmanager
     def changing(self) -> Iterator[Held]:

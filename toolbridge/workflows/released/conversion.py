@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import REMEMBERED_FOR, HeldKey, KeyOwner, Tree
+from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyOwner, HeldKey, Tree
 from toolbridge.records.people import Approvers, Terms
 from toolbridge.records.tasks import KeyHandover, Report
 from toolbridge.records.text import cut
@@ -204,7 +204,7 @@ def _keys_held(journal: Journal) -> list[HeldKey]:
                 call_id=claim.call_id,
                 fingerprint=claim.args_digest,
             ),
-            result=cut(claim.result, idempotency.REMEMBERED_CHARS),
+            result=cut(claim.result, REMEMBERED_CHARS),
             until=until,
         )
         for key, claim in state.released.claims.items()

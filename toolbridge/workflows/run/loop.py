@@ -21,6 +21,7 @@ from toolbridge.workflows.released.replay import ReleasedDriver
 
 from . import chat
 from .billing import over_budget
+from .cancellation import CancellationRecord
 from .continuation import Continuation
 from .journal import Journal
 from .preparation import load_settings, prepare
@@ -41,13 +42,18 @@ class Loop:
         self.transcript = Transcript(journal)
         self.steps = Steps()
         self.visibility = Visibility(journal)
-        self.waiter = Waiter(journal, self.visibility.show_queue)
+        self.cancellation = CancellationRecord(journal)
+        self.waiter = Waiter(journal, self._before_waiting)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._continuation = Continuation(journal, self.transcript, self.visibility)
         self.driver: CallDriver | ReleasedDriver = conversion.driver_for(
             journal, self.waiter, self.visibility
         )
         journal.format.on_moving_up = self._move_up
+
+    def _before_waiting(self) -> None:
+        self.visibility.show_queue()
+        self.cancellation.write_if_due()
 
     def _move_up(self) -> None:
         assert isinstance(self.driver, ReleasedDriver)

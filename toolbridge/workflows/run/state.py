@@ -13,7 +13,7 @@ from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
 from toolbridge.records.messages import Message
-from toolbridge.records.runs import ChatMessage, Receipt, Result, SpendSheet
+from toolbridge.records.runs import Cancelling, Receipt, Result, ChatMessage, SpendSheet
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
 from toolbridge.workflows import compat
@@ -54,6 +54,7 @@ class State(Record):
     """Set for a chat."""
     idle_since: datetime | None = None
     closing: bool = False
+    cancelling: Cancelling | None = None
     reset_at: datetime | None = None
     """When the run noticed its latest reset."""
     branched_at: datetime | None = None

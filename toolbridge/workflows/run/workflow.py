@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
-from toolbridge.records.runs import About, ChatMessage, HistoryMessage, Result, Start
+from toolbridge.records.runs import About, Cancelling, Result, HistoryMessage, ChatMessage, Start
 from toolbridge.records.text import clip
 from toolbridge.workflows.calls.decisions import record_verdict
 from toolbridge.workflows.compat import Format
@@ -68,10 +68,13 @@ class AgentRun(Queries):
                 raise ApplicationError(self._bad_start, type="BadInput")
             result = await self._loop.serve()
         except ApplicationError as error:
+            await self._record_cancellation()
             self._end("failed", error.message)
             raise
         if result is None:
             await self._await_cancellation()
+        await self._record_cancellation()
+        if result is None:
             self._end("cancelled", "The run was cancelled.")
             raise CancelledError
         self._loop.visibility.ended(result.stopped or "done")
@@ -80,6 +83,11 @@ class AgentRun(Queries):
     def _end(self, how: Literal["failed", "cancelled"], why: str) -> None:
         self._journal.add("ended", text=why, ending=how)
         self._loop.visibility.ended(how)
+
+    async def _record_cancellation(self) -> None:
+        self._loop.cancellation.write_if_due()
+        if archiving := self._loop.cancellation.archiving:
+            await archiving
 
     async def _await_cancellation(self) -> None:
         """A sub-agent can learn that its parent is cancelled before Temporal has passed that on."""
@@ -98,6 +106,8 @@ class AgentRun(Queries):
                 chat.receive(journal, _only(args, journal.format, ChatMessage))
             elif name == names.CLOSE:
                 journal.state.closing = True
+            elif name == names.CANCELLING:
+                journal.state.cancelling = _only(args, journal.format, Cancelling)
             elif not self._loop.driver.signal(name, read):
                 raise Unreadable(f"the signals are {names.DECIDE}, {names.SAY} and {names.CLOSE}")
         except Unreadable as fault:
