@@ -11,7 +11,7 @@ from .base import Arguments, Record, digest
 from .calls import AttemptStatus, Effect, Finding, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
-from .keys import KeyOwner, HeldKey, KeyChange, Tree
+from .keys import HeldKey, KeyChange, KeyOwner, Tree
 from .people import Approvers, person
 from .text import clip
 

@@ -15,7 +15,7 @@ from temporalio.exceptions import ActivityError
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
 from toolbridge.records.calls import Finding, Outcome
-from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyOwner, Intent, KeyAnswer, KeyChange
+from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, Intent, KeyAnswer, KeyChange, KeyOwner
 from toolbridge.records.tasks import KeyTask
 from toolbridge.records.text import clip, cut
 from toolbridge.workflows import activities

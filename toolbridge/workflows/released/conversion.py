@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
-from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyOwner, HeldKey, Tree
+from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, HeldKey, KeyOwner, Tree
 from toolbridge.records.people import Approvers, Terms
 from toolbridge.records.tasks import KeyHandover, Report
 from toolbridge.records.text import cut

@@ -13,7 +13,7 @@ from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
 from toolbridge.records.messages import Message
-from toolbridge.records.runs import Cancelling, Receipt, Result, ChatMessage, SpendSheet
+from toolbridge.records.runs import Cancelling, ChatMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
 from toolbridge.workflows import compat

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
-from toolbridge.records.runs import About, Cancelling, Result, HistoryMessage, ChatMessage, Start
+from toolbridge.records.runs import About, Cancelling, ChatMessage, HistoryMessage, Result, Start
 from toolbridge.records.text import clip
 from toolbridge.workflows.calls.decisions import record_verdict
 from toolbridge.workflows.compat import Format
