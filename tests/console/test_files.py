@@ -33,10 +33,21 @@ async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk,
     await expect(page.locator("#timeline .files")).to_contain_text("invoice.pdf")
     chat = client.run(page.url.rpartition("/")[2])
 
-    await page.get_by_label("Photos or PDFs").set_input_files([chosen("a.jpg", b"<svg/>")])
+    await (
+        page.get_by_label("Files")
+        .and_(page.locator("input"))
+        .set_input_files([chosen("a.jpg", PHOTO.data[:-900])])
+    )
     await press(page, "Send")
-    await expect(page.locator(".composer")).to_contain_text("Not sent. The file 'a.jpg' cannot be used")
-    await page.get_by_label("Photos or PDFs").set_input_files([chosen("<b>box.jpg", PHOTO.data)])
+    await expect(page.locator("#timeline")).to_contain_text("Not read: the image is damaged or cut short.")
+    async with page.expect_download() as download:
+        await page.get_by_role("link", name="a.jpg").click()
+    assert (await download.value).suggested_filename == "a.jpg"
+    await (
+        page.get_by_label("Files")
+        .and_(page.locator("input"))
+        .set_input_files([chosen("<b>box.jpg", PHOTO.data)])
+    )
     await page.get_by_role("textbox", name="Message").fill("A-2088 came damaged. Refund it.")
     await press(page, "Send")
     await shows_the_photo(page.locator("#timeline"))
@@ -51,7 +62,12 @@ async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk,
 
 async def test_a_file_is_only_for_those_signed_in_and_is_never_active(http):
     upload = {"name": "x.html", "data": base64.b64encode(PDF.data).decode()}
-    new = {"agent": "support", "prompt": "Hello.", "files": [upload]}
+    page = b"<html><script>alert(1)</script>"
+    new = {
+        "agent": "support",
+        "prompt": "Hello.",
+        "files": [upload, {"data": base64.b64encode(page).decode()}],
+    }
     assert (await http("reviewer-1").post("/api/runs", json=new)).status_code == 201
     address = f"/api/files/{hashlib.sha256(PDF.data).hexdigest()}"
     assert (await http().get(address)).status_code == 401
@@ -59,4 +75,7 @@ async def test_a_file_is_only_for_those_signed_in_and_is_never_active(http):
     assert (got.content, got.headers["content-type"]) == (PDF.data, "application/pdf")
     assert got.headers["content-disposition"].startswith("attachment")
     assert got.headers["x-content-type-options"] == "nosniff"
+    got = await http("viewer-3").get(f"/api/files/{hashlib.sha256(page).hexdigest()}")
+    assert (got.content, got.headers["content-type"]) == (page, "application/octet-stream")
+    assert got.headers["content-disposition"] == "attachment"
     assert (await http("viewer-3").get(f"/api/files/{'0' * 64}")).status_code == 404

@@ -146,12 +146,12 @@ async def test_an_effect_whose_file_is_unusable_or_withheld_still_happened(launc
     @tool
     def send(name: str) -> File:
         """Send."""
-        return File(PHOTO.data if name == "secret" else b"junk", name=name)
+        return File(PHOTO.data if name == "secret" else bytes(9), name=name)
 
     script = [call("send", name="junk"), call("send", name="secret")]
     junk, secret = (await (await launch(scripted(script, send, guard=Guard(result=guard)))).result()).calls
-    assert [(made.outcome, made.files) for made in (junk, secret)] == [("ok", None)] * 2
-    assert "'junk' cannot be used" in junk.result
+    assert (junk.outcome, len(junk.files), secret.outcome, secret.files) == ("ok", 1, "ok", None)
+    assert junk.result == "[The file 'junk' was not read: it is not text, an image or a PDF.]"
 
 
 async def test_with_no_store_nothing_starts(env):

@@ -12,7 +12,7 @@ from typing import Annotated
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from mcp.types import BlobResourceContents, CallToolResult, EmbeddedResource, TextContent, ToolAnnotations
 from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -35,6 +35,10 @@ def lookup(order: str):
         raise ToolError("There is no such order.")
     if order == "photo":
         return ["A photo:", Image(data=base64.b64decode(PIXEL), format="png")]
+    if order == "notes":
+        blob = base64.b64encode("Zoë paid.".encode("utf-16")).decode()
+        notes = BlobResourceContents(uri="file:///order%20notes.txt", mime_type="text/plain", blob=blob)
+        return EmbeddedResource(type="resource", resource=notes)
     return f"{order} is delivered. " * 100
 
 

@@ -65,20 +65,21 @@ async def test_a_servers_tools_take_the_path_of_any_tool(shop, store, client, en
     env.setenv("OPENAI_API_KEY", "model-key")
     chosen = {"lookup": {**READ, "max_result_chars": 200}, "surroundings": READ, "refund": {"queue": "pay"}}
     tools = mcp_tools(shop.command, chosen, env={"SHOP_TOKEN": "given"}, max_result_chars=20_000)
-    reads = [call("lookup", order=order) for order in ("A", "missing", "photo")]
+    reads = [call("lookup", order=order) for order in ("A", "missing", "photo", "notes")]
     script = [[*reads, call("surroundings"), call("refund", order="A", cents="5")], refund("A"), "Done."]
     async with serve_agents(client, [scripted(script, *tools)]) as queues:
         run = await client.start("agent", "Go.")
         request = await request_of(run)
         assert (request.args, shop.paid) == ({"order": "A", "cents": 5}, [])
         await run.approve(request.id, by="reviewer-1")
-        long, missing, photo, surroundings, invalid, paid = (await run.result()).calls
+        long, missing, photo, notes, surroundings, invalid, paid = (await run.result()).calls
 
     assert long.result.startswith("A is delivered.")
     assert len(long.result) < 400
     assert (missing.outcome, len(missing.attempts)) == ("error", 1)
     assert "no such order" in missing.result
     assert (photo.result, photo.files[0].media_type) == ("A photo:\n[File: file.png]", "image/png")
+    assert notes.result.strip() == "[File: order notes.txt]\nZoë paid."
     assert (invalid.outcome, paid.result, shop.paid) == ("invalid", "paid 5", ["A"])
     assert queues[1].endswith("-pay")
     seen = json.loads(surroundings.result)["env"]

@@ -34,7 +34,7 @@ Context = Annotated[
     typer.Option("--context", "-c", metavar="NAME=TEXT", help="For tools, not the model. Or a JSON object."),
 ]
 Files = Annotated[
-    list[Path] | None, typer.Option("--file", metavar="PATH", help="A PNG, JPEG, WebP or PDF. Repeatable.")
+    list[Path] | None, typer.Option("--file", metavar="PATH", help="A file to send with it. Repeatable.")
 ]
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="A run's ID, or any value in its context.")]
 WithContext = Annotated[

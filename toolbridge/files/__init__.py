@@ -1,1 +1,1 @@
-"""Photos and PDFs: what they are, and how large a model may be sent them."""
+"""Files that people and tools send: what each is, and what a model can be given of it."""

@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class File:
-    """A PNG, JPEG, WebP or PDF. Its content decides which, whatever `media_type` and `name` say."""
+    """A file of any type. Its content decides how it is read, whatever `media_type` and `name` say."""
 
     data: bytes = field(repr=False)
     media_type: str = ""

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
+from urllib.parse import unquote, urlsplit
 
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
@@ -83,13 +84,13 @@ def _value_of(text: str) -> object:
 
 def _file_of(block: types.ContentBlock) -> File | None:
     """Its content says whether it can be shown. A link is never fetched."""
-    match block:
-        case (
-            types.ImageContent(data=data)
-            | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
-        ):
-            with suppress(ValueError):
+    with suppress(ValueError):
+        match block:
+            case types.ImageContent(data=data):
                 return File(base64.b64decode(data))
+            case types.EmbeddedResource(resource=types.BlobResourceContents(blob=data, uri=uri)):
+                name = unquote(urlsplit(str(uri)).path.rpartition("/")[2])
+                return File(base64.b64decode(data), name=name)
     return None
 
 

@@ -1,31 +1,55 @@
 """A file as history holds it: by reference."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from . import limits
 from .base import Record
 
-MediaType = Literal["image/png", "image/jpeg", "image/webp", "application/pdf"]
+PDF = "application/pdf"
+TEXT = "text/plain"
+PLAIN_IMAGES = ("image/png", "image/jpeg", "image/webp")
+"""Those that every vendor and every browser takes."""
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Blob(Record):
     digest: Digest
     """SHA-256 of the bytes, which names them in the store."""
-    media_type: MediaType
+    media_type: Annotated[str, Field(pattern=r"^[A-Za-z]+/[A-Za-z0-9.+_-]+$", max_length=200)]
     size: int
 
 
 class FileRef(Blob):
     name: Annotated[str, Field(max_length=limits.FILE_NAME_CHARS)]
     scaled: Blob | None = None
-    """Made once, so that a model is sent the same bytes on every turn."""
+    """An image as a small JPEG, or text as UTF-8. Made once, so that every turn sends the same bytes."""
+    unread: Annotated[str, Field(max_length=200)] | None = None
+    """Why a model gets none of it or, if it has `scaled`, only a part."""
 
     @property
     def for_model(self) -> Blob:
         return self.scaled or self
+
+    @property
+    def is_image(self) -> bool:
+        return self.for_model.media_type in PLAIN_IMAGES
+
+    @property
+    def is_media(self) -> bool:
+        """Whether a model is sent its bytes."""
+        return self.is_image or self.media_type == PDF
+
+    @property
+    def is_text(self) -> bool:
+        return self.for_model.media_type == TEXT
+
+    @property
+    def warning(self) -> str | None:
+        """For the model and the sender, if it was not read in full."""
+        how = "read only in part" if self.scaled else "not read"
+        return self.unread and f"The file {self.name!r} was {how}: {self.unread}."
 
 
 Files = Annotated[list[FileRef], Field(max_length=limits.FILES_AT_ONCE)]

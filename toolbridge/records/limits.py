@@ -25,6 +25,8 @@ CONTEXT_BUDGET_BYTES = 4_000_000
 
 FILE_BYTES = 20_000_000
 FILE_PIXELS = 80_000_000
+WEB_IMAGE_PIXELS = 25_000_000  # WebP and AVIF
+IMAGE_SIDE_PIXELS = 65_535  # each row costs memory, however narrow
 FILE_NAME_CHARS = 100
 FILES_AT_ONCE = 10  # in a message or a result
 FILES_IN_VIEW = 20  # Anthropic takes more only if they are smaller

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 
 from toolbridge.errors import StoreFailed, UnreadableRun
-from toolbridge.files.checking import PDF
 from toolbridge.providers.base import Completion, ModelError, Prompt, Provider
-from toolbridge.records.files import FileRef
-from toolbridge.records.messages import files_of, without_files
+from toolbridge.records.files import PDF, FileRef
+from toolbridge.records.messages import Message, files_of, without_files
 from toolbridge.store.files import load_file
 from toolbridge.store.objects import Store
 
@@ -28,6 +27,7 @@ class Showing:
         self, provider: Provider, prompt: Prompt, on_text: Callable[[str], None]
     ) -> Completion:
         """No list says what each model takes, so one that refuses is asked without PDFs, then with none."""
+        prompt = dataclasses.replace(prompt, messages=list(map(_with_only_media, prompt.messages)))
         files = [file for message in prompt.messages for file in files_of(message)]
         if not files:
             return await provider.complete(prompt, on_text)
@@ -61,3 +61,17 @@ class Showing:
             self.unseen[file.digest] = "it is not in the store"
         else:
             self._bytes[file.digest] = data
+
+
+def _with_only_media(message: Message) -> Message:
+    """Images and PDFs stay attached. Of any other file, the model reads in the message's text."""
+    files = files_of(message)
+    if all(file.is_media and not file.unread for file in files):
+        return message
+    notes = [
+        f"[{file.warning or f'File: {file.name}'}]"
+        for file in files
+        if message.role == "user" and (file.unread or file.is_text)
+    ]
+    media = [file for file in files if file.is_media]
+    return message.model_copy(update={"text": "\n".join([message.text, *notes]), "files": media or None})

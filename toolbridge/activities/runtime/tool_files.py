@@ -1,13 +1,15 @@
 """The files that a tool reads and returns."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 from toolbridge.errors import StoreFailed, ToolbridgeError
+from toolbridge.files.decoding import decoded
 from toolbridge.files.file import File
 from toolbridge.records import limits
 from toolbridge.records.files import FileRef
-from toolbridge.store.files import load_file, save_files
+from toolbridge.store.files import load_file, save_file
 from toolbridge.store.objects import NO_STORE, Store
 from toolbridge.tools import values
 from toolbridge.tools.context import RunFile
@@ -38,13 +40,24 @@ async def text_and_files(store: Store | None, result: object) -> tuple[str, list
             lines.append(values.render(part))
         elif len(refs) == limits.FILES_AT_ONCE:
             lines.append(f"[A file is not shown: a result can have {limits.FILES_AT_ONCE}.]")
-        elif store is None:
-            lines.append("[A file is not shown: the worker has no TOOLBRIDGE_STORE.]")
         else:
-            try:
-                refs += await save_files(store, [part])
-                lines.append(f"[File: {refs[-1].name}]")
-            except ToolbridgeError as fault:
-                why = "The store failed." if isinstance(fault, StoreFailed) else fault
-                lines.append(f"[A file is not shown. {why}]")
+            line, ref = await _attached(store, part)
+            lines.append(line)
+            refs += [ref] if ref else []
     return "\n".join(lines), refs
+
+
+async def _attached(store: Store | None, file: File) -> tuple[str, FileRef | None]:
+    """A file's text joins the result's own, so that the guard sees it. That needs no store."""
+    try:
+        read = await decoded(file)
+    except ToolbridgeError as fault:
+        return f"[A file is not shown. {fault}]", None
+    ref, why = None, "the worker has no TOOLBRIDGE_STORE" if store is None else "the store failed"
+    with suppress(StoreFailed):
+        ref = await save_file(store, read) if store else None
+    if read.ref.is_text:
+        return f"[File: {read.ref.name}]\n{read.for_model.decode()}", ref
+    if ref is None:
+        return f"[The file {read.ref.name!r} is not shown: {why}.]", None
+    return f"[{ref.warning or f'File: {ref.name}'}]", ref

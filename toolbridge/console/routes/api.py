@@ -88,7 +88,7 @@ class Edited(OnRequest):
 
 
 class Upload(Body):
-    data: Base64Bytes = Field(description="A PNG, JPEG, WebP or PDF.")
+    data: Base64Bytes = Field(description="The file, of any type.")
     name: str = ""
 
     def as_file(self) -> File:

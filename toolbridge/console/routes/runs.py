@@ -13,8 +13,9 @@ from toolbridge.client.reading.model_request import model_request_at
 from toolbridge.console.site import Here, RunId
 from toolbridge.console.views.rendering import page, templates
 from toolbridge.errors import ToolbridgeError
-from toolbridge.files.checking import PDF, media_type_of
+from toolbridge.files.decoding import type_for_browsers
 from toolbridge.records.events import Event
+from toolbridge.records.files import PLAIN_IMAGES
 from toolbridge.records.turns import ModelRequest
 from toolbridge.store.files import load_file
 
@@ -123,9 +124,9 @@ async def get_file(site: Here, digest: Annotated[str, Path(pattern="^[0-9a-f]{64
     """The bytes of a file that an event or a request refers to."""
     if (data := await load_file(site.store(), digest)) is None:
         raise HTTPException(404, "This file is not in the store. It may have expired.")
-    media_type = media_type_of(data)
-    # A PDF can hold scripts, so it is saved and not shown.
-    saved = {"Content-Disposition": f'attachment; filename="{digest[:12]}.pdf"'} if media_type == PDF else {}
+    media_type = type_for_browsers(data)
+    # Any other file can hold scripts, so it is saved and not shown. The link gives its name.
+    saved = {} if media_type in PLAIN_IMAGES else {"Content-Disposition": "attachment"}
     return Response(
         data, media_type=media_type, headers={"Cross-Origin-Resource-Policy": "same-origin", **saved}
     )
