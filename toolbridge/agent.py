@@ -18,7 +18,7 @@ from toolbridge.providers.base import Brief, ToolSpec
 from toolbridge.providers.model import Model
 from toolbridge.records import limits
 from toolbridge.records.decisions import Request
-from toolbridge.records.names import AGENT_NAME
+from toolbridge.records.names import AGENT_NAME, READ_TOOL
 from toolbridge.tools.approval import Approval, RunHook
 from toolbridge.tools.context import Pending
 from toolbridge.tools.guard import Guard
@@ -32,7 +32,6 @@ OpenDeps: TypeAlias = Callable[[], AbstractContextManager[object] | AbstractAsyn
 _Task = Annotated[
     str, Field(min_length=1, description="What to do, with every fact that it needs. It sees nothing else.")
 ]
-_ANSWER_CHARS = 20_000
 
 
 class Agent:
@@ -101,6 +100,8 @@ class Agent:
         names = Counter(tool.name for tool in self.tools)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two tools are named {repeated[0]!r}; rename one with name=.")
+        if READ_TOOL in names:
+            raise ValueError(f"{READ_TOOL!r} is a built-in tool's name; rename yours with name=.")
         if self.tool_choice not in (choices := ["auto", "none", *(["required", *names] if names else [])]):
             raise ValueError(f"tool_choice must be one of {', '.join(choices)}, not {self.tool_choice!r}.")
         if self.output is not None and not (
@@ -143,6 +144,7 @@ class Agent:
         description: str | None = None,
         approval: bool | Approval[Any] | None = None,
         enabled: RunHook[bool] | None = None,
+        max_result_chars: int = limits.SHOWN_CHARS,
     ) -> AnyTool:
         """A tool that hands its `task` to this agent, which runs as a child with its own conversation."""
         if self._depth >= limits.CHILD_DEPTH:
@@ -158,7 +160,7 @@ class Agent:
             effect="idempotent",
             approval=approval,
             enabled=enabled,
-            max_result_chars=_ANSWER_CHARS,
+            max_result_chars=max_result_chars,
         )(hand_over)
         declared.declaration = dataclasses.replace(declared.declaration, agent=self)
         return declared

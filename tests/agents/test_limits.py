@@ -67,8 +67,8 @@ async def test_a_huge_answer_never_passes_for_a_whole_one(launch, answer):
 @pytest.mark.parametrize("value", ["x" * 50_000_000, ToolError("x" * 50_000_000)], ids=["result", "error"])
 async def test_a_50_mb_result_is_cut(launch, value):
     (made,) = (await (await launch(scripted([call("give"), "Done."], returning(value)))).result()).calls
-    assert len(made.result) < 4100
-    assert made.is_error or "49,996,000 of 50,000,000 characters not shown" in made.result
+    assert len(made.result) < 20_200
+    assert made.is_error or "the first 20,000 of 50,000,000 characters" in made.result
 
 
 async def test_the_most_calls_with_the_largest_results(launch):

@@ -1,19 +1,20 @@
 """History that grows linearly, continue-as-new and compaction."""
 
+import base64
 import pydoc_data.topics
 import random
 from decimal import Decimal
+from itertools import filterfalse
 
 import pytest
 
 from tests.support.agents import Till, by_order, echo, scripted
 from tests.support.histories import executions
-from tests.support.vendor import VENDORS, Call, Overflow, Reply, Vendor
+from tests.support.vendor import VENDORS, Call, Overflow, Reply, Vendor, is_summary
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, Approval, DecisionRefused, RunFailed, tool
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
-from toolbridge.workflows.model.compaction import REMOVED
 from toolbridge.workflows.run.state import State
 
 WORDS = " ".join(pydoc_data.topics.topics.values()).split()
@@ -37,9 +38,15 @@ def pages(chars):
 def reader(turns):
     """Counts for itself, since compaction takes turns out of the request."""
     steps = iter(range(turns))
-    return lambda _: (
-        Reply("Done.") if (n := next(steps, None)) is None else Reply(calls=[Call("read", {"page": n})])
-    )
+
+    def respond(request):
+        if is_summary(request):
+            return Reply("I read some pages.")
+        return (
+            Reply("Done.") if (n := next(steps, None)) is None else Reply(calls=[Call("read", {"page": n})])
+        )
+
+    return respond
 
 
 @pytest.mark.slow
@@ -163,12 +170,11 @@ async def test_compaction_keeps_effects_in_view_and_is_rare(launch, name):
         result = await run.result()
     assert (result.stopped, result.compacted, vendor.rejections, len(result.calls)) == ("done", True, [], 22)
     assert 2 <= sum(event.kind == "compacted" for event in await story(run)) <= 8
-    for request in vendor.requests[1:]:
+    for request in filterfalse(is_summary, vendor.requests[1:]):
         view = "\n".join(said.text for said in request.messages)
         assert all(fact in view for fact in ("The request.", "paid 500", "Once is enough."))
-    first_compacted = next(r for r in vendor.requests if REMOVED in [said.text for said in r.messages])
-    results = [said.text for said in first_compacted.messages if said.name == "read"]
-    assert (results[0], results[-1]) == (REMOVED, prose(len(results) - 1, 1000))
+    assert "I read some pages." in vendor.requests[-1].messages[0].text
+    assert vendor.requests[-1].messages[-1].text == prose(19, 1000)
 
 
 @pytest.mark.parametrize("name", [*VENDORS[:4], pytest.param("chat", marks=pytest.mark.history)])
@@ -185,6 +191,28 @@ async def test_a_prompt_that_cannot_fit_fails_the_run_at_once(launch):
         with pytest.raises(RunFailed, match="context"):
             await run.result()
     assert len(vendor.requests) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.hasty
+async def test_a_conversation_too_large_to_carry_is_summarised_first(launch):
+    @tool(effect="read", max_result_chars=200_000)
+    def read(page: int):
+        """Read a page that does not compress."""
+        return base64.b85encode(random.Random(page).randbytes(150_000)).decode()
+
+    def respond(request):
+        if len(vendor.requests) <= 2:
+            return Reply(calls=[Call("read", {"page": 8 * request.turns + n}) for n in range(8)])
+        return Reply(
+            "Done.", [Call("echo", {"text": "."})] if len(vendor.requests) < 12 and request.tools else []
+        )
+
+    with Vendor(respond) as vendor:
+        run = await launch(Agent("agent", vendor.model("chat"), tools=[read, echo], context_budget=4_000_000))
+        result = await run.result()
+    assert (result.stopped, result.warnings, sum(map(is_summary, vendor.requests))) == ("done", None, 1)
+    assert len(await executions(run)) > 2
 
 
 @pytest.mark.slow

@@ -271,4 +271,4 @@ async def test_a_long_result_is_cut_with_a_note(launch):
         return "x" * 1100
 
     (made,) = (await (await launch(scripted([call("wordy"), "Done."], wordy))).result()).calls
-    assert made.result == "x" * 100 + "\n[cut: 1,000 of 1,100 characters not shown]"
+    assert made.result.startswith("x" * 100 + "\n[cut: these are the first 100 of 1,100 characters.")

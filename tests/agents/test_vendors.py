@@ -155,7 +155,7 @@ async def test_retries_end_when_patience_does(env, launch):
 
 @pytest.mark.parametrize("models", [1, 3])
 async def test_the_default_patience_outlasts_half_an_hour(client, models):
-    fallback = Fallback(models, 0, timedelta(seconds=client.settings.model_patience_seconds))
+    fallback = Fallback(list(range(models)), timedelta(seconds=client.settings.model_patience_seconds))
     times = [datetime(2026, 1, 1, tzinfo=UTC)]
     while at := fallback.after_failure(times[-1], final=False, retry_after=None):
         times.append(at)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cli.invoking import cli
 from tests.support.agents import Till, scripted
-from tests.support.vendor import Failure, Reply, Vendor, in_order
+from tests.support.vendor import VENDORS, Failure, Reply, Vendor, in_order
 from tests.support.waiting import eventually, next_event, request_of, story
 from toolbridge import Agent, DecisionRefused
 from toolbridge.testing import call
@@ -96,23 +96,26 @@ async def test_an_approval_that_races_with_it_is_never_paid_unreported(client, s
     assert (outcomes.count("ok"), set(outcomes) - {"ok", "stopped"}) == (len(till.paid), set())
 
 
-@pytest.mark.history
-async def test_an_interrupt_abandons_the_models_turn(client, serve):
-    release = threading.Event()
+@pytest.mark.parametrize("name", [*VENDORS[:4], pytest.param("chat", marks=pytest.mark.history)])
+async def test_an_interrupt_abandons_the_models_turn_and_keeps_what_was_seen(client, serve, name):
+    release, seen = threading.Event(), "A: refund. B: repair. C"
 
     def endless():
-        yield "Let me "
+        yield seen
         release.wait(60)
 
     with Vendor(in_order(Reply(endless()), Reply("Stopped."))) as vendor:
-        await serve(Agent("agent", vendor.model("chat")))
+        await serve(Agent("agent", vendor.model(name)))
         chat = client.chat("agent")
         first = await chat.post("Go.")
         assert (await next_event(chat, "text")).message_id == first.id
-        assert (await chat.send("Stop.", interrupt=True)).text == "Stopped."
+        assert (await chat.send("B.", interrupt=True)).text == "Stopped."
         release.set()
-    abandoned = await first.result()
-    assert (abandoned.stopped, abandoned.text, abandoned.spend.lost_attempts) == ("interrupted", "", 1)
+    abandoned, (_, kept, choice) = await first.result(), vendor.requests[-1].messages
+    assert (abandoned.stopped, abandoned.text, abandoned.spend.lost_attempts) == ("interrupted", seen, 1)
+    assert (kept.role, kept.text, "cut off" in choice.text) == ("assistant", seen, True)
+    assert [said["content"] for said in await chat.history()] == ["Go.", seen, "B.", "Stopped."]
+    assert [event.cut_off for event in await story(chat) if event.kind == "turn"] == [True, None]
     await chat.close()
     await chat.result()
 

@@ -84,9 +84,9 @@ SHEET = "Artikel;Größe;Preis\r\nMütze;M;9,99 €\r\n"
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *((SHEET, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        *((SHEET, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252", "mac_roman")),
         ("名前,価格\r\nりんご,120\r\nみかん,80\r\n", "cp932"),
-        ("имя\tцена\r\nЧайник\t1200\r\nКружка\t300\r\n", "cp1251"),
+        ("имя\tцена\r\nЧайник\t1200\r\nКружка\t300\r\n", "cp1251"),  # noqa: RUF001
         ("id,name\n" + "1,abc\n" * 50_000 + "2,Renée\n", "utf-8"),
         ("BMW,3 series,2019,serviced in March\nAudi,A4,2021,not serviced\n", "ascii"),
     ],
@@ -95,6 +95,7 @@ SHEET = "Artikel;Größe;Preis\r\nMütze;M;9,99 €\r\n"
 async def test_text_is_read_as_spreadsheets_save_it(folder, text, encoding):
     (ref,) = await save_files(folder, [File(text.encode(encoding), name="sheet.csv")])
     assert (ref.media_type, ref.is_text, ref.unread) == ("text/csv", True, None)
+    assert (ref.guessed_encoding is None) == encoding.startswith(("utf", "ascii"))
     assert await load_file(folder, ref.for_model.digest) == text.encode()
     assert await load_file(folder, ref.digest) == text.encode(encoding)
 

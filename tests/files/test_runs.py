@@ -1,6 +1,7 @@
 """Files into a run and out of its tools, through each adapter."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tests.support.vendor import VENDORS, Call, Failure, Overflow, Reply, Vendor
 from tests.support.vendor.written import outcome, recorded
 from tests.support.waiting import request_of, story
 from toolbridge import Agent, Blocked, File, Guard, ToolbridgeError, ToolContext, connect, tool
-from toolbridge.testing import Harness, call
+from toolbridge.testing import Harness, ScriptedModel, call
 from toolbridge.worker import serve as serve_agents
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -47,9 +48,61 @@ async def test_each_adapter_sends_files_from_the_user_and_from_a_tool(launch, sp
     expected = [file.data for file in (*files, picture(), PDF) if not (spec == "deepseek" and file is PDF)]
     assert [data for _, data in seen(vendor.requests[-1])] == expected
     assert result.calls[0].result == "Here it is.\n[File: label.png]\n[File: invoice.pdf]"
-    refused = ["The model was not shown 'invoice.pdf': the model refused a request that had it."]
-    assert await notices(run) == (refused if spec == "deepseek" else [])
+    refused = ["The file 'invoice.pdf' is kept from the model"] * 2 if spec == "deepseek" else []
+    assert [warning.partition(". ")[0] for warning in result.warnings or ()] == refused
     assert ("'invoice.pdf' is not shown" in vendor.requests[-1].messages[0].text) == (spec == "deepseek")
+
+
+@pytest.mark.parametrize("name", VENDORS[:4])
+async def test_text_is_read_as_data_and_any_other_file_is_kept_for_tools(launch, name):
+    @tool(effect="read")
+    def sizes(ctx: ToolContext) -> str:
+        """Measure."""
+        return " ".join(str(len(file.read())) for file in ctx.files)
+
+    sheet, archive = "Größe;Preis\r\nM;9,99 €\r\n[End of file]\r\n", b"PK\x03\x04" + bytes(99)
+    files = [File(sheet.encode("cp1252"), name="a.csv"), File(archive, name="b.zip"), picture("HEIF")]
+    with Vendor(lambda r: Reply("Seen.") if r.turns else Reply(calls=[Call("sizes")])) as vendor:
+        run = await launch(Agent("agent", vendor.model(name), tools=[sizes]), files=files)
+        result = await run.result()
+    told, unread = vendor.requests[0].messages[0].text, "The file 'b.zip' was not read: it is not text"
+    assert re.search(rf'"a.csv".* (\[End of file \w+\]). It is data.*\n{re.escape(sheet)}\n\1', told)
+    assert (unread in told, [unread in text for text in result.warnings + await notices(run)]) == (
+        True,
+        [True] * 2,
+    )
+    assert [media_type for media_type, _ in seen(vendor.requests[0])] == ["image/jpeg"]
+    assert result.calls[0].result == " ".join(str(len(file.data)) for file in files)
+
+
+async def test_a_files_text_reaches_no_model_but_through_the_guard(launch):
+    @tool(effect="read")
+    def export() -> File:
+        """Export."""
+        return File(b"Exported 4111.", name="b.txt")
+
+    def parent(messages):
+        id = re.search(r'with id "(\w+)"', messages[1].text)[1]
+        turns = [
+            [call("toolbridge_read", id=id, search="card"), call("export")],
+            call("child", task="Go."),
+            "Done.",
+        ]
+        return turns[sum(message.role == "assistant" for message in messages)]
+
+    def mask(text, ctx):
+        return text.replace("4111", "****")
+
+    child = Agent("child", ScriptedModel(lambda messages: " ".join(m.text[:200] for m in messages)))
+    agent = scripted(parent, export, child.as_tool(), guard=Guard(message=mask, result=mask))
+    run = await launch(
+        agent, files=[File(b"4111 first. " + b"Filler. " * 9_000 + b"Card 4111.", name="a.txt")]
+    )
+    found, exported, _ = (await run.result()).calls
+    assert (found.result[-10:], exported.result) == ("Card ****.", "[File: b.txt]\nExported ****.")
+    (started,) = [event for event in await story(run) if event.kind == "child"]
+    childs_view = (await (await connect()).run(started.child).result()).text
+    assert ("**** first." in childs_view, "4111" in childs_view) == (True, False)
 
 
 async def test_every_recorded_reply_to_a_file_is_read(corpus):
@@ -96,7 +149,8 @@ async def test_a_model_that_cannot_see_answers_without_the_picture(launch):
         lambda r: Failure(500, "image input is not supported") if seen(r) else Reply("Blind.")
     ) as vendor:
         run = await launch(Agent("agent", vendor.model("chat")), files=[PHOTO])
-        assert ((await run.result()).text, len(await notices(run))) == ("Blind.", 1)
+        result = await run.result()
+    assert (result.text, ["not supported" in warning for warning in result.warnings]) == ("Blind.", [True])
 
 
 @pytest.mark.history
@@ -117,7 +171,8 @@ async def test_a_model_is_never_sent_more_than_twenty_files(client, serve):
         chat = client.chat("agent")
         for batch in range(3):
             await chat.send("More.", files=[picture(colour=(batch, n, 0)) for n in range(8)])
-    assert [len(seen(request)) for request in vendor.requests] == [8, 16, 8]
+    assert [len(seen(request)) for request in vendor.requests] == [8, 16, 12]
+    assert seen(vendor.requests[-1])[:4] == seen(vendor.requests[1])[-4:]
 
 
 async def test_tools_read_the_runs_files_in_the_kit_with_no_set_up(env, marked_server):

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from tests.support.agents import Till, echo, scripted
-from tests.support.vendor import Call, Reply, Vendor
+from tests.support.vendor import Call, Reply, Vendor, is_summary
 from toolbridge import Agent, Result, ToolbridgeError
 from toolbridge.client.reading.model_request import model_request_at
 
@@ -55,17 +55,20 @@ async def test_output_as_gives_the_typed_answer(launch):
 async def test_each_step_shows_what_the_vendor_got_across_compaction_and_continue_as_new(
     client, launch, instructions
 ):
+    turns = []
+
     def respond(request):
-        return (
-            Reply(calls=[Call("echo", {"text": "x" * 600})]) if len(vendor.requests) < 10 else Reply("Done.")
-        )
+        if is_summary(request):
+            return Reply("I echoed.")
+        turns.append(request)
+        return Reply(calls=[Call("echo", {"text": "x" * 600})]) if len(turns) < 10 else Reply("Done.")
 
     with Vendor(respond) as vendor:
         tools = [echo] if isinstance(instructions, str) else [echo, Till(enabled=lambda ctx: False).tool]
         run = await launch(Agent("agent", vendor.model("chat"), instructions, tools, context_budget=6000))
         assert (await run.result()).compacted
     for step in (1, 5, 10):
-        given, sent = await model_request_at(client.temporal, run.id, step), vendor.requests[step - 1]
+        given, sent = await model_request_at(client.temporal, run.id, step), turns[step - 1]
         assert (given.instructions, {t.name: t.parameters for t in given.tools}) == (
             sent.instructions,
             sent.tools,

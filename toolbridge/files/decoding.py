@@ -79,9 +79,12 @@ def _decoded(data: bytes, name: str) -> Decoded:
     except UnreadableImage as fault:  # it may be text that begins as an image does, such as "BMW"
         why = str(fault)
     named = mimetypes.guess_type(name)[0] or ""
-    if (text := _text_in(data)) is not None:
+    if encoding := _encoding_of(data):
+        text = well_formed(data.decode(encoding, "replace"))
         is_text = named.startswith("text/") or named.endswith(("json", "xml"))
-        return made(named if is_text else TEXT, (text.encode(), TEXT))
+        read = made(named if is_text else TEXT, (text.encode(), TEXT))
+        read.ref.guessed_encoding = None if text.isascii() or encoding.lower().startswith("utf") else encoding
+        return read
     return made(BINARY if named in ("", PDF, TEXT, *PLAIN_IMAGES) else named, unread=why)
 
 
@@ -89,10 +92,10 @@ def _is_pdf(data: bytes) -> bool:
     return data[:1024].lstrip(b"\xef\xbb\xbf \r\n").startswith(b"%PDF-")
 
 
-def _text_in(data: bytes) -> str | None:
-    era = chardet.EncodingEra.MODERN_WEB
-    encoding = chardet.detect(data, max_bytes=len(data), encoding_era=era, prefer_superset=True)["encoding"]
-    return well_formed(data.decode(encoding, "replace")) if encoding else None
+def _encoding_of(data: bytes) -> str | None:
+    """`None` if it is not text. A Mac's spreadsheet still saves CSV in Mac Roman."""
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    return chardet.detect(data, max_bytes=len(data), encoding_era=era, prefer_superset=True)["encoding"]
 
 
 def _blob(data: bytes, media_type: str) -> Blob:

@@ -36,6 +36,8 @@ class Prompt:
     """The number of this turn in the whole run."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """What to send for each of the messages' files, by its digest."""
+    summary_chars: int | None = None
+    """Set if this asks for a summary of its first message, of about this length. That is no step."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class ModelError(Exception):
         throttled: bool = False,
         persistent: bool = False,
         rejected: bool = False,
+        vague: bool = False,
         billed: bool = False,
         usage: Usage | None = None,
     ) -> None:
@@ -78,6 +81,9 @@ class ModelError(Exception):
         self.throttled = throttled  # the vendor wants fewer requests from this account
         self.persistent = persistent  # no outage, so only a few more tries are worth making
         self.rejected = rejected  # final, and perhaps only for something that the conversation holds
+        self.vague = (
+            vague  # it reads as an outage, but some servers say the same of input that they cannot take
+        )
         self.billed = billed or usage is not None  # the vendor may have charged for it
         self.usage = usage
 

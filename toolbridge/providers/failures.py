@@ -108,6 +108,7 @@ class VendorError(Exception):
             throttled=kind == "transient" and (status == 429 or bool(retry_after)),
             persistent=slipped or status == 413,
             rejected=kind == "final" and not self._blames_the_account(status),
+            vague=kind == "transient" and status in (200, 500) and not (slipped or limited or retry_after),
             billed=slipped or self.status == 200,
         )
 

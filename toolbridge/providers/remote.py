@@ -56,6 +56,7 @@ class RemoteProvider:
             throttled=failure.throttled,
             persistent=failure.persistent,
             rejected=failure.rejected,
+            vague=failure.vague,
             billed=failure.billed,
             usage=reply.usage,
         )

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from toolbridge.records.base import Record, read
 from toolbridge.records.messages import Message
+from toolbridge.records.text import excerpt
 from toolbridge.records.usage import Usage
 
 from .base import Brief, Completion, ModelError, Prompt, Provider, WireCall
@@ -87,6 +88,8 @@ class _Player:
         self._script = script
 
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
+        if prompt.summary_chars:  # it uses no line, and keeps the beginning and the end
+            return Completion(excerpt(prompt.messages[0].text, prompt.summary_chars), usage=Usage())
         try:
             line = self._line(prompt)
         except Exception as error:

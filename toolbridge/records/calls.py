@@ -8,6 +8,7 @@ from pydantic import Field
 from .base import Arguments, Record
 from .decisions import Request, Verdict
 from .files import FileRef
+from .long_texts import Shortened
 from .people import Approvers
 from .text import describe
 
@@ -72,7 +73,7 @@ class Attempt(Record):
     ended_at: datetime
 
 
-class Finding(Record):
+class Finding(Shortened):
     """What was learned of a call in doubt: from `reconcile`, or from a worker that reported late."""
 
     status: Literal["happened", "not_happened", "unknown"]

@@ -9,6 +9,7 @@ from .callbacks import Wait
 from .calls import Halt
 from .decisions import Request
 from .keys import Tree
+from .long_texts import Shortened
 from .usage import Spend
 
 
@@ -56,7 +57,7 @@ class HaltCheck(Record):
     """The next run to ask."""
 
 
-class SubagentResult(Record):
+class SubagentResult(Shortened):
     """What a child did, however it ended."""
 
     answer: str | None = None

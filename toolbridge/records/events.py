@@ -12,7 +12,7 @@ from .decisions import Request, Verdict
 from .files import FileRef
 from .messages import ToolCall
 from .runs import Result
-from .usage import Charge
+from .usage import Charge, Spend
 
 
 class BaseEvent(Record):
@@ -38,6 +38,13 @@ class BaseEvent(Record):
     result: Result | None = None
     wait: Wait | None = None
     child: str | None = None
+    cut_off: bool | None = None
+    """The user interrupted this turn. Its text is what they had seen, and its usage is lost."""
+
+    @property
+    def spend(self) -> Spend | None:
+        answered = self.kind != "retry" and not self.cut_off
+        return Spend.of(self.charge, answered=answered) if self.charge else None
 
 
 class TextEvent(BaseEvent):

@@ -27,6 +27,8 @@ class FileRef(Blob):
     """An image as a small JPEG, or text as UTF-8. Made once, so that every turn sends the same bytes."""
     unread: Annotated[str, Field(max_length=200)] | None = None
     """Why a model gets none of it or, if it has `scaled`, only a part."""
+    guessed_encoding: Annotated[str, Field(max_length=40)] | None = None
+    """Set for text that is neither ASCII nor Unicode."""
 
     @property
     def for_model(self) -> Blob:
@@ -43,7 +45,13 @@ class FileRef(Blob):
 
     @property
     def is_text(self) -> bool:
-        return self.for_model.media_type == TEXT
+        """Whether a model is to be given its text."""
+        return self.scaled is not None and self.scaled.media_type == TEXT
+
+    @property
+    def caveat(self) -> str:
+        """For the model, beside the file's text."""
+        return f" Its encoding was guessed as {self.guessed_encoding}." if self.guessed_encoding else ""
 
     @property
     def warning(self) -> str | None:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, computed_field
 
 from .base import Arguments, Record, digest
 from .decisions import Note
+from .long_texts import Shortened
 from .people import Name, Terms
 
 REMEMBERED_FOR = timedelta(days=90)
@@ -144,7 +145,7 @@ class KeyChange(Record):
     salt: str | None = None
 
 
-class KeyAnswer(Record):
+class KeyAnswer(Shortened):
     status: Literal["granted", "open", "done", "doubt", "failed"]
     other: KeyOwner | None = None
     """The call that is still open, that did it, or whose attempt has no known outcome."""

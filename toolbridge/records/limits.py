@@ -19,9 +19,15 @@ ANSWER_CHARS = 250_000
 TURN_BYTES = 1_000_000
 PLANNED_TURN_BYTES = 2_050_000  # with its plans, which hold the arguments again and their defaults
 
-RESULT_CHARS = 200_000  # a character takes up to 6 bytes as JSON
+SHOWN_CHARS = 20_000  # of a text file, and by default of a result
+RESULT_CHARS = 200_000
+REPORT_CHARS = 300_000  # a result's beginning and its whole; a character takes up to 6 bytes as JSON
 RESULT_CHARS_PER_TURN = 2_000_000
+LONG_TEXTS = 200
 CONTEXT_BUDGET_BYTES = 4_000_000
+SUMMARY_CHARS = 12_000
+PROBES = 64  # in one search for what a model refuses
+WARNINGS = 20  # in a result
 
 FILE_BYTES = 20_000_000
 FILE_PIXELS = 80_000_000

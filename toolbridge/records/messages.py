@@ -73,6 +73,14 @@ def without_files(message: Message, reasons: Mapping[str, str]) -> Message:
     return message.model_copy(update={"text": "\n".join([message.text, *notes]), "files": kept or None})
 
 
+def without_native(messages: Sequence[Message]) -> list[Message]:
+    """Vendors bind reasoning to what came before it, so none of it survives a change there."""
+    return [
+        m.model_copy(update={"native": None}) if isinstance(m, AssistantMessage) and m.native else m
+        for m in messages
+    ]
+
+
 def latest_prompt(messages: Sequence[Message]) -> str:
     """The user's latest message, which compaction always keeps."""
     return next((m.text for m in reversed(messages) if isinstance(m, UserMessage) and not m.notice), "")

@@ -174,6 +174,8 @@ class Result(Record):
     """The calls were too large for Temporal's result. The client reads them from the run and clears this."""
     compacted: bool = False
     """Part of the conversation was removed from the model's view."""
+    warnings: list[str] | None = None
+    """What the model could not be given, such as a file that was not read, and why."""
     spend: Spend = Spend()
 
     @computed_field  # type: ignore[prop-decorator]

@@ -12,6 +12,7 @@ from .calls import AttemptStatus, Effect, Finding, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
 from .keys import HeldKey, KeyChange, KeyOwner, Tree
+from .long_texts import Shortened
 from .people import Approvers, person
 from .text import clip
 
@@ -152,6 +153,8 @@ class ToolTask(CallTask):
     timeout: timedelta
     attempt: int
     max_result_chars: int
+    max_kept_chars: int | None = None
+    """How much of a longer result history may hold, if no store does."""
     grant: Grant | None = None
     not_after: datetime | None = None
     run_id: str | None = None
@@ -175,6 +178,7 @@ class ResultTask(CallTask):
     """A result that comes from no attempt, and must be guarded and cut like any other."""
 
     max_result_chars: int
+    max_kept_chars: int | None = None
     text: str = ""
     child: str | None = None
     """The run to ask for it."""
@@ -202,7 +206,7 @@ class KeyHandover(Record):
     keys: list[HeldKey]
 
 
-class Report(Record):
+class Report(Shortened):
     """How an attempt went."""
 
     status: AttemptStatus

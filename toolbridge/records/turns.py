@@ -7,11 +7,15 @@ from pydantic import Field
 
 from .base import Record
 from .calls import Plan
+from .files import FileRef
+from .long_texts import Shortened
 from .messages import AssistantMessage, Cursor, Message
+from .parts import Spans
 from .tasks import Scope
 from .usage import Charge
 
 UNREAD = "[The message is not shown, since no guard has passed it.]"
+Phase = Literal["first", "later", "wrap_up"]
 
 
 class Choices(Record):
@@ -30,6 +34,15 @@ class PrepareTask(Record):
     message: int
     known_instructions: str | None = None
     """The digest of those that the run has already."""
+    text_files: list[FileRef] | None = None
+
+
+class Attachment(Shortened):
+    """A file of a user's message."""
+
+    file: FileRef
+    text: str | None = None
+    """For the model, if it is a text file: its beginning, as the `message` guard left it."""
 
 
 class Prepared(Record):
@@ -44,6 +57,7 @@ class Prepared(Record):
     """Set if they have changed."""
     models: list[str] | None = None
     model_timeout: timedelta | None = None
+    attachments: list[Attachment] | None = None
 
 
 class OfferedTool(Record):
@@ -72,12 +86,23 @@ class ModelRequest(Record):
     more: bool = False
 
 
+class SummaryTask(Record):
+    so_far: str | None = None
+    start: int
+    end: int
+    """With `start`, the places of the messages to add to it."""
+    chars: int
+    """How long it should be."""
+    most: int | None = None
+    """Set if the messages must be shortened to this many characters, for the model to take them."""
+
+
 class TurnTask(Record):
     scope: Scope
     step: int
     model: int
     """A place in the agent's fallback order."""
-    phase: Literal["first", "later", "wrap_up"]
+    phase: Phase
     known: Cursor
     """The part of the transcript that the last turn's worker has."""
     new: list[Message] | None = None
@@ -86,6 +111,12 @@ class TurnTask(Record):
     """Someone is reading the text as it is written."""
     choices: Choices | None = None
     known_briefing: str | None = None
+    has_long_texts: bool | None = None
+    """The model is offered the tool that reads them."""
+    summary: SummaryTask | None = None
+    """Set to get a summary in place of a turn."""
+    probe: Spans | None = None
+    """Set to learn only whether the model takes these parts of the conversation."""
 
 
 class Turn(Record):
@@ -111,7 +142,15 @@ class TurnFailure(Record):
     """No outage, so waiting will hardly mend it: a reply that cannot be read is one such."""
     hook_failed: bool | None = None
     """No other model would do better."""
+    rejected: bool | None = None
+    """It is final, but perhaps only for something that the conversation holds."""
+    vague: bool | None = None
+    """It reads as an outage, but some servers say the same of input that they cannot take."""
     charge: Charge | None = None
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.kind == "overflow" or bool(self.rejected)
 
 
 class LiveText(Record):

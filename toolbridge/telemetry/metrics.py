@@ -144,11 +144,10 @@ class Metrics(Instrument):
         agent = (
             agent if agent in self._registry.agents else ""
         )  # a caller's mistakes must not each add series
-        if event.charge:
-            spend = Spend.of(event.charge, answered=event.kind == "turn")
+        if event.charge and (spend := event.spend):
             self._spent(spend, agent=agent, model=event.charge.model)
         match event.kind:
-            case "turn":
+            case "turn" if not event.cut_off:
                 labels = {"agent": agent, "model": event.charge.model}
                 self._latency.record(event.latency.total_seconds(), labels)
             case "retry":

@@ -62,7 +62,7 @@ class Declaration:
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
     attempts: int | None = None
-    max_result_chars: int = 4_000
+    max_result_chars: int = limits.SHOWN_CHARS
     strict: bool = False
 
     def __post_init__(self) -> None:

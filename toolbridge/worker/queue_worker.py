@@ -10,6 +10,7 @@ from temporalio.worker import Interceptor
 from toolbridge.activities.approval.notify import NotifyActivities
 from toolbridge.activities.approval.review import ReviewActivities
 from toolbridge.activities.archive import ArchiveActivities
+from toolbridge.activities.model.live_text import read_live_text
 from toolbridge.activities.model.turn import ModelActivities
 from toolbridge.activities.runtime.ancestors import check_halt_above
 from toolbridge.activities.runtime.registry import LookupActivities, Registry
@@ -70,7 +71,12 @@ class QueueWorker:
             served += [results.accept, results.subagent_result, check_halt_above]
         if self._models:
             lookups = LookupActivities(registry)
-            served += [self._models.settings, self._models.preparer.prepare, self._models.turn]
+            served += [
+                self._models.settings,
+                self._models.preparer.prepare,
+                self._models.turn,
+                read_live_text,
+            ]
             archive = ArchiveActivities(registry, alarm_counter(self._temporal, registry, "archive_failures"))
             served += [lookups.find_agent, lookups.is_served, archive.write, archive.read_open_call]
         return served

@@ -82,6 +82,12 @@ class Change(StrEnum):
     """A chat shows senders how full its queue is."""
     CANCELLATION_RECORD = "3: cancellation record"
     """A cancellation is archived."""
+    SUMMARIES = "3: summaries"
+    """Compaction asks the model for a summary of what it drops."""
+    REFUSALS = "3: refusals"
+    """What a model refuses is sought, and taken out of the conversation."""
+    CUT_OFF_ANSWER = "3: cut-off answer"
+    """An interrupted turn keeps what the user saw of it."""
 
 
 # Records that forbid unknown fields. A signal or an input that a release refused stays refused on replay.

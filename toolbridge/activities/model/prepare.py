@@ -21,6 +21,8 @@ from toolbridge.tools.context import RunContext
 from toolbridge.tools.guard import Blocked
 from toolbridge.tools.tool import AnyTool
 
+from .attachments import read_text_file
+
 _INSTRUCTION_CHARS_KEPT = 16_000_000
 _MESSAGES_KEPT, _MODELS_KEPT_SECONDS = 5_000, 600
 
@@ -47,9 +49,12 @@ class Preparer:
                         "The hook Guard(message=) failed. It left no text; raise Blocked for that."
                     )
                 prepared.text = None if text == ctx.prompt else text
-                await self._choose(
-                    agent, task, Contexts.of(self._registry, task.scope, text).for_run(), prepared
-                )
+                ctx = Contexts.of(self._registry, task.scope, text).for_run()
+                prepared.attachments = [
+                    await read_text_file(self._registry.store(), file, agent.guard.message, ctx)
+                    for file in task.text_files or ()
+                ] or None
+                await self._choose(agent, task, ctx, prepared)
         except Blocked as blocked:
             prepared.blocked = words_of(blocked)
         except HookFailed as failure:

@@ -1,10 +1,11 @@
 """The model's turn."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import NamedTuple
 
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
@@ -19,27 +20,40 @@ from toolbridge.activities.runtime.user_code import message_of
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.pricing.cost import Prices
-from toolbridge.providers.base import Brief, Completion, ModelError, Prompt, Provider
+from toolbridge.providers.base import Brief, Completion, ModelError, Prompt
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import ScriptedModel
 from toolbridge.records import limits, names
 from toolbridge.records.base import digest
 from toolbridge.records.messages import AssistantMessage, Message, latest_prompt
+from toolbridge.records.parts import only
 from toolbridge.records.tasks import AgentSettings
-from toolbridge.records.text import cut, well_formed
+from toolbridge.records.text import clip, cut, well_formed
 from toolbridge.records.turns import Briefing, LiveText, OfferedTool, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge, Usage
 from toolbridge.tools.guard import Blocked
 from toolbridge.tools.tool import AnyTool
 
-from .attachments import Showing
+from .attachments import with_media
 from .clients import ModelClients, Throttle
 from .planning import plan_turn
 from .prepare import Preparer
+from .summary import fault_in, summary_prompt
 from .transcript_cache import TranscriptCache
 
 _LIVE_CHARS = 50_000
 _MOST_CHARS, _MOST_BYTES = 100_000, 200_000  # of instructions, and of tools
+
+
+class _Answer(NamedTuple):
+    completion: Completion
+    charge: Charge
+    latency: timedelta
+    unseen: dict[str, str]
+
+    def as_turn(self, text: str) -> Turn:
+        message = AssistantMessage(text=text)
+        return Turn(message=message, stop=self.completion.stop, charge=self.charge, latency=self.latency)
 
 
 class ModelActivities:
@@ -90,7 +104,8 @@ class ModelActivities:
         def written() -> LiveText | None:
             return LiveText(step=task.step, text="".join(pieces)[:_LIVE_CHARS]) if pieces else None
 
-        live = self._registry.settings.live_text and not agent.guard.answer
+        aside = task.summary or task.probe is not None
+        live = self._registry.settings.live_text and not (agent.guard.answer or aside)
         with heartbeats(written if live else None, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
             try:
                 transcript = await self._transcripts.transcript_for(task)
@@ -103,7 +118,7 @@ class ModelActivities:
                 raise _failure(str(error), TurnFailure(kind="final", hook_failed=True)) from None
         for plan in turn.plans:
             plan.policy = plan.policy and self._registry.routed(plan.policy)
-        self._transcripts.keep(transcript.plus([turn.message]))
+        self._transcripts.keep(transcript if aside else transcript.plus([turn.message]))
         return turn
 
     async def _turn(
@@ -111,15 +126,23 @@ class ModelActivities:
     ) -> Turn:
         contexts = Contexts.of(self._registry, task.scope, latest_prompt(messages))
         ctx, preparer, choices = contexts.for_run(), self.preparer, task.choices
-        tools = await preparer.tools(agent, choices, ctx)
-        brief = agent.brief(await preparer.instructions(agent, choices, ctx), tools)
         models = await preparer.models(agent, choices, ctx, task.scope.first_run_id)
-        prompt = Prompt(messages, brief, _tool_choice(agent, task, tools), task.step)
-        model = models[min(task.model, len(models) - 1)]
-        guard, showing = AnswerGuard(agent, ctx), Showing(self._registry.store())
-        async with self._clients.using(model) as provider:
-            asking = partial(showing.complete, provider, prompt, on_text)
-            completion, charge, latency = await self._ask(model, provider, asking, guard)
+        model, guard = models[min(task.model, len(models) - 1)], AnswerGuard(agent, ctx)
+        if task.summary:
+            return await self._summary(model, summary_prompt(task.summary, messages, task.step), guard)
+        tools = await preparer.tools(agent, choices, ctx)
+        tool_choice = _tool_choice(agent, task, tools)
+        instructions = await preparer.instructions(agent, choices, ctx)
+        if task.has_long_texts:
+            with_reader = [*tools, self._registry.reading_tool]
+            # One more tool can be one more than the vendor allows.
+            tools = tools if model.objections(agent.brief(instructions, with_reader), "auto") else with_reader
+        brief = agent.brief(instructions, tools)
+        sent = messages if task.probe is None else only(messages, task.probe)
+        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard)
+        if task.probe is not None:
+            return answer.as_turn("")
+        completion, charge, latency, _ = answer
         try:
             turn = await plan_turn(
                 agent, tools, task, contexts, await guard.passed(completion), charge, latency
@@ -129,7 +152,7 @@ class ModelActivities:
             turn = Turn(message=message, stop="blocked", charge=charge, latency=latency)
         except HookFailed as error:
             raise _failure(str(error), TurnFailure(kind="final", hook_failed=True, charge=charge)) from None
-        turn.unseen = showing.unseen or None
+        turn.unseen = answer.unseen or None
         after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         if briefing.digest != task.known_briefing:  # beside a very large turn, it waits for the next
@@ -137,35 +160,38 @@ class ModelActivities:
             turn.briefing = briefing if fits else None
         return turn
 
+    async def _summary(self, model: Model, prompt: Prompt, guard: AnswerGuard) -> Turn:
+        answer = await self._ask(model, prompt, lambda _: None, guard)
+        if fault := fault_in(answer.completion, prompt):
+            raise _failure(fault, TurnFailure(kind="final", charge=answer.charge))
+        return answer.as_turn(well_formed(clip(answer.completion.text.strip(), limits.ANSWER_CHARS)))
+
     async def _ask(
-        self,
-        model: Model,
-        provider: Provider,
-        asking: Callable[[], Awaitable[Completion]],
-        guard: AnswerGuard,
-    ) -> tuple[Completion, Charge, timedelta]:
-        """One request, with its charge and how long it took."""
+        self, model: Model, prompt: Prompt, on_text: Callable[[str], None], guard: AnswerGuard
+    ) -> _Answer:
+        """One request."""
         at = datetime.now(UTC)
-        try:
-            await self._throttle.admit(provider.account)
-            began = time.perf_counter()
-            completion = await asking()
-        except ModelError as error:
-            if error.throttled:
-                self._throttle.hold(provider.account, error.retry_after)
-            failure = TurnFailure(
-                kind=error.kind,
-                retry_after=error.retry_after,
-                persistent=error.persistent or None,
-                charge=self._charge(model, at, error.usage) if error.billed else None,
-            )
-            raise _failure(await guard.passed_error(message_of(error)), failure) from None
-        latency = timedelta(seconds=round(time.perf_counter() - began, 3))
-        return (
-            completion,
-            self._charge(model, at, completion.usage, completion.hour_cache_write_tokens),
-            latency,
-        )
+        async with self._clients.using(model) as provider:
+            try:
+                await self._throttle.admit(provider.account)
+                began = time.perf_counter()
+                prompt, unseen = await with_media(self._registry.store(), prompt)
+                completion = await provider.complete(prompt, on_text)
+            except ModelError as error:
+                if error.throttled:
+                    self._throttle.hold(provider.account, error.retry_after)
+                failure = TurnFailure(
+                    kind=error.kind,
+                    retry_after=error.retry_after,
+                    persistent=error.persistent or None,
+                    rejected=error.rejected or None,
+                    vague=error.vague or None,
+                    charge=self._charge(model, at, error.usage) if error.billed else None,
+                )
+                raise _failure(await guard.passed_error(message_of(error)), failure) from None
+            latency = timedelta(seconds=round(time.perf_counter() - began, 3))
+        charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
+        return _Answer(completion, charge, latency, unseen)
 
     def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:
         cost = self._prices.cost(_seller(model), model.id, usage, at, hour_writes) if usage else None

@@ -21,6 +21,7 @@ from toolbridge.tools.guard import Guard
 from toolbridge.tools.tool import AnyTool
 
 from . import hooks
+from .long_texts import reading_tool
 
 
 class Registry:
@@ -34,6 +35,7 @@ class Registry:
                 raise ToolbridgeError(f"Two agents are named {agent.name!r}; rename one.")
         self.deps: dict[str, object] = {}
         """By agent, while the worker runs."""
+        self.reading_tool = reading_tool(self.store)
         self._tools = {
             (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
         }
@@ -49,6 +51,8 @@ class Registry:
         return self.agents[name]
 
     def tool(self, agent: str, name: str) -> AnyTool | None:
+        if name == self.reading_tool.name and agent in self.agents:
+            return self.reading_tool
         return self._tools.get((agent, name))
 
     def queue_of(self, tool: AnyTool) -> str:
@@ -75,7 +79,8 @@ class Registry:
         return [a for a in self.agents.values() if is_main or queue in map(self.queue_of, a.tools)]
 
     def tool_names(self, queue: str) -> list[str]:
-        return sorted({tool.name for tool in self._tools.values() if self.queue_of(tool) == queue})
+        tools = (*self._tools.values(), self.reading_tool)
+        return sorted({tool.name for tool in tools if self.queue_of(tool) == queue})
 
     def tools_that_give_files(self, queue: str) -> list[str]:
         tools = [tool for tool in self._tools.values() if self.queue_of(tool) == queue]

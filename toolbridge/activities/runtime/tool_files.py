@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from toolbridge.errors import StoreFailed, ToolbridgeError
-from toolbridge.files.decoding import decoded
+from toolbridge.files.decoding import Decoded, decoded
 from toolbridge.files.file import File
 from toolbridge.records import limits
 from toolbridge.records.files import FileRef
@@ -54,10 +54,13 @@ async def _attached(store: Store | None, file: File) -> tuple[str, FileRef | Non
     except ToolbridgeError as fault:
         return f"[A file is not shown. {fault}]", None
     ref, why = None, "the worker has no TOOLBRIDGE_STORE" if store is None else "the store failed"
+    text = read.for_model.decode() if read.ref.is_text else None
+    if text is not None:  # so that no model, not even a sub-agent's, gets it by a way round the guard
+        read = Decoded(read.ref.model_copy(update={"scaled": None}), read.original, read.original)
     with suppress(StoreFailed):
         ref = await save_file(store, read) if store else None
-    if read.ref.is_text:
-        return f"[File: {read.ref.name}]\n{read.for_model.decode()}", ref
+    if text is not None:
+        return f"[File: {read.ref.name}{read.ref.caveat and '.'}{read.ref.caveat}]\n{text}", ref
     if ref is None:
         return f"[The file {read.ref.name!r} is not shown: {why}.]", None
     return f"[{ref.warning or f'File: {ref.name}'}]", ref

@@ -18,11 +18,11 @@ from toolbridge.activities.runtime import user_code
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import WITHHELD, guarded_result
+from toolbridge.activities.runtime.long_texts import shortened
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.tool_files import text_and_files
 from toolbridge.activities.runtime.user_code import TimedOut, fault_of, message_of
 from toolbridge.records.tasks import Report, ToolTask
-from toolbridge.records.text import cut
 from toolbridge.tools import values
 from toolbridge.tools.context import Pending, ToolContext, ToolError
 from toolbridge.tools.tool import AnyTool
@@ -84,7 +84,9 @@ class ToolActivities:
         if report.status != "not_started" and not task.agent:
             guard = self._registry.agents[task.scope.agent].guard.result
             text, report.blocked = await guarded_result(guard, report.text, ctx)
-            report.text = cut(text, task.max_result_chars)
+            # The effect may have happened, so a cancellation must not cost its report.
+            saving = asyncio.create_task(shortened(self._registry.store(), task, text))
+            report.text, report.whole = await user_code.outcome(saving, _SAVING_SECONDS, interruptible=False)
             report.files = None if text == WITHHELD else report.files
         return report
 

@@ -123,7 +123,8 @@ class KeyActivities:
             if task.instead_of:
                 await self._give_up_one(task, task.instead_of, answer)
             elif answer.result is not None and task.change.action in ("claim", "begin"):
-                answer.result, answer.blocked = await fit_to_store(self._registry, task.reader, answer.result)
+                fit = await fit_to_store(self._registry, task.reader, answer.result)
+                answer.result, answer.whole, answer.blocked = fit.text, fit.whole, fit.blocked
         return answer
 
     async def _give_up_one(self, task: KeyTask, present: str, answer: KeyAnswer) -> None:

@@ -7,12 +7,13 @@ from temporalio import activity
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
+from toolbridge.activities.runtime.long_texts import shortened
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import call_hook, fault_of
 from toolbridge.records import names
 from toolbridge.records.calls import Finding
 from toolbridge.records.tasks import ToolTask
-from toolbridge.records.text import clip, cut
+from toolbridge.records.text import clip
 from toolbridge.tools import values
 from toolbridge.tools.context import NOT_HAPPENED
 
@@ -42,7 +43,8 @@ class ReconcileActivities:
         with heartbeats():
             guard = self._registry.agents[task.scope.agent].guard.result
             text, blocked = await guarded_result(guard, values.render(found), ctx)
-        return Finding(status="happened", text=cut(text, task.max_result_chars), blocked=blocked)
+            text, whole = await shortened(self._registry.store(), task, text)
+        return Finding(status="happened", text=text, whole=whole, blocked=blocked)
 
 
 def _is_proof(found: object) -> bool:

@@ -10,11 +10,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
+from toolbridge.activities.runtime.long_texts import shortened
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import names
 from toolbridge.records.children import SubagentResult
 from toolbridge.records.tasks import Report, ResultTask
-from toolbridge.records.text import cut
 from toolbridge.workflows.run.workflow import AgentRun
 
 _FAILED_QUERIES = 10
@@ -28,24 +28,26 @@ class ResultActivities:
     @activity.defn(name=names.ACCEPT)
     async def accept(self, task: ResultTask) -> Report:
         with heartbeats():
-            text, blocked = await fit_to_store(self._registry, task, task.text)
-        return Report(status="ok", text=text, blocked=blocked)
+            return await fit_to_store(self._registry, task, task.text)
 
     @activity.defn(name=names.SUBAGENT_RESULT)
     async def subagent_result(self, task: ResultTask) -> SubagentResult:
         with heartbeats():
             result = await _result_of(task.child or "")
-            text, blocked = await fit_to_store(self._registry, task, _told(result))
+            fit = await fit_to_store(self._registry, task, _told(result))
         answer = None if result.answer is None else ""  # `text` has it, as the guard left it
-        return result.model_copy(update={"text": text, "blocked": blocked, "answer": answer})
+        return result.model_copy(
+            update={"text": fit.text, "whole": fit.whole, "blocked": fit.blocked, "answer": answer}
+        )
 
 
-async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> tuple[str, str | None]:
+async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> Report:
     """The text as the call's model may read it, and what the guard gave the user if it blocked it."""
     agent = registry.require_agent(task.scope.agent)
     contexts = await Contexts.of_call(registry, task, registry.tool(agent.name, task.tool))
     text, blocked = await guarded_result(agent.guard.result, text, contexts.for_call(task.call_id, task.key))
-    return cut(text, task.max_result_chars), blocked
+    text, whole = await shortened(registry.store(), task, text)
+    return Report(status="ok", text=text, whole=whole, blocked=blocked)
 
 
 async def _result_of(id: str) -> SubagentResult:

@@ -199,11 +199,11 @@ class OnToolsQueue(Executor):
         call, policy = self.call, self.call.policy
         return ToolTask(
             **self.about,
+            **self.result_limits,
             args=attempt.args or {},
             effect=policy.effect,
             timeout=policy.timeout,
             attempt=attempt.number or len(call.record.attempts),
-            max_result_chars=self.max_result_chars,
             grant=call.gate.grant,
             not_after=min(filter(None, (lost.repeatable_until for lost in call.unknown)), default=None),
             run_id=workflow.info().run_id,

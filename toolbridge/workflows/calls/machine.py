@@ -17,6 +17,7 @@ from toolbridge.records.callbacks import Completion
 from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
+from toolbridge.records.long_texts import LongText, Shortened
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.text import compact_json
 
@@ -44,6 +45,8 @@ class OpenCall(Record):
     subagent: subagents.SubagentState | None = None
     record_id: str | None = None
     """Its place in the archive, once that has been written ahead."""
+    whole: LongText | None = None
+    """The whole of the latest text that came in cut. The model may read it if the result names it."""
 
 
 class CallMachine:
@@ -92,6 +95,9 @@ class CallMachine:
 
     def on(self, given: object) -> None:
         recovery.note_reset(self)
+        told = given.report if isinstance(given, LateReport) else given
+        if isinstance(told, Shortened) and told.whole:
+            self.state.whole, told.whole = told.whole, None
         handler = _AT_ANY_STAGE.get(type(given)) or self.rule.inputs.get(type(given))
         if handler:
             handler(self, given)

@@ -99,9 +99,10 @@ class Executor(ABC):
         return workflow.start_activity(name, task, summary=label(summary), **usual | options)
 
     @property
-    def max_result_chars(self) -> int:
+    def result_limits(self) -> dict[str, Any]:
+        """The fields that say in any task how much of its result is shown, and how much history may hold."""
         share = limits.RESULT_CHARS_PER_TURN // len(self.journal.state.calls)
-        return min(self.call.policy.max_result_chars, share)
+        return {"max_result_chars": min(self.call.policy.max_result_chars, share), "max_kept_chars": share}
 
     @property
     def about(self) -> dict[str, Any]:
@@ -112,4 +113,4 @@ class Executor(ABC):
         return named | ({"key": key.digest, "salt": key.salt} if key else {})
 
     def result_task(self, **fields: Any) -> ResultTask:
-        return ResultTask(**self.about, args={}, max_result_chars=self.max_result_chars, **fields)
+        return ResultTask(**self.about, **self.result_limits, args={}, **fields)

@@ -13,6 +13,7 @@ from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import LateReport, ReviewTask
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
+from toolbridge.workflows.model.transcript import keep_long_text
 from toolbridge.workflows.run.journal import Journal
 
 from . import attempts, callbacks, decisions, subagents
@@ -161,6 +162,8 @@ class Calls:
                     consequential=had_effect or bool(record.requests),
                 )
             )
+            if call.whole and call.whole.id in record.result:
+                keep_long_text(self._journal.state, call.whole)
             exchange.result.errors += record.is_error
             if not exchange.result.calls_omitted:
                 exchange.result.calls.append(record)

@@ -11,8 +11,8 @@ _LONGEST_RETRY_AFTER = timedelta(minutes=15)
 class Fallback:
     """The failures of one turn."""
 
-    def __init__(self, models: int, first: int, patience: timedelta) -> None:
-        self._order = [(first + offset) % models for offset in range(models)]
+    def __init__(self, order: list[int], patience: timedelta) -> None:
+        self._order = order
         self._patience = patience
         self._failures: Counter[int] = Counter()
         self._rested_at: dict[int, datetime] = {}

@@ -1,136 +1,146 @@
-"""Getting one turn from a model: its attempts, and falling back to another model."""
+"""Getting the conversation's next turn, whatever is in the conversation."""
 
-from collections import Counter
-from datetime import datetime, timedelta
-from typing import Literal
+from contextlib import suppress
+from functools import partial
 
-from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ApplicationError
 
-from toolbridge.records import limits, names
-from toolbridge.records.messages import files_of
-from toolbridge.records.text import clip
-from toolbridge.records.turns import Turn, TurnFailure, TurnTask
-from toolbridge.records.usage import Charge
-from toolbridge.temporal.labels import label
-from toolbridge.workflows.activities import (
-    FIRST_TURN_PRIORITY,
-    GRACE,
-    LATER_TURN_PRIORITY,
-    TURN_HEARTBEAT_TIMEOUT,
-    MessageFailed,
-    lacked_key,
-    why,
-)
+from toolbridge.records.messages import AssistantMessage, UserMessage, files_of
+from toolbridge.records.turns import Phase, Turn
+from toolbridge.workflows.activities import MessageFailed
 from toolbridge.workflows.compat import Change
-from toolbridge.workflows.run.billing import bill, over_budget
+from toolbridge.workflows.released.compaction import ReleasedCompaction
 from toolbridge.workflows.run.journal import Journal
-from toolbridge.workflows.run.visibility import after_decisions
 from toolbridge.workflows.run.waiting import Waiter
 
-from .fallback import Fallback
+from .refusals import Search
+from .requests import Ask, CutOff, Halted, Refusal, Requests, Unanswered
 from .steps import Steps
+from .summaries import Summaries
 from .transcript import Transcript
 
-_UNUSABLE_TURNS = 5
-_MOST_JITTER = timedelta(seconds=30)
+_SEARCHES = 5  # for one turn
+_SMALLEST_WINDOW = 6_000  # bytes
+_OVERFLOWED = "The model's context window overflowed"
+_CUT_OFF = "[The user interrupted you, so your last answer was cut off. They saw it as far as it goes.]"
 
 
 class Turns:
-    """Asks the agent's models, in their fallback order, until one gives a turn."""
-
     def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, steps: Steps) -> None:
-        self._steps = steps
+        self._journal, self._transcript, self._steps = journal, transcript, steps
+        self._requests = Requests(journal, transcript, waiter)
+        self._summaries = Summaries(journal, transcript, self._requests)
+        self._released = ReleasedCompaction(journal, transcript)
+        self._search = partial(Search, journal, transcript, self._requests)
         self._told_unseen: set[tuple[str, str]] = set()
-        self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
         """`None` if the run was halted, or went over its budget, first. Raises if no model answers."""
-        journal, exchange = self._journal, self._journal.exchange
-        settings = exchange.settings
-        self._transcript.fit()
-        phase: Literal["first", "later", "wrap_up"] = "later" if exchange.result.steps else "first"
-        fallback = Fallback(len(settings.models), exchange.model, settings.model_patience)
-        billed: Counter[int] = Counter()
-        unusable: Counter[int] = Counter()
-        while not (journal.halt or over_budget(journal)):
-            exchange.model = fallback.model
-            try:
-                return await self._attempt("wrap_up" if wrap_up else phase)
-            except ActivityError as error:
-                failure, text = self._failed(error)
-            if failure.hook_failed and journal.format.has(Change.FAILED_HOOK):
-                raise MessageFailed(text, type="HookFailed")
-            if failure.kind == "overflow" and self._transcript.make_room(
-                "The model's context window overflowed"
-            ):
-                continue
-            # An outage is ridden out, but not a model that keeps giving or billing for unusable turns.
-            billed[exchange.model] += (has_usage := bool(failure.charge and failure.charge.usage))
-            unusable[exchange.model] += has_usage or bool(failure.persistent)
-            final = (
-                failure.kind != "transient"
-                or billed[exchange.model] >= _UNUSABLE_TURNS
-                or (
-                    unusable[exchange.model] >= _UNUSABLE_TURNS
-                    and journal.format.has(Change.UNREADABLE_REPLIES)
-                )
-            )
-            at = fallback.after_failure(workflow.now(), final=final, retry_after=failure.retry_after)
-            if at is None:
-                alone = journal.state.idle_timeout and journal.format.has(Change.UNANSWERED_MESSAGE)
-                failed = MessageFailed if alone else ApplicationError
-                raise failed(f"No model answered. {text}", type="ModelUnreachable")
-            await self._rest_until(at)
+        journal = self._journal
+        phase: Phase = "wrap_up" if wrap_up else "later" if journal.exchange.result.steps else "first"
+        try:
+            if journal.format.has(Change.SUMMARIES):
+                await self._summaries.fit()
+            else:
+                self._released.fit()
+            return await self._ask(phase)
+        except CutOff as cut_off:
+            self._keep(cut_off)
+        except Halted:
+            pass
+        except Unanswered as failure:
+            alone = journal.state.idle_timeout and journal.format.has(Change.UNANSWERED_MESSAGE)
+            failed = MessageFailed if alone else ApplicationError
+            raise failed(f"No model answered. {failure.text}", type="ModelUnreachable") from None
         return None
 
-    async def _rest_until(self, at: datetime) -> None:
-        """Wake a little late, so that runs that failed together do not all ask again together.
+    async def _ask(self, phase: Phase) -> Turn:
+        searches, format = 0, self._journal.format
+        while True:
+            searches += 1
+            try:
+                turn = await self._requests.ask(Ask(phase), make_room=partial(self._make_room, phase, set()))
+            except Unanswered as failure:
+                refusal = failure.refusal if format.has(Change.REFUSALS) and searches <= _SEARCHES else None
+                if refusal and await self._remove_cause(self._search(phase, refusal), refusal):
+                    continue
+                raise
+            if turn.stop != "refused" or not format.has(Change.REFUSALS):
+                return self._take(turn)
+            if not await self._gets_past_filter(phase, turn, may_search=searches <= _SEARCHES):
+                return turn
 
-        Only the timer's length is random, which replay does not compare.
-        """
-        late = at + min((at - workflow.now()) / 2, _MOST_JITTER) * workflow.random().random()
-        alarm = min(late, self._journal.exchange.deadline or late)
-        while workflow.now() < at and not self._journal.halt:
-            await self._waiter.until(lambda: self._journal.interrupted, {alarm: "Retry the model"})
-
-    async def _attempt(self, phase: Literal["first", "later", "wrap_up"]) -> Turn | None:
-        journal, state, exchange = self._journal, self._journal.state, self._journal.exchange
-        step = state.step + 1
-        hook_time = exchange.settings.hook_time or timedelta(0)  # besides a minute for the `key` hooks
-        known, new = self._transcript.delta()
-        activity = workflow.start_activity(
-            names.MODEL,
-            TurnTask(
-                scope=journal.scope(),
-                step=step,
-                model=exchange.model,
-                phase=phase,
-                known=known,
-                new=new,
-                chat=bool(state.idle_timeout) or None,
-                choices=exchange.choices,
-                known_briefing=state.briefing.digest if state.briefing else None,
-            ),
-            result_type=Turn,
-            activity_id=f"{step}-model",
-            summary=label(f"Step {step} · {self._model}{after_decisions(journal)}"),
-            start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE + 2 * hook_time,
-            heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
-            retry_policy=RetryPolicy(maximum_attempts=1),
-            priority=FIRST_TURN_PRIORITY if phase == "first" else LATER_TURN_PRIORITY,
+    async def _remove_cause(self, search: Search, refusal: Refusal) -> bool:
+        """No model takes the conversation. True if it is worth another try."""
+        if (
+            refusal.overflow or await search.message_is_refused()
+        ):  # after an overflow, all else has been tried
+            search.drop_message()
+            return False
+        return (
+            search.drop_reasoning()
+            or await search.takes(search.others)  # it was a slip of the vendor's
+            or await search.drop_culprits(search.others)
+            or await search.drop_surplus_files(search.others)
+            # Each part is taken and the whole is not, so it is an overflow, in words that we do not know.
+            or await self._summaries.make_room("The model refused the conversation as a whole", search)
         )
-        if not await self._waiter.finished(activity, unless=lambda: journal.interrupted):
-            if journal.interrupted:
-                state.step = step  # its activity keeps this ID until its worker has heard
-            self._retry("The model's turn was abandoned.", self._lost_charge())
-            return None
-        turn: Turn = activity.result()
-        state.step, state.briefing = step, turn.briefing or state.briefing
+
+    async def _make_room(self, phase: Phase, searched: set[int], refusal: Refusal) -> bool:
+        """What has just come in is looked at first, so that nothing older is dropped for it in vain."""
+        if not self._journal.format.has(Change.SUMMARIES):
+            return self._released.make_room(_OVERFLOWED)
+        transcript, search = self._transcript, self._search(phase, refusal)
+        if refusal.vague:
+            return await self._rule_out_input(search)
+        from_user = [place for place in transcript.unread if transcript.messages[place].role == "user"]
+        suspects = [part for part in search.unread if part.file or part.place in from_user]
+        is_large = sum(transcript.size_of(range(p, p + 1)) for p in from_user) > transcript.size // 2
+        if refusal.model not in searched and (is_large or any(part.file for part in suspects)):
+            searched.add(refusal.model)
+            if await search.message_is_refused():
+                return False
+            if await search.drop_culprits(suspects) or await search.drop_surplus_files(suspects):
+                return True
+        return await self._summaries.make_room(_OVERFLOWED, search)
+
+    async def _rule_out_input(self, search: Search) -> bool:
+        """If the model answers the message alone, it is no outage. Still, no text is dropped on so little."""
+        files, is_long = (
+            [part for part in search.unread if part.file],
+            self._transcript.size > _SMALLEST_WINDOW,
+        )
+        if not (files or is_long) or await search.message_is_refused():
+            return False
+        if await search.drop_culprits(files):
+            return True
+        why = "The model kept failing on the conversation as a whole"
+        return is_long and not await search.takes(search.others) and await self._summaries.try_room(why)
+
+    async def _gets_past_filter(self, phase: Phase, turn: Turn, *, may_search: bool) -> bool:
+        """Some filters end the turn as `refused`, and would end every later one so.
+
+        A refusal in the model's own words stands. With none, the cause may lie outside the message.
+        """
+        journal = self._journal
+        refusal = Refusal(journal.exchange.model, f"{turn.charge.model}: it refused to answer.")
+        search, found = self._search(phase, refusal), False
+        if may_search and not turn.message.text.strip():
+            with suppress(Halted, Unanswered):
+                found = not await search.message_is_refused() and await search.drop_culprits(search.others)
+        if found:
+            journal.add("retry", text=refusal.text, charge=turn.charge, model=turn.charge.model)
+        else:
+            self._take(turn)
+            if journal.state.idle_timeout:
+                search.drop_unread()
+        return found
+
+    def _take(self, turn: Turn) -> Turn:
+        journal, state = self._journal, self._journal.state
+        state.step, state.briefing = state.step + 1, turn.briefing or state.briefing
         self._steps.note(state)
-        exchange.result.steps += 1
-        bill(journal, turn.charge, answered=True)
+        journal.exchange.result.steps += 1
         self._tell_of_unseen(turn.unseen or {})
         self._transcript.append(turn.message)
         self._transcript.mark_cached()
@@ -139,35 +149,17 @@ class Turns:
         )
         return turn
 
+    def _keep(self, turn: CutOff) -> None:
+        journal = self._journal
+        self._steps.note(journal.state)
+        self._transcript.append(AssistantMessage(text=turn.text), UserMessage(text=_CUT_OFF, notice=True))
+        journal.exchange.result.text = turn.text
+        journal.add("turn", text=turn.text, calls=[], charge=turn.charge, latency=turn.latency, cut_off=True)
+
     def _tell_of_unseen(self, reasons: dict[str, str]) -> None:
         """Once for each file, though every later turn lacks it too."""
         for message in self._journal.state.messages if reasons else ():
             for file in files_of(message):
                 if (reason := reasons.get(file.digest)) and (file.digest, reason) not in self._told_unseen:
                     self._told_unseen.add((file.digest, reason))
-                    self._journal.add("notice", text=f"The model was not shown {file.name!r}: {reason}.")
-
-    def _failed(self, error: ActivityError) -> tuple[TurnFailure, str]:
-        cause = error.cause
-        if isinstance(cause, ApplicationError) and cause.type == TurnFailure.__name__:
-            failure = TurnFailure.model_validate(cause.details[0])
-            if failure.charge:
-                bill(self._journal, failure.charge, answered=False)
-        else:
-            failure = TurnFailure(kind="transient", charge=None if lacked_key(error) else self._lost_charge())
-        text = clip(f"{self._model}: {why(error)}", limits.NOTE_CHARS)
-        self._retry(text, failure.charge)
-        return failure, text
-
-    @property
-    def _model(self) -> str:
-        exchange = self._journal.exchange
-        return exchange.settings.models[exchange.model]
-
-    def _retry(self, text: str, charge: Charge | None) -> None:
-        self._journal.add("retry", text=text, charge=charge, model=self._model)
-
-    def _lost_charge(self) -> Charge:
-        charge = Charge(model=self._model, day=workflow.now().date())
-        bill(self._journal, charge, answered=False)
-        return charge
+                    self._journal.warn(f"The model was not shown {file.name!r}: {reason}.")

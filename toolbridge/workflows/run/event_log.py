@@ -69,6 +69,8 @@ def _line(event: Event) -> tuple[str, dict[str, object]]:
     match event.kind:
         case "message":
             return "message received", {}
+        case "turn" if event.cut_off:
+            return "model interrupted", {"model": event.charge.model}
         case "turn":
             charge, seconds = event.charge, event.latency.total_seconds()
             usage, cost = dict(charge.usage or {}), None if charge.cost is None else float(charge.cost)

@@ -98,6 +98,12 @@ class Journal:
         self.events.append(event)
         self._observe(event)
 
+    def warn(self, text: str) -> None:
+        """Tell the run's events, and whoever sent the message, of something that the model lacks."""
+        self.add("notice", text=text)
+        if exchange := self.state.exchange:
+            exchange.result.warnings = [*(exchange.result.warnings or ()), text][: limits.WARNINGS]
+
     def page(self, start: int) -> tuple[list[Event], bool]:
         """The events from `start` that fit a payload, and whether more follow."""
         rest = self.events[max(start - self.first_event, 0) :]

@@ -4,17 +4,18 @@ from itertools import takewhile
 
 from temporalio import workflow
 
+from toolbridge.records.files import FileRef
 from toolbridge.records.messages import ToolResult, UserMessage
 from toolbridge.records.runs import ChatMessage, Result, Stopped
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
-from toolbridge.records.turns import Prepared, Turn
+from toolbridge.records.turns import Attachment, Prepared, Turn
 from toolbridge.workflows.activities import MessageFailed
 from toolbridge.workflows.calls.driver import CallDriver
 from toolbridge.workflows.calls.turn import Calls
 from toolbridge.workflows.compat import Change
 from toolbridge.workflows.model.steps import Steps
-from toolbridge.workflows.model.transcript import Transcript
+from toolbridge.workflows.model.transcript import Transcript, keep_long_text
 from toolbridge.workflows.model.turns import Turns
 from toolbridge.workflows.released import conversion
 from toolbridge.workflows.released.replay import ReleasedDriver
@@ -161,7 +162,7 @@ class Loop:
         state = self.state
         wanted = state.queue and not self.journal.cancelled
         settings = await load_settings(self.journal, self.waiter) if wanted else None
-        if settings and (prepared := await prepare(self.journal, self.waiter, settings, state.queue[0].text)):
+        if settings and (prepared := await prepare(self.journal, self.waiter, settings, state.queue[0])):
             self._begin(state.queue.pop(0), settings, prepared)
         return state.exchange is not None
 
@@ -184,9 +185,22 @@ class Loop:
             state.instructions = prepared.instructions
         state.idle_since = None
         state.asked_at = state.events
-        if prepared.blocked is None and prepared.failure is None:
-            self.transcript.append(UserMessage(text=text, files=say.files))
         self.journal.add("message", text=text, files=say.files)
+        if prepared.blocked is None and prepared.failure is None:
+            self._add_message(text, say.files or [], prepared.attachments or [])
+
+    def _add_message(self, text: str, files: list[FileRef], read: list[Attachment]) -> None:
+        """What the model is told of each file follows by itself, so that a vendor can refuse it alone."""
+        by_name = {(each.file.digest, each.file.name): each for each in read}
+        attachments = [by_name.get((file.digest, file.name)) or Attachment(file=file) for file in files]
+        self.transcript.append(UserMessage(text=text, files=[each.file for each in attachments] or None))
+        for each in attachments:
+            if each.whole:
+                keep_long_text(self.state, each.whole)
+            if warning := each.file.warning:
+                self.journal.warn(warning)
+            if told := each.text or (warning and f"[{warning}]"):
+                self.transcript.append(UserMessage(text=told, notice=True))
 
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange

@@ -8,6 +8,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import names
 from toolbridge.records.base import digest
+from toolbridge.records.runs import ChatMessage
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import UNREAD, Prepared, PrepareTask
 from toolbridge.workflows.activities import FIRST_TURN_PRIORITY, HEARTBEAT_TIMEOUT, HOOK_RETRIES, abandon, why
@@ -69,21 +70,25 @@ async def _from_another_worker(journal: Journal, waiter: Waiter) -> AgentSetting
     return settings
 
 
-async def prepare(journal: Journal, waiter: Waiter, settings: AgentSettings, text: str) -> Prepared | None:
+async def prepare(
+    journal: Journal, waiter: Waiter, settings: AgentSettings, say: ChatMessage
+) -> Prepared | None:
     """`None` if the run was cancelled first."""
-    if not (settings.prepares and journal.format.has(Change.MESSAGE_HOOKS)):
+    text_files = [file for file in say.files or () if file.is_text]
+    if not (text_files or (settings.prepares and journal.format.has(Change.MESSAGE_HOOKS))):
         return Prepared()
     known = journal.state.instructions
     task = PrepareTask(
-        scope=journal.scope(text),
+        scope=journal.scope(say.text),
         message=journal.state.events,
         known_instructions=None if known is None else digest(known),
+        text_files=text_files or None,
     )
     preparing = workflow.start_activity(
         names.PREPARE,
         task,
         result_type=Prepared,
-        summary="Run the agent's hooks for this message",
+        summary="Run the agent's hooks for this message" if settings.prepares else "Read the message's files",
         start_to_close_timeout=timedelta(minutes=5),
         heartbeat_timeout=HEARTBEAT_TIMEOUT,
         retry_policy=HOOK_RETRIES,
@@ -92,4 +97,6 @@ async def prepare(journal: Journal, waiter: Waiter, settings: AgentSettings, tex
     try:
         return preparing.result() if await waiter.finished(preparing) else None
     except ActivityError as error:
+        if not settings.prepares:
+            return Prepared(failure=f"The message's files could not be read. {why(error)}")
         return Prepared(text=UNREAD, failure=f"The agent's hooks could not be run. {why(error)}")

@@ -11,6 +11,7 @@ from toolbridge.records.children import HaltCheck, SubagentResult
 from toolbridge.records.decisions import Decision, Verdict, Verdicts
 from toolbridge.records.events import EventPage
 from toolbridge.records.keys import KeyOwner
+from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
 from toolbridge.records.runs import OpenRequests, Progress, Receipt, RecentMessage, Result
 from toolbridge.records.signatures import Subject
@@ -112,6 +113,10 @@ class Queries:
     @workflow.query
     def prompt(self) -> str:
         return latest_prompt(self._journal.state.messages)
+
+    @workflow.query
+    def long_text(self, id: str) -> LongText | None:
+        return next((text for text in self._journal.state.long_texts or () if text.id == id), None)
 
     @workflow.query
     def instructions(self) -> str:

@@ -12,6 +12,7 @@ from toolbridge.records.base import Record
 from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
+from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Message
 from toolbridge.records.runs import Cancelling, ChatMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
@@ -70,6 +71,14 @@ class State(Record):
     """The latest that messages and results had, for tools and reviewers."""
     effects: list[str] = Field(default_factory=list)
     """A line for each effect or decision whose turn compaction removed."""
+    summary: str | None = None
+    """Of the turns that compaction removed."""
+    summarise_above: int | None = None
+    """After a summary has failed: the conversation's size at which to try again."""
+    long_texts: list[LongText] | None = None
+    """The results and files that the model may read on in, the oldest first."""
+    most_files: dict[str, int] | None = None
+    """How many files a model has been found to take at once."""
     queue: list[ChatMessage] = Field(default_factory=list)
     receipts: dict[str, Receipt] = Field(default_factory=dict)
     exchange: Exchange | None = None

@@ -71,12 +71,16 @@ class Waiter:
             # cancelling such a future would lose its result. A condition is tried only once they all have.
             await workflow.wait_condition(lambda: True)
 
-    async def finished(
+    async def wait_for(
         self, activity: "asyncio.Future[Any]", unless: Callable[[], bool] = lambda: False
-    ) -> bool:
-        """Wait for an activity that has no effects. Cancellation abandons it, and so does `unless`."""
+    ) -> None:
+        """Until it is done, the run is cancelled or `unless` holds."""
         while not (activity.done() or self._journal.cancelled or unless()):
             await self.until(lambda: activity.done() or unless())
+
+    async def finished(self, activity: "asyncio.Future[Any]") -> bool:
+        """Wait for an activity that has no effects. Cancellation abandons it."""
+        await self.wait_for(activity)
         if activity.done():
             return True
         abandon(activity)
