@@ -31,7 +31,7 @@ def python(*arguments):
 @pytest.mark.slow
 def test_an_example_runs(name, env):
     Path("example.py").write_text(EXAMPLES[name])
-    if "\ndef test_" in EXAMPLES[name]:
+    if "def test_" in EXAMPLES[name]:
         python("-m", "toolbridge", "init")
         python("-m", "pytest", "example.py")
     else:

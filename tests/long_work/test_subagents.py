@@ -269,5 +269,5 @@ async def test_the_kit_scripts_each_agent_and_replays_an_exported_tree(client, l
     run = await launch(triage(specialist(Till(), lambda _: next(answers)), [ASK, ASK, "Done."]))
     await run.result()
     await cli("export", run.id, "-o", "tree.json")
-    (replayed,) = await harness.replay(real, "tree.json")
-    assert ([made.result for made in replayed.calls], len(till.runs)) == (["First.", "Second."], 2)
+    (replayed,) = await harness.replay(real, "tree.json", decide="approve")
+    assert ([made.result for made in replayed.calls], len(till.runs)) == (["First.", "Second."], 1)

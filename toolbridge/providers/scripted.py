@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from toolbridge.records.base import Record, read
+from toolbridge.records.base import Arguments, Record, read
 from toolbridge.records.messages import Message
 from toolbridge.records.text import excerpt
 from toolbridge.records.usage import Usage
@@ -16,9 +16,22 @@ from .base import Brief, Completion, ModelError, Prompt, Provider, WireCall
 from .model import Model
 
 
+class Recorded(Record):
+    """What came of a call in the run that was exported."""
+
+    decision: Literal["approve", "deny"] | None = None
+    """A request that expired or was withdrawn counts as denied."""
+    edited_to: Arguments | None = None
+    reason: str | None = None
+    result: str | None = None
+    """`None` if the tool did not run."""
+    failed: bool | None = None
+
+
 class ScriptedCall(Record):
     name: str
     arguments: str
+    recorded: Recorded | None = None
 
 
 class ScriptedTurn(Record):

@@ -10,7 +10,7 @@ from .decisions import Request, Verdict
 from .files import FileRef
 from .long_texts import Shortened
 from .people import Approvers
-from .text import describe
+from .text import compact_json, describe
 
 Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
@@ -24,6 +24,11 @@ HALTS: dict[Halt, str] = {
     "interrupted": "the user interrupted with a new message",
     "deadline": "the run's deadline passed",
 }
+
+
+def edit_note(arguments: Arguments) -> str:
+    """The line that tells a model of an edit, beside the call's result."""
+    return f"A reviewer changed the arguments to {compact_json(arguments)}."
 
 
 class Policy(Record):

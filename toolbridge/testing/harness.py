@@ -1,31 +1,31 @@
 """Running an agent to its end in a test."""
 
+import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from itertools import count, islice
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from toolbridge.agent import Agent
+from toolbridge.client.chat import Chat
 from toolbridge.client.client import Client
-from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
-from toolbridge.records.base import Unreadable, read
-from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
-from toolbridge.records.runs import Result
-from toolbridge.tools.context import ToolError
+from toolbridge.records.runs import Result, Say
 from toolbridge.worker import serve
 
-from .racing import first_of
+from .racing import alongside, first_of
+from .replay import Replay
+from .reviewer import Decide, InDoubt, Reviewer
 from .sandbox import discarding, isolated_client, worker_process
-from .stand_ins import StandIn, models_of, with_stand_ins
+from .stand_ins import StandIn, with_stand_ins
 
-Decide = Literal["approve", "deny"]
+_HELD_WITHIN_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,30 @@ class CrashReport:
         return self.result is None
 
 
-class _InDoubt(ToolbridgeError):
-    pass
+class HarnessChat(Chat):
+    """Made by `Harness.chat`."""
+
+    def __init__(self, chat: Chat) -> None:
+        vars(self).update(vars(chat))
+        self.holding: asyncio.Queue[Request] = asyncio.Queue()
+        self._started = asyncio.Event()
+
+    async def held(self) -> Request:
+        """Wait for the next request that `decide` has left open, by `"hold"`."""
+        try:
+            async with asyncio.timeout(_HELD_WITHIN_SECONDS):
+                return await self.holding.get()
+        except TimeoutError:
+            raise ToolbridgeError(f"No request was held within {_HELD_WITHIN_SECONDS} seconds.") from None
+
+    async def submit(self, *args: Any, **kwargs: Any) -> Say:
+        say = await super().submit(*args, **kwargs)
+        self._started.set()
+        return say
+
+    async def attended_by(self, reviewer: Reviewer) -> None:
+        await self._started.wait()
+        await reviewer.follow()
 
 
 class Harness:
@@ -70,39 +92,62 @@ class Harness:
     ) -> Result:
         """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
 
+        `decide` is one choice for all requests, a choice for each tool's name, or a function of the request.
         For sub-agents too, `model` maps agents' names to models. `complete` maps the name of each tool that
         returns `Pending` to its result, or to a `ToolError`.
         `deps` replaces the agent's: it is the value for `ctx.deps`, or a function that opens one.
         """
-        models = model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}
-        async with self._serving(with_stand_ins(agent, models, deps)) as client:
+        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps)) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(client, run):
-                return await _Reviewer(client, run, decide, complete).attend()
+                return await Reviewer(client, run, decide, complete).attend()
+
+    @asynccontextmanager
+    async def chat(
+        self,
+        agent: Agent,
+        *,
+        model: StandIn | Mapping[str, StandIn] | None = None,
+        decide: Decide = "approve",
+        complete: Mapping[str, object] | None = None,
+        context: Mapping[str, Any] | None = None,
+        deps: object = None,
+        by: str | None = None,
+        history: Sequence[Mapping[str, str]] | None = None,
+    ) -> AsyncIterator["HarnessChat"]:
+        """A chat whose requests are decided while the block runs. The options are those of `run`."""
+        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps)) as client:
+            chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history))
+            reviewer = Reviewer(client, chat, decide, complete, chat.holding)
+            async with discarding(client, chat), alongside(partial(chat.attended_by, reviewer)):
+                yield chat
 
     async def replay(
         self,
         agent: Agent,
         path: str | Path,
         *,
-        decide: Decide = "approve",
+        effects: bool | Collection[str] = False,
+        decide: Decide | None = None,
         complete: Mapping[str, object] | None = None,
         context: Mapping[str, Any] | None = None,
         deps: object = None,
+        by: str | None = None,
     ) -> list[Result]:
-        """Play a file from `toolbridge export` against the agent's tools. One result for each message."""
-        try:
-            script = read(Script, Path(path).read_text("utf-8-sig").encode())
-        except Unreadable as error:
-            raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
-        replies: list[Result] = []
-        async with self._serving(with_stand_ins(agent, models_of(agent, script), deps)) as client:
-            chat = client.chat(agent.name, context=context)
-            reviewer = _Reviewer(client, chat, decide, complete)
+        """Play a file from `toolbridge export`, with its decisions. One result for each message.
+
+        A tool with effects gives its recorded result, unless `effects` names it or is `True`.
+        `decide` is for requests that the file has no decision on.
+        """
+        replay, replies = Replay(path, decide), []
+        async with self._serving(replay.agent(agent, deps, effects)) as client:
+            chat = client.chat(agent.name, context=context, by=by)
+            reviewer = Reviewer(client, chat, replay.choose, complete)
             async with discarding(client, chat):
-                for prompt in script.prompts:
+                for prompt in replay.script.prompts:
                     message = await chat.post(prompt)
-                    await reviewer.until_answered()
+                    await reviewer.follow(until_answered=True)
+                    replay.require_all_recorded()
                     replies.append(await message.result())
         return replies
 
@@ -128,7 +173,7 @@ class Harness:
             script.write_bytes(Script(agent=agent, prompts=["Go."], turns=turns).to_json())
             async with worker_process(client, str(app), script=script, hold_after=call.name) as doomed:
                 run = await client.start(agent, "Go.", context=context)
-                reviewer = _Reviewer(client, run, "approve", None)
+                reviewer = Reviewer(client, run, "approve", None)
                 async with discarding(client, run):
                     await first_of(reviewer.attend(), doomed.until("holding"))
                     if not doomed.has("holding"):
@@ -136,7 +181,7 @@ class Harness:
                         raise ToolbridgeError(f"{call.name} never returned, so nothing was tested: {said}")
                     doomed.kill()
                     async with worker_process(client, str(app), script=script):
-                        with suppress(_InDoubt):
+                        with suppress(InDoubt):
                             result = await reviewer.attend()
         if (effects := count_effects() - before) == 0:
             raise ToolbridgeError(f"{call.name} ran, but count_effects saw no effect, so nothing was tested.")
@@ -149,50 +194,5 @@ class Harness:
             yield client
 
 
-class _Reviewer:
-    """Decides every request of a run the same way. It can be interrupted, and goes on where it was."""
-
-    def __init__(
-        self, client: Client, run: Run, decide: Decide, results: Mapping[str, object] | None
-    ) -> None:
-        if decide not in ("approve", "deny"):
-            raise ValueError(f"decide must be 'approve' or 'deny', not {decide!r}.")
-        self._run, self._denies, self._position = run, decide == "deny", 0
-        self._client, self._results = client, results or {}
-
-    async def attend(self) -> Result:
-        await self.until_answered()
-        return await self._run.result()
-
-    async def until_answered(self) -> None:
-        async for event in self._run.events(self._position):
-            if event.seq is not None:
-                self._position = event.seq + 1
-            if event.kind == "request" and event.request:
-                await self._decide(event.request)
-            elif event.kind == "pending":
-                await self._complete(event.wait)
-            elif event.kind == "answer":
-                return
-
-    async def _complete(self, wait: Wait) -> None:
-        if wait.tool not in self._results:
-            raise ToolbridgeError(
-                f"{wait.tool} waits for a callback. Pass complete={{{wait.tool!r}: RESULT}}."
-            )
-        run, result = self._client.run(wait.workflow_id), self._results[wait.tool]
-        if isinstance(result, ToolError):
-            await run.complete(wait.call_id, error=str(result), attempt=wait.attempt)
-        else:
-            await run.complete(wait.call_id, result=result, attempt=wait.attempt)
-
-    async def _decide(self, request: Request) -> None:
-        if request.kind == "in_doubt":
-            raise _InDoubt(f"The call to {request.tool} is in doubt. {request.doubt}")
-        run, groups = self._client.run(request.workflow_id), request.groups
-        names = (name for n in count(1) if not request.why_not(name := f"reviewer-{n}", groups))
-        if self._denies:
-            await run.deny(request.id, by=next(names), groups=groups, reason="Denied by the test.")
-        else:
-            for name in islice(names, request.quorum):
-                await run.approve(request.id, by=name, groups=groups)
+def _by_agent(agent: Agent, model: StandIn | Mapping[str, StandIn] | None) -> Mapping[str, StandIn]:
+    return model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}

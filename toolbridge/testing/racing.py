@@ -1,7 +1,9 @@
 """Waiting for whichever of several things ends first."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
 
 
 async def first_of(*rivals: Awaitable[object]) -> None:
@@ -15,3 +17,15 @@ async def first_of(*rivals: Awaitable[object]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
+
+
+@asynccontextmanager
+async def alongside(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Do the work while the block runs. An error in either stops both, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(work())
+            yield
+            task.cancel()
+    except BaseExceptionGroup as errors:
+        raise errors.exceptions[0] from None

@@ -11,9 +11,8 @@ from typing import TypeAlias
 from toolbridge.agent import Agent, with_children
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.model import Model
-from toolbridge.providers.scripted import Line, Script, ScriptedModel
+from toolbridge.providers.scripted import Line, ScriptedModel
 from toolbridge.tools.approval import RunHook
-from toolbridge.tools.context import RunContext
 
 StandIn: TypeAlias = str | Model | Sequence[Line] | RunHook[Model]
 
@@ -43,18 +42,3 @@ def _replace_model(agent: Agent, model: StandIn) -> None:
     else:
         made = Model(model) if isinstance(model, str) else model
         agent.models, agent.model_hook = (made if isinstance(made, Model) else ScriptedModel(made),), None
-
-
-def models_of(root: Agent, script: Script) -> dict[str, StandIn]:
-    """Each child's run gets the next script that was made for its agent and its task."""
-    unused, chosen = list(script.children), dict[str, Model]()
-
-    def choose(agent: str, ctx: RunContext) -> Model:
-        if ctx.workflow_id not in chosen:
-            own = [each for each in unused if each.agent == agent]
-            unused.remove(played := next((each for each in own if each.prompts == [ctx.prompt]), own[0]))
-            chosen[ctx.workflow_id] = ScriptedModel(played.turns)
-        return chosen[ctx.workflow_id]
-
-    hooks = {child.name: partial(choose, child.name) for child in with_children(root.children)}
-    return {**hooks, root.name: script.turns}

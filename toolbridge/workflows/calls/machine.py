@@ -14,12 +14,11 @@ from pydantic import Field
 
 from toolbridge.records.base import Record
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy
+from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy, edit_note
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
 from toolbridge.records.long_texts import LongText, Shortened
 from toolbridge.records.tasks import LateReport
-from toolbridge.records.text import compact_json
 
 from . import approval, attempts, callbacks, decisions, idempotency, recording, recovery, subagents
 from .stages import Rule, Stage, Tick
@@ -132,7 +131,7 @@ class CallMachine:
 
     def end(self, outcome: Outcome, text: str) -> None:
         if self.gate.edit:
-            change = f"A reviewer changed the arguments to {compact_json(self.record.arguments)}."
+            change = edit_note(self.record.arguments)
             # Compaction keeps only the start of a result, which must not read as if the call had run.
             text = f"{change}\n{text}" if outcome == "ok" else f"{text}\n{change}"
         self.record.outcome, self.record.result = outcome, text

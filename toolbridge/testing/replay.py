@@ -1,0 +1,99 @@
+"""Playing an exported run: its model turns, its decisions and what its effects returned."""
+
+import dataclasses
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from temporalio import activity
+
+from toolbridge.agent import Agent, with_children
+from toolbridge.errors import ToolbridgeError
+from toolbridge.providers.model import Model
+from toolbridge.providers.scripted import Recorded, Script, ScriptedModel
+from toolbridge.records.base import Unreadable, read
+from toolbridge.records.decisions import Request
+from toolbridge.tools.context import RunContext, ToolError
+
+from .reviewer import Choice, Decide, Denial, choice_for
+from .stand_ins import StandIn, with_stand_ins
+
+
+class Replay:
+    def __init__(self, path: str | Path, decide: Decide | None) -> None:
+        """`decide` is for the requests that the file has no decision on."""
+        try:
+            self.script = read(Script, Path(path).read_text("utf-8-sig").encode())
+        except Unreadable as error:
+            raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
+        self._decide = decide
+        self._unused = list(self.script.children)
+        self._children: dict[str, Script] = {}
+        """The script of each sub-agent's run, by the run's ID."""
+        self._unrecorded: list[str] = []
+
+    def agent(self, root: Agent, deps: object, effects: bool | Collection[str]) -> Agent:
+        """A copy that plays the script. Of its tools with effects, only those in `effects` run."""
+        hooks = {child.name: partial(self._model, child.name) for child in with_children(root.children)}
+        models: dict[str, StandIn] = {**hooks, root.name: self.script.turns}
+        agents = with_children([copy := with_stand_ins(root, models, deps)])
+        tools = [tool for agent in agents for tool in agent.tools]
+        known = {tool.name for tool in tools}
+        real = (known if effects else set()) if isinstance(effects, bool) else set(effects)
+        if unknown := sorted(real - known):
+            raise ValueError(f"effects is True or a list of tools' names, and {unknown[0]!r} is not a tool.")
+        for tool in tools:
+            if not (tool.name in real or tool.declaration.effect == "read" or tool.declaration.agent):
+                recorded = partial(self._recorded_result, tool.name)
+                tool.declaration = dataclasses.replace(
+                    tool.declaration, fn=recorded, reconcile=None, settle=None
+                )
+        for agent in agents:
+            agent.on_request = agent.on_request if effects is True else None  # it pages real people
+        return copy
+
+    def choose(self, request: Request) -> Choice:
+        recorded = self._recorded(request.workflow_id, request.call_id)
+        if recorded and recorded.decision == "deny":
+            return Denial(recorded.reason)
+        if recorded and recorded.decision == "approve":
+            return recorded.edited_to or "approve"
+        if self._decide is None:
+            raise ToolbridgeError(
+                f"{request.tool} needs approval, and the file has no decision on this call. Pass `decide=`."
+            )
+        return choice_for(request, self._decide)
+
+    def require_all_recorded(self) -> None:
+        if self._unrecorded:
+            tool = self._unrecorded[0]
+            raise ToolbridgeError(
+                f"{tool} would have run, and the file has no result for this call: it did not run when it "
+                f"was recorded, or the file is an old one. To run the real tool, pass effects=[{tool!r}]."
+            )
+
+    def _model(self, agent: str, ctx: RunContext) -> Model:
+        """Each child's run gets the next script that was made for its agent and its task."""
+        if ctx.workflow_id not in self._children:
+            own = [each for each in self._unused if each.agent == agent]
+            self._unused.remove(
+                played := next((each for each in own if each.prompts == [ctx.prompt]), own[0])
+            )
+            self._children[ctx.workflow_id] = played
+        return ScriptedModel(self._children[ctx.workflow_id].turns)
+
+    def _recorded(self, workflow_id: str, call_id: str) -> Recorded | None:
+        step, place, _ = call_id.split("-")
+        return (
+            self._children.get(workflow_id, self.script).turns[int(step) - 1].calls[int(place) - 1].recorded
+        )
+
+    async def _recorded_result(self, tool: str, /, *args: object, **kwargs: object) -> str:
+        info = activity.info()
+        recorded = self._recorded(info.workflow_id or "", info.activity_id)
+        if recorded is None or recorded.result is None:
+            self._unrecorded.append(tool)
+            raise ToolError("Not run: this is a replay.")
+        if recorded.failed:
+            raise ToolError(recorded.result)
+        return recorded.result
