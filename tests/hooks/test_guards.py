@@ -8,12 +8,15 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
+from tests.cli.invoking import cli
 from tests.support.agents import Till, echo, scripted
 from tests.support.histories import stored
 from tests.support.vendor import Call, Raw, Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of, story
-from toolbridge import Agent, Blocked, Guard, RunFailed, ToolError, tool
+from toolbridge import Agent, Blocked, Guard, RunFailed, ToolError, connect, tool
+from toolbridge.records.turns import UNREAD
 from toolbridge.testing import call
+from toolbridge.worker import serve as serve_agents
 
 CARD = "4111111111111111"
 PAY = call("pay", order="A", cents=500)
@@ -192,3 +195,58 @@ async def test_a_reply_that_is_quoted_in_an_error_is_guarded_too(launch):
         run = await launch(Agent("agent", vendor.model("chat", stream=False), guard=Guard(answer=mask)))
         assert "<html>[card]" in (await next_event(run, "retry")).text
         await run.result()
+
+
+async def test_history_titles_queued_messages_labels_and_logs_are_all_guarded(client, caplog):
+    caplog.set_level("DEBUG", "toolbridge")
+    sent, told, till = [], [], Till(OSError(f"Declined: {CARD}"), approval=True)
+    guard = Guard(message=mask, result=mask)
+    agent = scripted(lambda said: sent.append(said) or PAY, till.tool, guard=guard, on_request=told.append)
+    history = [{"role": role, "content": f"It is {CARD}."} for role in ("user", "assistant")]
+    chat = client.chat("agent", history=history)
+
+    async def shown():
+        described = await chat.handle.describe()
+        listed = [run for run in await client.runs() if run.id == chat.id]
+        labels = [await described.static_summary(), await described.memo(), described.search_attributes]
+        printed = [(await cli(*words)).output for words in (["show", chat.id], ["inbox"])]
+        return str([await chat.status(), await story(chat), await chat.history(), listed, labels, printed])
+
+    async def queued():
+        return [say.text for say in (await chat.status()).backlog.messages]
+
+    async def previewed():
+        return await queued() == ["No, [card]."]
+
+    await chat.post(f"Use {CARD}.")
+    assert CARD not in await shown()  # no worker has run it yet
+    async with serve_agents(await connect(), [agent]):
+        request = await request_of(chat)
+        await chat.post(f"No, {CARD}.")
+        await eventually(previewed)
+        await chat.approve(request.id, by="reviewer-1")
+        assert "Declined: [card]" in (await request_of(chat, "in_doubt")).doubt
+        await eventually(lambda: len(told) == 2)
+        assert (await chat.status()).title == "Use [card]."
+        assert [message.text for message in sent[0]] == ["It is [card].", "It is [card].", "Use [card]."]
+        assert CARD not in f"{await shown()} {told} {caplog.text}"
+
+
+async def test_history_that_a_guard_blocks_is_left_out_and_a_broken_guard_is_tried_again(
+    client, serve, caplog
+):
+    broken = [True]
+
+    async def guard(text, ctx):
+        if broken and CARD in text:
+            raise ValueError(text)
+        return await block_cards(text, ctx)
+
+    await serve(scripted(lambda said: "|".join(m.text for m in said), guard=Guard(message=guard)))
+    chat = client.chat("agent", history=[{"role": "user", "content": text} for text in (CARD, "Hi.")])
+    with pytest.raises(RunFailed, match="history could not be guarded"):
+        await chat.send("One.")
+    assert ("ValueError" in caplog.text, CARD in caplog.text) == (True, False)
+    broken.clear()
+    assert (await chat.send("Two.")).text == f"{UNREAD}|Hi.|Two."
+    assert (await chat.status()).title == "Two."

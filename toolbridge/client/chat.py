@@ -161,10 +161,7 @@ class Chat(Run):
                 raise
             # A large message is sent by itself, since many senders may be starting the chat at once.
             first = say if len(say.to_json()) <= sending.SMALL_BYTES else None
-            if (
-                await starting.start(self._temporal, self._queue, self.id, self._start, first, title=say.text)
-                and first
-            ):
+            if await starting.start(self._temporal, self._queue, self.id, self._start, first) and first:
                 return
             seen = await snapshot(self._temporal, self.id)
         if await sending.send(seen, names.SAY, say, partial(_would_take, say, is_new=is_new)):

@@ -48,7 +48,7 @@ async def run_agent(
         starting.checked_id(id or "", "run")
     except ToolbridgeError as error:  # any other exception would fail the parent's task forever
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
-    about = About.of(given, given.prompt or "")
+    about = About.of(given)
     result: Result = await workflow.execute_child_workflow(
         names.WORKFLOW,
         given,

@@ -97,7 +97,7 @@ class Client:
             if not await starting.start(self.temporal, self.settings.task_queue, id, given):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
                 about = await listing.memo(self.temporal, existing.memo, names.ABOUT_MEMO, About)
-                if about is None or about.fingerprint != About.of(given, prompt).fingerprint:
+                if about is None or about.fingerprint != About.of(given).fingerprint:
                     raise ToolbridgeError(
                         f"The run {id!r} exists, with another agent, prompt, context, files or max_cost."
                     )

@@ -68,17 +68,9 @@ def start_of(**fields: object) -> Start:
     return checked(Start, format=names.FORMAT, **fields)
 
 
-async def start(
-    temporal: Client,
-    queue: str,
-    id: str,
-    given: Start,
-    say: ChatMessage | None = None,
-    *,
-    title: str | None = None,
-) -> bool:
+async def start(temporal: Client, queue: str, id: str, given: Start, say: ChatMessage | None = None) -> bool:
     """False if the ID is taken: by any run or, with `say`, by one that has ended."""
-    about = About.of(given, title or given.prompt or "")
+    about = About.of(given)
 
     async def attempt(*, indexed: bool) -> None:
         attributes: list[SearchAttributePair[Any]] = [SearchAttributePair(AGENT, given.agent)]

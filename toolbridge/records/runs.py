@@ -119,6 +119,8 @@ class ChatMessage(Record):
     interrupt: StrictBool | None = None
     """The messages before it are to stop."""
     files: Files | None = None
+    preview: str | None = None
+    """Set by the chat: the start of the text as the guard left it, for people to read while it is queued."""
 
     @property
     def digest(self) -> str:
@@ -133,7 +135,8 @@ class About(Record):
     """The memo that names a run in lists."""
 
     agent: str
-    title: str
+    title: str = ""
+    """Only in formats 1 and 2. A run now writes its own, once its guard has passed the first message."""
     chat: bool
     fingerprint: str
     context: dict[str, Any] | None = None
@@ -142,13 +145,12 @@ class About(Record):
     parent: str | None = None
 
     @classmethod
-    def of(cls, start: Start, first_message: str) -> "About":
+    def of(cls, start: Start) -> "About":
         # Without these, it is the fingerprint that stored runs have.
         added = [str(start.max_cost.normalize())] if start.max_cost else []
         added += [file.digest for file in start.files or ()]
         return cls(
             agent=start.agent,
-            title=title_of(first_message),
             chat=start.prompt is None,
             fingerprint=digest(start.agent, start.prompt, start.context, *added),
             context=public(start.context),
@@ -216,6 +218,8 @@ class Progress(Record):
     """Where this execution's events begin, and the `seq` of the next one."""
     conversation: list[RecentMessage] = Field(default_factory=list)
     queued: list[ChatMessage] = Field(default_factory=list)
+    unguarded: bool = False
+    """The agent is known to have no `message` guard, so a message that is still unread can be shown."""
     closing: bool = False
     deadline: datetime | None = None
 
@@ -234,6 +238,12 @@ class Cancelling(Record):
 
     by: Name | None = None
     reason: Note | None = None
+
+
+class Title(Record):
+    """The memo that names a run by its first message."""
+
+    text: str
 
 
 class Backlog(Record):

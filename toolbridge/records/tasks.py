@@ -44,6 +44,12 @@ class AgentSettings(Record):
     """The worker has no trusted keys, so a decision needs no signature."""
     archives: bool | None = None
     """The worker has a store."""
+    guards_messages: bool | None = None
+    """Whether one of the hooks that `prepares` stands for is a guard. Format 2 did not say."""
+
+    @property
+    def may_guard_messages(self) -> bool:
+        return bool(self.prepares) and self.guards_messages is not False
 
 
 class Scope(Record):

@@ -11,6 +11,7 @@ from .files import FileRef
 from .long_texts import Shortened
 from .messages import AssistantMessage, Cursor, Message
 from .parts import Spans
+from .runs import HistoryMessage
 from .tasks import Scope
 from .usage import Charge
 
@@ -58,6 +59,23 @@ class Prepared(Record):
     models: list[str] | None = None
     model_timeout: timedelta | None = None
     attachments: list[Attachment] | None = None
+
+
+class ScreenTask(Record):
+    scope: Scope
+    said: list[HistoryMessage]
+
+
+class Screened(Record):
+    changed: dict[int, str] = Field(default_factory=dict)
+    """What the guards left of each text that they changed, by its place."""
+    failure: str | None = None
+
+    def applied_to(self, said: list[HistoryMessage]) -> list[HistoryMessage]:
+        return [
+            HistoryMessage(role=each.role, content=self.changed.get(place, each.content))
+            for place, each in enumerate(said)
+        ]
 
 
 class OfferedTool(Record):

@@ -126,5 +126,5 @@ def _error_type(error: BaseException) -> str:
         case ApplicationError(details=[TurnFailure(kind=kind)]):
             return kind
         case ApplicationError(details=[Report()]):
-            return type(error.__cause__).__name__
+            return type(error.__cause__ or error).__name__
     return type(error).__name__

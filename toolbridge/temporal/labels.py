@@ -24,7 +24,8 @@ def unformatted(text: str) -> str:
 
 
 def run_summary(about: About) -> str:
-    return label(unformatted(f"{about.agent}: {about.title}"))
+    """It is written before any guard has run and cannot be changed, so it has none of the user's words."""
+    return label(unformatted(f"{'Chat with' if about.chat else 'Run of'} {about.agent}"))
 
 
 def fenced(text: str) -> str:

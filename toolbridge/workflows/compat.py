@@ -88,6 +88,8 @@ class Change(StrEnum):
     """What a model refuses is sought, and taken out of the conversation."""
     CUT_OFF_ANSWER = "3: cut-off answer"
     """An interrupted turn keeps what the user saw of it."""
+    SCREENING = "3: screening"
+    """A title, a chat's `history` and its queued messages pass the guards before anyone is shown them."""
 
 
 # Records that forbid unknown fields. A signal or an input that a release refused stays refused on replay.

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import json
 import logging
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -47,7 +48,7 @@ async def run_hook(
         except Exception as error:
             if isinstance(error, Blocked) and name.startswith("Guard"):
                 raise
-            logger.exception("The hook %s failed", name)
+            _log_failure(name, error)
             why = (
                 str(error) if isinstance(error, Unusable | TimedOut) else f"It raised {type(error).__name__}."
             )
@@ -56,6 +57,15 @@ async def run_hook(
         if pause:
             await outcome(asyncio.create_task(asyncio.sleep(pause)), _SECONDS, interruptible=interruptible)
     raise HookFailed(f"The hook {name} failed. {why}")
+
+
+def _log_failure(name: str, error: Exception) -> None:
+    if name.startswith("Guard") and not isinstance(error, Unusable | TimedOut):
+        # Its message may quote the very text that the guard was to mask.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("The hook %s failed with %s, at:\n%s", name, type(error).__name__, frames)
+    else:
+        logger.error("The hook %s failed", name, exc_info=error)
 
 
 def as_text(value: object, limit: int | None = None) -> str:

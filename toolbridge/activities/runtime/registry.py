@@ -102,6 +102,7 @@ class Registry:
             parallel_calls=agent.parallel_calls,
             halt_on_error=agent.halt_on_error or None,
             prepares=agent.has_message_hooks or None,
+            guards_messages=agent.guard.message is not None if agent.has_message_hooks else None,
             trusts_anyone=not self.settings.trusted_keys or None,
             archives=self.settings.store is not None or None,
             hook_time=hooks.LONGEST if agent.has_message_hooks or agent.guard != Guard() else None,

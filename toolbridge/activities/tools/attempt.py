@@ -76,8 +76,21 @@ class ToolActivities:
             else:
                 report = await self._effect(task, ctx, bound, limit)
         except Exception as error:
-            report = _raised(task, error)
+            try:
+                report = _raised(task, error)
+            except ApplicationError as failure:
+                await self._guard_failure(failure, task, ctx)
+                raise
         return await self._fit_to_store(report, task, ctx)
+
+    async def _guard_failure(self, failure: ApplicationError, task: ToolTask, ctx: ToolContext) -> None:
+        """Reviewers read an exception's message. If the guard changes it, the original is not passed on."""
+        guard, (report,) = self._registry.agents[task.scope.agent].guard.result, failure.details
+        report.detail, _ = await guarded_result(guard, failure.message, ctx)
+        if report.detail != failure.message:
+            raise ApplicationError(
+                report.detail, report, type=failure.type, non_retryable=failure.non_retryable
+            ) from None
 
     async def _fit_to_store(self, report: Report, task: ToolTask, ctx: ToolContext) -> Report:
         """The guard sees the whole text, since a cut could halve the very thing that it looks for."""

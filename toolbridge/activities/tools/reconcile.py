@@ -27,6 +27,8 @@ class ReconcileActivities:
         tool = self._registry.tool(task.scope.agent, task.tool)
         if tool is None or (hook := tool.declaration.reconcile) is None:
             return Finding(status="unknown", text="The tool no longer has a `reconcile`.")
+        guard = self._registry.agents[task.scope.agent].guard.result
+        ctx = Contexts.of(self._registry, task.scope).for_attempt(task)
         try:
             with heartbeats():
                 ctx = (await Contexts.of_call(self._registry, task, tool)).for_attempt(task)
@@ -34,14 +36,17 @@ class ReconcileActivities:
                 found = await call_hook(hook, args, ctx, task.timeout.total_seconds())
                 is_proof = found is NOT_HAPPENED or _is_proof(found)
         except Exception as error:
-            activity.logger.exception("`reconcile` failed on call %s", task.call_id)
-            return Finding(status="unknown", text=fault_of(error))
+            with heartbeats():
+                fault, _ = await guarded_result(guard, fault_of(error), ctx)
+            activity.logger.error(
+                "`reconcile` failed on call %s", task.call_id, exc_info=fault == fault_of(error)
+            )
+            return Finding(status="unknown", text=fault)
         if not is_proof:
             return Finding(status="unknown", text=f"`reconcile` returned {clip(repr(found), 80)}.")
         if found is NOT_HAPPENED:
             return Finding(status="not_happened")
         with heartbeats():
-            guard = self._registry.agents[task.scope.agent].guard.result
             text, blocked = await guarded_result(guard, values.render(found), ctx)
             text, whole = await shortened(self._registry.store(), task, text)
         return Finding(status="happened", text=text, whole=whole, blocked=blocked)

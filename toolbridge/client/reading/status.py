@@ -6,7 +6,8 @@ from contextlib import suppress
 from toolbridge.client.availability import explained
 from toolbridge.client.search import listing
 from toolbridge.errors import NoSuchRun
-from toolbridge.records.runs import Backlog, OpenRequests, Progress, Status, Summary
+from toolbridge.records.runs import Backlog, OpenRequests, Progress, Receipt, Status, Summary
+from toolbridge.records.turns import UNREAD
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import history_tail
@@ -15,6 +16,15 @@ from .watch import Snapshot, snapshot
 
 async def progress_of(seen: Snapshot) -> Progress:
     return await seen.execution.ask(AgentRun.progress) or Progress()
+
+
+async def receipt_of(seen: Snapshot, message_id: str) -> Receipt | None:
+    """`None` if the chat has refused the message, or was never sent it."""
+    unread = (await history_tail.unread(seen)).messages  # first, since a worker may take it in meanwhile
+    receipt = await seen.execution.ask(AgentRun.receipt, message_id)
+    if receipt and not receipt.refusal:
+        return receipt
+    return next((Receipt(digest=say.digest) for say in unread if say.id == message_id), None)
 
 
 async def own_backlog(seen: Snapshot) -> Backlog:
@@ -77,7 +87,9 @@ async def own_status(seen: Snapshot) -> Status:
 
 def combined(summary: Summary, progress: Progress, unread: Backlog) -> Status:
     """All but the run's requests."""
-    messages = {say.id: say for say in [*progress.queued, *unread.messages]}
+    messages = {say.id: say for say in progress.queued}
+    for say in unread.messages:
+        messages.setdefault(say.id, say if progress.unguarded else say.model_copy(update={"text": UNREAD}))
     backlog = {"messages": list(messages.values()), "closing": progress.closing or unread.closing}
     now = {
         "spend": progress.spend,

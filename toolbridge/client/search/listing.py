@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
-from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary
+from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary, Title
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.run import visibility
@@ -70,7 +70,7 @@ async def memo(temporal: Client, stored: Memo, name: str, kind: type[R]) -> R | 
     try:
         value: R = (await temporal.data_converter.decode([stored.fields[name]], [kind]))[0]
     except ValidationError as error:
-        if name == names.ABOUT_MEMO:  # whoever starts a run by hand may use the name for a note
+        if name in (names.ABOUT_MEMO, names.TITLE_MEMO):  # a run that is started by hand may have such a note
             return None
         raise UnreadableRun(
             f"This run's memo {name!r} is not as toolbridge writes it: {explain(error)}"
@@ -89,6 +89,8 @@ async def readable_part(asked: Awaitable[T]) -> tuple[T, Incomplete | None]:
 async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
     about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
     run = _summary(info, about, await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet))
+    if title := await memo(temporal, info.memo, names.TITLE_MEMO, Title):
+        run.title = title.text
     if run.state == "waiting" and (
         awaited := await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
     ):

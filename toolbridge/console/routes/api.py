@@ -15,6 +15,7 @@ from toolbridge.client import decisions
 from toolbridge.client.availability import explained
 from toolbridge.client.chat import Chat
 from toolbridge.client.follow_up import follow_up, follow_up_cancellation
+from toolbridge.client.reading.status import receipt_of
 from toolbridge.client.search.inbox import position
 from toolbridge.console.auth.access import Completer, Reviewer
 from toolbridge.console.forms.filters import WantedRequests, WantedRuns
@@ -26,7 +27,7 @@ from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Request, Verdict
 from toolbridge.records.events import Event
 from toolbridge.records.people import Name
-from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary, title_of
+from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary
 from toolbridge.records.text import public
 from toolbridge.reviewers.accounts import Person
 
@@ -232,8 +233,11 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
         except NoSuchRun:
             await chat.post(new.prompt, id="opening", files=files)
         else:
-            asked = True, new.agent, title_of(new.prompt), public(new.context)
-            if not (may_repeat and (known.chat, known.agent, known.title, known.context) == asked):
+            same = may_repeat and (known.agent, known.context) == (new.agent, public(new.context))
+            opening = same and await receipt_of(await site.reader.snapshot(chat.id), "opening")
+            if not (
+                opening and opening.digest == (await chat.submit(new.prompt, "opening", files=files)).digest
+            ):
                 raise ToolbridgeError(f"The run {chat.id!r} exists. A new chat needs a new ID.")
         id = chat.id
     else:

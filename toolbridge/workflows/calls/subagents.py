@@ -190,7 +190,7 @@ class ChildExecutor(Executor):
                 deadline=journal.exchange.deadline,
             ),
         )
-        about = About.of(start, start.prompt or "")
+        about = About.of(start)
         return await workflow.start_child_workflow(
             names.WORKFLOW,
             start,

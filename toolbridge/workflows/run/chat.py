@@ -43,6 +43,7 @@ def receive(journal: Journal, say: ChatMessage) -> None:
         if say.files and not journal.format.has(Change.FILES):
             say.files = None
             journal.add("notice", text="A worker of an earlier release dropped this message's files.")
+        say.preview = None
         state.queue.append(say)
 
 

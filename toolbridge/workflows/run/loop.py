@@ -9,7 +9,7 @@ from toolbridge.records.messages import ToolResult, UserMessage
 from toolbridge.records.runs import ChatMessage, Result, Stopped
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
-from toolbridge.records.turns import Attachment, Prepared, Turn
+from toolbridge.records.turns import UNREAD, Attachment, Prepared, Turn
 from toolbridge.workflows.activities import MessageFailed
 from toolbridge.workflows.calls.driver import CallDriver
 from toolbridge.workflows.calls.turn import Calls
@@ -26,6 +26,7 @@ from .cancellation import CancellationRecord
 from .continuation import Continuation
 from .journal import Journal
 from .preparation import load_settings, prepare
+from .screening import QueuePreviews, seed_history
 from .state import Exchange
 from .visibility import Visibility
 from .waiting import Waiter
@@ -45,6 +46,7 @@ class Loop:
         self.visibility = Visibility(journal)
         self.cancellation = CancellationRecord(journal)
         self.waiter = Waiter(journal, self._before_waiting)
+        self.previews = QueuePreviews(journal)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._continuation = Continuation(journal, self.transcript, self.visibility)
         self.driver: CallDriver | ReleasedDriver = conversion.driver_for(
@@ -71,6 +73,7 @@ class Loop:
         """Answer each message in order. Returns the last answer, or `None` if cancelled."""
         result = Result(stopped="done")
         while self.state.exchange or await self._take_message():
+            self.previews.keep_up()
             stopped = await self._answer_or_fail()
             if stopped is None:
                 return None
@@ -162,8 +165,10 @@ class Loop:
         state = self.state
         wanted = state.queue and not self.journal.cancelled
         settings = await load_settings(self.journal, self.waiter) if wanted else None
-        if settings and (prepared := await prepare(self.journal, self.waiter, settings, state.queue[0])):
-            self._begin(state.queue.pop(0), settings, prepared)
+        failed = await seed_history(self.journal, self.waiter) if settings else None
+        if settings and (failed or not state.unseeded):
+            if prepared := failed or await prepare(self.journal, self.waiter, settings, state.queue[0].text):
+                self._begin(state.queue.pop(0), settings, prepared)
         return state.exchange is not None
 
     def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
@@ -185,6 +190,10 @@ class Loop:
             state.instructions = prepared.instructions
         state.idle_since = None
         state.asked_at = state.events
+        if self.journal.format.has(Change.SCREENING):
+            state.unguarded = not settings.may_guard_messages or None
+            if not (state.title or state.step or text == UNREAD):
+                self.visibility.name_after(text)
         self.journal.add("message", text=text, files=say.files)
         if prepared.blocked is None and prepared.failure is None:
             self._add_message(text, say.files or [], prepared.attachments or [])

@@ -20,10 +20,11 @@ from toolbridge.records.text import excerpt, public
 from toolbridge.records.turns import ModelRequest
 from toolbridge.workflows.calls import attempts, recording, subagents
 
+from . import screening
 from .journal import Journal
 from .loop import Loop
 
-_RECENT_MESSAGES, _RECENT_CHARS, _QUEUED_CHARS = 6, 10_000, 2_500  # so that the answer fits a payload
+_RECENT_MESSAGES, _RECENT_CHARS = 6, 10_000  # so that the answer fits a payload
 
 
 class Queries:
@@ -43,9 +44,8 @@ class Queries:
             context=public(state.context),
             events=(self._journal.first_event, state.events),
             conversation=list(islice(_latest_first(state.messages), _RECENT_MESSAGES))[::-1],
-            queued=[
-                say.model_copy(update={"text": excerpt(say.text.strip(), _QUEUED_CHARS)}) for say in queued
-            ],
+            queued=[screening.as_shown(state, say) for say in queued],
+            unguarded=screening.is_unguarded(state),
             closing=state.closing,
             deadline=exchange.deadline if exchange else None,
         )

@@ -14,7 +14,7 @@ from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
 from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Message
-from toolbridge.records.runs import Cancelling, ChatMessage, Receipt, Result, SpendSheet
+from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
 from toolbridge.workflows import compat
@@ -79,6 +79,11 @@ class State(Record):
     """The results and files that the model may read on in, the oldest first."""
     most_files: dict[str, int] | None = None
     """How many files a model has been found to take at once."""
+    unseeded: list[HistoryMessage] | None = None
+    """The chat's `history`, until its guards have passed it."""
+    title: str | None = None
+    unguarded: bool | None = None
+    """The agent had no `message` guard at the latest message."""
     queue: list[ChatMessage] = Field(default_factory=list)
     receipts: dict[str, Receipt] = Field(default_factory=dict)
     exchange: Exchange | None = None

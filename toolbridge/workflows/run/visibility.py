@@ -18,7 +18,7 @@ from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
-from toolbridge.records.runs import OpenRequests, QueueLoad
+from toolbridge.records.runs import OpenRequests, QueueLoad, Title, title_of
 from toolbridge.records.text import clip, compact_json, visible
 from toolbridge.records.usage import dollars
 from toolbridge.temporal.labels import fenced
@@ -73,10 +73,16 @@ class Visibility:
         self._awaited = "\n\n".join(details)
         self.progressed()
 
+    def name_after(self, first_message: str) -> None:
+        self._journal.state.title = title = title_of(first_message)
+        workflow.upsert_memo({names.TITLE_MEMO: Title(text=title)})
+        self.progressed()
+
     def progressed(self) -> None:
         state = self._journal.state
         progress = f"Step {state.step}. Cost so far: {dollars(state.spend.total.cost)}"
-        workflow.set_current_details(f"{progress}\n\n{self._awaited}".strip())
+        parts = [state.title and fenced(visible(state.title)), progress, self._awaited]
+        workflow.set_current_details("\n\n".join(filter(None, parts)))
 
     def queue_load(self) -> QueueLoad:
         """One short message that is about to be taken is left out, which spares most messages two writes."""

@@ -16,7 +16,7 @@ from toolbridge.records.base import Record, Unreadable, read
 from toolbridge.records.runs import About, Cancelling, ChatMessage, HistoryMessage, Result, Start
 from toolbridge.records.text import clip
 from toolbridge.workflows.calls.decisions import record_verdict
-from toolbridge.workflows.compat import Format
+from toolbridge.workflows.compat import Change, Format
 
 from . import chat
 from .event_log import observe
@@ -55,7 +55,10 @@ class AgentRun(Queries):
         state.started_by = state.started_by or _starter()
         self._journal = Journal(state, format, partial(observe, state.agent))
         self._previous_run_id = workflow.info().continued_run_id if state.events else None
-        chat.seed(self._journal, history)
+        if format.has(Change.SCREENING):
+            state.unseeded = history or state.unseeded
+        else:
+            chat.seed(self._journal, history)
         self._loop = Loop(self._journal)
 
     @workflow.run
@@ -104,6 +107,7 @@ class AgentRun(Queries):
         try:
             if name == names.SAY:
                 chat.receive(journal, _only(args, journal.format, ChatMessage))
+                self._loop.previews.keep_up()
             elif name == names.CLOSE:
                 journal.state.closing = True
             elif name == names.CANCELLING:
