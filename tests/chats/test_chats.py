@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import re
 from datetime import timedelta
 
@@ -179,3 +180,27 @@ async def test_a_chat_carries_on_from_the_history_of_a_closed_one(client, serve,
 async def test_history_holds_only_text_and_only_so_much(client, said, fault):
     with pytest.raises(ToolbridgeError, match=fault):
         client.chat("agent", history=[said])
+
+
+@pytest.mark.parametrize("context", [{"customer": "c-2", "_key": 1}, {"customer": "c-1", "_key": 2}, {}])
+async def test_no_method_reads_or_changes_a_chat_with_another_context(client, serve, context):
+    till, own = Till(approval=True), {"customer": "c-1", "_key": 1}
+    await serve(scripted([call("pay", order="A", cents=1), "Paid."], till.tool))
+    mine = client.chat("agent", context=own, history=[{"role": "user", "content": "Mine."}])
+    await mine.post("Pay.", id="m-1")
+    request, length = await request_of(mine), (await mine.handle.describe()).history_length
+    arguments = {
+        "text": "Pay.", "id": "m-1", "request_id": request.id, "by": "lead-1", "happened": True,
+        "call_id": request.call_id, "result": "Done.", "decision_id": "d-1", "args": request.args,
+    }  # fmt: skip
+    theirs = client.chat("agent", id=mine.id, context=context)
+    methods = [method for name, method in inspect.getmembers(theirs, inspect.ismethod) if name[0] != "_"]
+    assert len(methods) >= 16
+    for method in methods:
+        taken = inspect.signature(method).parameters
+        called = method(**{name: value for name, value in arguments.items() if name in taken})
+        with pytest.raises(ToolbridgeError, match="another agent or context"):
+            await (called if inspect.isawaitable(called) else anext(called))
+    assert ((await mine.handle.describe()).history_length, till.paid) == (length, [])
+    for again in ({"context": own, "max_cost": 5}, {}):
+        assert (await client.chat("agent", id=mine.id, **again).history())[0]["content"] == "Mine."

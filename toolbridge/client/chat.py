@@ -3,12 +3,13 @@
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from toolbridge.errors import MessageRefused, RunFailed, ToolbridgeError
+from toolbridge.errors import MessageRefused, NoSuchRun, RunFailed, ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.base import digest
@@ -19,6 +20,7 @@ from toolbridge.workflows.run.workflow import AgentRun
 
 from . import sending, starting
 from .availability import explained
+from .ownership import Ownership
 from .reading import history_tail
 from .reading.events import live_events, recorded_events
 from .reading.execution import Execution
@@ -31,9 +33,10 @@ from .search import listing
 class Posted:
     """Made by `Chat.post`."""
 
-    def __init__(self, temporal: Client, chat: Run, say: ChatMessage) -> None:
+    def __init__(self, temporal: Client, chat: Run, say: ChatMessage, ownership: Ownership) -> None:
         self.id = say.id
         self._temporal, self._chat, self._digest = temporal, chat, say.digest
+        self._ownership = ownership
 
     async def result(self) -> Result:
         """Wait for the reply. Raises `RunFailed` if the message failed, or the chat ended first."""
@@ -60,6 +63,7 @@ class Posted:
     async def _receipt(self, ready: Callable[[Receipt], bool]) -> tuple[Execution, Receipt]:
         with warning_of_stalls(self._temporal, self._chat.id, "Chat"):
             async for seen in watch(self._temporal, self._chat.id):
+                await self._ownership.require(seen)  # another sender may have started the chat first
                 seen.execution.patience = math.inf
                 receipt = await seen.execution.ask(AgentRun.receipt, self.id) if seen.changed else None
                 if receipt and receipt.refusal:
@@ -104,6 +108,7 @@ class Chat(Run):
         super().__init__(temporal, id, settings)
         self._queue, self._start = queue, start
         self._context_digest = digest(start.context) if check_context else None
+        self._ownership = Ownership(start if check_context else None)
 
     async def post(
         self,
@@ -118,7 +123,8 @@ class Chat(Run):
         With `interrupt`, the messages before it stop: nothing new starts, and open approvals are withdrawn.
         Raises `ToolbridgeError` if the chat is closed or its queue is full.
         """
-        return Posted(self._temporal, self, await self.submit(text, id, files=files, interrupt=interrupt))
+        say = await self.submit(text, id, files=files, interrupt=interrupt)
+        return Posted(self._temporal, self, say, self._ownership)
 
     async def send(
         self,
@@ -164,6 +170,7 @@ class Chat(Run):
             if await starting.start(self._temporal, self._queue, self.id, self._start, first) and first:
                 return
             seen = await snapshot(self._temporal, self.id)
+        await self._ownership.require(seen)
         if await sending.send(seen, names.SAY, say, partial(_would_take, say, is_new=is_new)):
             return
         if is_new or not await _has(await snapshot(self._temporal, self.id), say):
@@ -173,7 +180,7 @@ class Chat(Run):
     async def history(self) -> list[dict[str, str]]:
         """What the user and the agent have said, in the form that `Client.chat` takes."""
         said: list[dict[str, str]] = []
-        with explained(self._temporal, self.id):
+        async with self._reached():
             async for event in recorded_events(await snapshot(self._temporal, self.id), 0):
                 if event.kind == "seeded":
                     said.append({"role": event.role, "content": event.text})
@@ -187,12 +194,9 @@ class Chat(Run):
 
     async def close(self) -> None:
         """End the chat, once the messages that it has are answered."""
-        with explained(self._temporal):
-            try:
+        with suppress(NoSuchRun):  # never started, or closed already
+            async with self._reached():
                 await self.handle.signal(names.CLOSE)
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:  # never started, or closed already
-                    raise
 
 
 async def _would_take(say: ChatMessage, seen: Snapshot, *, is_new: bool) -> bool:

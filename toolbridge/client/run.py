@@ -1,6 +1,7 @@
 """A handle on one run."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from temporalio.client import Client, WorkflowFailureError
@@ -18,6 +19,7 @@ from toolbridge.workflows.run.workflow import AgentRun
 from . import decisions
 from .availability import explained
 from .follow_up import follow_up
+from .ownership import Ownership
 from .reading.events import latest_page_start, live_events, termination_text
 from .reading.execution import Execution
 from .reading.status import status_of
@@ -28,13 +30,14 @@ class Run:
     def __init__(self, temporal: Client, id: str, settings: Settings | None = None) -> None:
         self.id = id
         self._temporal, self._settings = temporal, settings or load_settings()
+        self._ownership = Ownership()
         self._decided_in: dict[str | None, str] = {}
         """The child that each decision went to, if it went to one."""
         self.handle = temporal.get_workflow_handle(id, result_type=Result)
 
     async def result(self) -> Result:
         """Wait for the end. Raises `RunFailed` if the run failed, was cancelled or was terminated."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             try:
                 with warning_of_stalls(self._temporal, self.id, "Run"):
                     result: Result = await self.handle.result()
@@ -45,29 +48,29 @@ class Run:
             return result
 
     async def status(self) -> Status:
-        with explained(self._temporal, self.id):
+        async with self._reached():
             return await status_of(await snapshot(self._temporal, self.id))
 
     async def events(self, start: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The run's events from the event numbered `start`; with `follow`, live until the run ends."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             async for event in live_events(self._temporal, self.id, start, follow=follow):
                 yield event
 
     async def latest_page_start(self) -> int:
         """A `start` for `events` that gives the latest ones, and costs the same however long the run is."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             return await latest_page_start(await snapshot(self._temporal, self.id))
 
     async def cancel(self, *, by: str | None = None, reason: str | None = None) -> None:
         """Start nothing new. An effect in flight is waited for; a call in doubt must still be resolved."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             if not (seen := await snapshot(self._temporal, self.id)).ended:
                 await decisions.cancel(seen, by, reason)
 
     async def preview(self, request_id: str, *, args: Arguments) -> Preview:
         """What the request would say with these arguments, and its quorum. It changes nothing."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             return await decisions.preview(
                 await decisions.run_that_asked(self._temporal, self.id, request_id), request_id, args
             )
@@ -121,19 +124,27 @@ class Run:
         earlier attempt is refused.
         """
         completion = decisions.completion_of(call_id, result, error, by, attempt)
-        with explained(self._temporal, self.id):
+        async with self._reached():
             return await decisions.complete(await snapshot(self._temporal, self.id), completion)
 
     async def follow_up(self, decision_id: str) -> FollowUp:
         """What has come so far of the decision with this `verdict.decision.id`, and of its call."""
-        with explained(self._temporal, self.id):
+        async with self._reached():
             return await follow_up(
                 await snapshot(self._temporal, self._decided_in.get(decision_id, self.id)), decision_id
             )
 
+    @asynccontextmanager
+    async def _reached(self) -> AsyncIterator[None]:
+        """Every method that reads or changes the run does so in this block."""
+        with explained(self._temporal, self.id):
+            if not self._ownership.is_settled:
+                await self._ownership.require(await snapshot(self._temporal, self.id))
+            yield
+
     async def _decide(self, request_id: str, action: str, **fields: object) -> Verdict:
         decision = decisions.decision_of(request_id=request_id, action=action, **fields)
-        with explained(self._temporal, self.id):
+        async with self._reached():
             seen = await decisions.run_that_asked(self._temporal, self.id, decision.request_id)
             if seen.id != self.id:
                 self._decided_in[decision.id] = seen.id

@@ -45,6 +45,7 @@ Stopped = Literal[
 Ending = Literal[Stopped, "cancelled"]
 M = TypeVar("M", bound=BaseModel)
 IDLE_TIMEOUT = timedelta(hours=24)
+OTHER_CHAT = "This ID belongs to a chat with another agent or context."
 
 
 def _checked_agent(name: str) -> str:

@@ -165,11 +165,20 @@ class Execution:
 
     async def beginning(self) -> tuple[State, str]:
         """The state that it took over, and the run ID of the execution before it."""
+        given, previous = await self._input()
+        return State.unpack(given) if isinstance(given, bytes) else State(agent=""), previous
+
+    async def owner(self) -> tuple[object, object]:
+        """The agent and the whole context, with the names that begin with `_`."""
+        given, _ = await self._input()
+        fields = dict(State.unpack(given)) if isinstance(given, bytes) else given
+        return (fields.get("agent"), fields.get("context", {})) if isinstance(fields, dict) else (None, None)
+
+    async def _input(self) -> tuple[object, str]:
         event = await anext(self._handle.fetch_history_events(page_size=1))
         started = event.workflow_execution_started_event_attributes
         given = await self._temporal.data_converter.decode(started.input.payloads[:1])
-        carried = State.unpack(given[0]) if given and isinstance(given[0], bytes) else State(agent="")
-        return carried, started.continued_execution_run_id
+        return next(iter(given), None), started.continued_execution_run_id
 
     def sibling(self, run_id: str | None) -> "Execution | None":
         """Another execution of the same run, which has closed. If the ID is its own, itself."""

@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from toolbridge.records.base import digest
 from toolbridge.records.messages import AssistantMessage, UserMessage
-from toolbridge.records.runs import ChatMessage, HistoryMessage, QueueLoad, Receipt
+from toolbridge.records.runs import OTHER_CHAT, ChatMessage, HistoryMessage, QueueLoad, Receipt
 from toolbridge.workflows.compat import Change
 
 from .journal import Journal
@@ -52,7 +52,7 @@ def _refusal(journal: Journal, say: ChatMessage) -> str | None:
     if state.idle_timeout is None:
         return "This ID belongs to a run that is not a chat."
     if say.agent not in (None, state.agent) or say.context_digest not in (None, digest(state.context)):
-        return "This ID belongs to a chat with another agent or context."
+        return OTHER_CHAT
     return QueueLoad(closing=state.closing).plus(state.queue).refusal(say)
 
 
