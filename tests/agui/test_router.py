@@ -20,7 +20,7 @@ from tests.support.fleet import Fleet
 from tests.support.pictures import PDF
 from tests.support.vendor import Call, Failure, Reply, Vendor, in_order
 from tests.support.waiting import eventually
-from toolbridge import Agent, Blocked, Guard
+from toolbridge import Agent, Approval, Blocked, Guard
 from toolbridge.agui import chat_router
 from toolbridge.testing import call
 
@@ -58,11 +58,17 @@ async def front_end(client, serve):
             )
             http = await stack.enter_async_context(httpx2.AsyncClient(timeout=60, trust_env=False))
 
-            async def send(*messages, who="c-1", **fields):
+            async def send(*messages, who="c-1", on_line=bool, **fields):
                 body = {"threadId": thread, "runId": "r", "messages": list(messages), **fields}
-                reply = await http.post(url, json=body, headers={"x-customer": who})
-                lines = [line for line in reply.text.splitlines() if line.startswith("data: ")]
-                return [json.loads(line[6:]) for line in lines] if reply.is_success else reply
+                async with http.stream("POST", url, json=body, headers={"x-customer": who}) as reply:
+                    if not reply.is_success:
+                        await reply.aread()
+                        return reply
+                    events = []
+                    async for line in reply.aiter_lines():
+                        on_line(line)
+                        events += [json.loads(line[6:])] if line.startswith("data: ") else []
+                    return events
 
             return send
 
@@ -195,3 +201,87 @@ async def test_the_official_client_holds_a_chat_through_an_approval_a_kill_and_a
     said = [("user", prompt), ("assistant", "One moment."), ("tool", "ok"), ("assistant", "It is paid.")]
     for (messages,) in (told["messages"], told["reloaded"]):
         assert [(m["role"], m["content"]) for m in messages if m["role"] != "activity"] == said
+
+
+def payer(messages):
+    """It pays whenever it is asked to, so only toolbridge stands between a regeneration and a repeat."""
+    last = messages[-1]
+    if last.role == "tool":
+        return "Not paid." if last.is_error else "Paid."
+    return call("pay", order=last.text[4], cents=1) if last.text.startswith("Pay") else "Noted."
+
+
+def said(messages):
+    return [message["content"] for message in messages if message["role"] != "activity"]
+
+
+async def test_the_official_client_posts_only_its_newest_regenerates_edits_and_reloads(store, client, serve):
+    if not (shutil.which("node") and (HERE / "node_modules").is_dir()):
+        pytest.skip("node is not on PATH, or `make test-all` has not installed @ag-ui/client")
+    till = Till(approval=Approval(when=lambda args, ctx: args.order == "C"))
+    await serve(scripted(payer, till.tool))
+    pdf, told = base64.b64encode(PDF.data).decode(), {}
+    async with application(client, "agent") as url:
+        node = await asyncio.create_subprocess_exec("node", HERE / "threads.mjs", url, pdf, stdout=-1)
+        try:
+            async for line in node.stdout:
+                kind, messages = json.loads(line).values()
+                told[kind] = said(messages)
+                if kind == "reloaded":
+                    (request,) = await eventually(client.pending)
+                    await client.run(request.workflow_id).approve(request.id, by="reviewer-1")
+            assert await node.wait() == 0
+        finally:
+            if node.returncode is None:
+                node.kill()
+    source = {"type": "data", "value": pdf, "mimeType": "application/pdf"}
+    opening = [[{"type": "document", "source": source, "metadata": {"filename": "bill.pdf"}}], "Noted."]
+    edited = [*opening, "Pay B.", "Not paid."]
+    assert told == {
+        "newest only": [*opening, "Pay A.", "Paid."],
+        "regenerated": [*opening, "Pay A.", "Not paid."],
+        "edited": edited,
+        "suggested": ["Suggest what the user could say next."],
+        "reloaded": [*edited, "Pay C.", "Thanks."],
+        "followed": [*edited, "Pay C.", "Thanks.", "Paid.", "Noted."],
+    }
+    assert till.paid == [("A", 1), ("C", 1)]
+
+
+async def test_an_edit_may_have_an_effect_if_nothing_had_one_since(front_end):
+    till = Till()
+    send = await front_end(scripted(payer, till.tool))
+    await send(user("Pya A."))
+    assert text_of(await send(user("Pay A."), runId="r-2")) == "Paid."
+    assert text_of(await send(user("Pay A."), runId="r-2")) == "Paid."  # the same request, sent again
+    assert text_of(await send(user("Pay A."), runId="r-3")) == "Not paid."
+    assert till.paid == [("A", 1)]
+
+
+async def test_a_masked_message_that_comes_back_after_a_reload_is_not_taken_for_an_edit(front_end):
+    send = await front_end(
+        scripted(["Once."], guard=Guard(message=lambda text, ctx: text.replace("4111", "#")))
+    )
+    await send(user("Card 4111."))
+    thread = (await send())[1]["messages"]
+    assert said(thread) == ["Card #.", "Once."]
+    assert text_of(await send(*thread, runId="r-2")) == "Once."
+
+
+async def test_a_lost_turn_is_taken_back_and_the_earlier_thread_stays(front_end):
+    seen = threading.Event()
+
+    def cut_short():
+        yield "Lost words. "
+        seen.wait(60)
+        raise ConnectionAbortedError
+
+    with Vendor(in_order(Reply("First."), Reply(cut_short()), Reply("Second."))) as vendor:
+        send = await front_end(Agent("agent", vendor.model("chat")))
+        await send(user("One."))
+        events = await send(user("Two.", "m-2"), on_line=lambda line: "Lost words" in line and seen.set())
+    (snapshot,) = [event for event in events if event["type"] == "MESSAGES_SNAPSHOT"]
+    assert (said(snapshot["messages"]), text_of(events)) == (
+        ["One.", "First.", "Two."],
+        "Lost words. Second.",
+    )

@@ -209,7 +209,7 @@ async def test_history_titles_queued_messages_labels_and_logs_are_all_guarded(cl
         described = await chat.handle.describe()
         listed = [run for run in await client.runs() if run.id == chat.id]
         labels = [await described.static_summary(), await described.memo(), described.search_attributes]
-        printed = [(await cli(*words)).output for words in (["show", chat.id], ["inbox"])]
+        printed = [(await cli(*words)).output for words in (["show", chat.id], ["approvals"])]
         return str([await chat.status(), await story(chat), await chat.history(), listed, labels, printed])
 
     async def queued():

@@ -1,34 +1,27 @@
-"""The one route. Of all that a browser sends, only its latest message reaches the agent."""
+"""The one route. It streams what the request asks for."""
 
-import base64
 import logging
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from typing import Annotated, Any
 
 from ag_ui import core
 from fastapi import APIRouter, Depends, HTTPException
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from toolbridge.client.chat import Chat, Posted
+from toolbridge.client.chat import Chat
 from toolbridge.client.client import Client
-from toolbridge.errors import MessageRefused, NoSuchRun, RunFailed, ToolbridgeError, Unreachable
-from toolbridge.files.file import File
+from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
 
+from .requests import Wanted, asks_for_suggestions, take, through_latest_message
+from .thread import Thread, snapshot
 from .translating import FAILURES, ShownTools, Translator
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Turn:
-    chat: Chat
-    given: core.RunAgentInput
-    posted: Posted | ToolbridgeError | None
-    """`None` if the browser has no message, and asks for the thread so far."""
 
 
 def chat_router(
@@ -51,7 +44,7 @@ def chat_router(
         given: core.RunAgentInput,
         whose: Annotated[Mapping[str, Any], Depends(context)],
         agents: Annotated[Client, Depends(client if callable(client) else lambda: client)],
-    ) -> _Turn:
+    ) -> "_Stream":
         """Before the stream, so that a refusal has a status."""
         if not (isinstance(whose, Mapping) and whose):  # all customers would share their threads
             raise TypeError("The router's `context` must return a mapping that names the customer.")
@@ -59,87 +52,84 @@ def chat_router(
         id = f"{agent[:40]}-{digest(agent, dict(whose), given.thread_id)[:32]}"
         chat = agents.chat(agent, id=id, context=whose, idle_timeout=idle_timeout)
         try:
-            return _Turn(chat, given, await _post(chat, given))
+            wanted = None if asks_for_suggestions(given) else await take(agents, chat, given)
         except Unreachable as error:
             logger.warning("A message was not taken: %s", error)
             raise HTTPException(503, FAILURES["unavailable"]) from None
-        except (MessageRefused, RunFailed) as refusal:
-            return _Turn(chat, given, refusal)
         except ToolbridgeError as error:
             raise HTTPException(422, str(error)) from None
+        return _Stream(agents, chat, given, wanted, tools)
 
     @router.post("", response_class=EventSourceResponse)
-    async def converse(turn: Annotated[_Turn, Depends(begin)]) -> AsyncIterable[ServerSentEvent]:
+    async def converse(stream: Annotated[_Stream, Depends(begin)]) -> AsyncIterable[ServerSentEvent]:
         """Answer the latest user message, as a stream of AG-UI events."""
-        async for event in _run(turn, tools):
+        async for event in stream.events():
             yield ServerSentEvent(raw_data=event.model_dump_json(by_alias=True))
 
     return router
 
 
-def _through_latest_message(given: core.RunAgentInput) -> list[core.Message]:
-    """What follows it is part of a reply, from a stream that was cut."""
-    asked = [place for place, message in enumerate(given.messages) if message.role == "user"]
-    return given.messages[: max(asked, default=-1) + 1]
+class _Stream:
+    """The events of one AG-UI run."""
 
+    def __init__(
+        self, client: Client, chat: Chat, given: core.RunAgentInput, wanted: Wanted | None, tools: ShownTools
+    ) -> None:
+        """`wanted` is `None` if the request is not for the agent."""
+        self._client, self._chat, self._given, self._wanted, self._tools = client, chat, given, wanted, tools
+        self._translator = Translator(tools)
+        self._only = wanted and (wanted.posted.id if wanted.posted else wanted.resent)
+        """The message whose reply is streamed. A page that was loaded again gets every reply."""
+        self._position = 0
 
-async def _post(chat: Chat, given: core.RunAgentInput) -> Posted | None:
-    message = next(reversed(_through_latest_message(given)), None)
-    if not isinstance(message, core.UserMessage):
-        return None
-    parts = [core.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
-    text = "\n".join(part.text for part in parts if isinstance(part, core.TextPart))
-    files = [_file_of(part.source) for part in parts if not isinstance(part, core.TextPart)]
-    interrupt = isinstance(given.forwarded_props, dict) and given.forwarded_props.get("interrupt") is True
-    return await chat.post(text, id=message.id, files=files, interrupt=interrupt)
-
-
-def _file_of(source: object) -> File:
-    if not isinstance(source, core.DataSource):
-        raise ToolbridgeError("Send a file's bytes. No URL is fetched.")
-    try:
-        return File(base64.b64decode(source.value))
-    except ValueError:
-        raise ToolbridgeError("A file's bytes must be in base64.") from None
-
-
-async def _run(turn: _Turn, tools: ShownTools) -> AsyncIterator[core.BaseEvent]:
-    given = turn.given
-    translator = Translator(_through_latest_message(given), tools)
-    yield core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)
-    try:
-        if isinstance(turn.posted, ToolbridgeError):
-            raise turn.posted
-        async for event in _reply(turn.posted, translator) if turn.posted else _thread(turn.chat, translator):
+    async def events(self) -> AsyncIterator[core.BaseEvent]:
+        given = self._given
+        yield core.RunStartedEvent(thread_id=given.thread_id, run_id=given.run_id)
+        try:
+            async for event in self._body(self._wanted) if self._wanted else self._sent([]):
+                yield event
+        except ToolbridgeError as error:  # its words are for operators
+            logger.warning("The chat %r gave no reply: %s", self._chat.id, error)
+            self._translator.failure = "unavailable" if isinstance(error, Unreachable) else "not_taken"
+        async for event in self._sent(self._translator.ending(given)):
             yield event
-    except ToolbridgeError as error:  # its words are for operators
-        logger.warning("The chat %r gave no reply: %s", turn.chat.id, error)
-        translator.failure = "unavailable" if isinstance(error, Unreachable) else "not_taken"
-    for event in translator.ending(given):
-        yield event
 
-
-async def _reply(posted: Posted, translator: Translator) -> AsyncIterator[core.BaseEvent]:
-    yield translator.snapshot()
-    async for event in posted.events():
-        for translated in translator.translate(event):
-            yield translated
-
-
-async def _thread(chat: Chat, translator: Translator) -> AsyncIterator[core.BaseEvent]:
-    """For a page that was loaded again: all that was said, then the rest of any reply under way."""
-    start = 0
-    try:
-        async for event in chat.events(follow=False):
-            if event.seq is not None:
-                start = event.seq + 1
-                list(translator.translate(event))
-    except NoSuchRun:
-        return
-    yield translator.snapshot()
-    if translator.answering:
-        async for event in chat.events(start):
-            for translated in translator.translate(event):
+    async def _body(self, wanted: Wanted) -> AsyncIterator[core.BaseEvent]:
+        if wanted.closed:
+            self._translator.failure = "not_taken"
+            return
+        thread, awaited = wanted.thread, {self._only} if self._only else set()
+        if thread and not self._only:
+            self._translator, self._position = thread.translated(self._tools), thread.end
+            awaited = set(thread.unanswered)
+        elif thread:
+            begun = (event.seq for event in thread.events if event.message_id == self._only)
+            self._position = next(begun, thread.end) or 0
+        if thread and thread.asked:
+            yield await self._snapshot(thread)
+        queued = {say.id for say in thread.queued} if thread and not self._only else set()
+        if not awaited:
+            return
+        async for event in wanted.posted.events() if wanted.posted else self._chat.events(self._position):
+            if self._only not in (None, event.message_id) and event.kind != "ended":
+                continue
+            # The browser was given a queued message cut short, or a note in its place.
+            renewal = [None] if event.kind == "message" and event.message_id in queued else []
+            async for translated in self._sent(chain(self._translator.translate(event), renewal)):
                 yield translated
-            if not translator.answering:
+            self._position = self._position if event.seq is None else event.seq + 1
+            if event.kind == "answer" and not (awaited := awaited - {event.message_id}):
                 return
+        self._translator.failure = "closed"
+
+    async def _sent(self, translated: Iterable[core.BaseEvent | None]) -> AsyncIterator[core.BaseEvent]:
+        for event in translated:
+            if event:
+                yield event
+            else:
+                with suppress(Unreachable):  # the next run's snapshot will do it
+                    yield await self._snapshot(await Thread.of(self._chat))
+
+    async def _snapshot(self, thread: Thread) -> core.BaseEvent:
+        so_far = thread.translated(self._tools, self._position, self._only)
+        return await snapshot(self._client, so_far, through_latest_message(self._given))

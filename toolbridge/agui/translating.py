@@ -1,44 +1,74 @@
 """A chat's events as a customer's browser may have them."""
 
 from collections.abc import Iterator
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, Self
 
 from ag_ui import core
 
 from toolbridge.records.events import AnswerEvent, CallEvent, Event, TurnEvent
+from toolbridge.records.files import FileRef
+from toolbridge.records.runs import Say
 
 ShownTools = Literal["hidden", "names", "all"]
 
 FAILURES = {
-    "failed": "The assistant could not answer. Try again, in a new message.",
+    "failed": "The assistant could not answer. Try again.",
     "closed": "This conversation has ended. Start a new one.",
     "not_taken": "The message was not taken. If this conversation has ended, start a new one.",
     "unavailable": "The assistant cannot be reached. Send the message again; it is answered once.",
 }
 
-Events = Iterator[core.BaseEvent]
+Events = Iterator[core.BaseEvent | None]
+"""`None` stands where a snapshot must follow, since only that can take text back."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A user's message, as the guard left it."""
+
+    id: str
+    shown_id: str
+    """The browser's ID for it, which is that of the first message if this one replaces it."""
+    text: str
+    files: list[FileRef]
+
+    @classmethod
+    def of_event(cls, event: Event) -> Self:
+        id = event.message_id or ""
+        return cls(id, event.replaces or id, event.text, event.files or [])
+
+    @classmethod
+    def of_say(cls, say: Say) -> Self:
+        return cls(say.id, say.replaces or say.id, say.text, say.files or [])
 
 
 class Translator:
-    """Keeps the list of messages that the browser has, since only a snapshot can take text back."""
+    """It also keeps the messages that those events make, for a snapshot."""
 
-    def __init__(self, messages: list[core.Message], tools: ShownTools) -> None:
-        self._messages, self._tools = list(messages), tools
+    def __init__(self, tools: ShownTools) -> None:
+        self._tools = tools
+        self.messages: list[core.Message | Asked] = []
         self._writing: core.AssistantMessage | None = None
         self._reviews: set[str] = set()
         self._stopped: str | None = None
         self.answering = False
         self.failure: str | None = None
 
-    def snapshot(self) -> core.MessagesSnapshotEvent:
-        return core.MessagesSnapshotEvent(messages=self._messages)
+    def note(self, asked: Asked) -> None:
+        """A message that replaces another takes the place of that one, and of all that followed it."""
+        shown = (each.shown_id if isinstance(each, Asked) else None for each in self.messages)
+        if asked.id != asked.shown_id:
+            del self.messages[
+                next((n for n, id in enumerate(shown) if id == asked.shown_id), len(self.messages)) :
+            ]
+        self.messages.append(asked)
 
     def translate(self, event: Event) -> Events:
         match event.kind:
             case "message":
                 self.answering, self.failure = True, None
-                if not any(message.id == event.message_id for message in self._messages):
-                    self._messages.append(core.UserMessage(id=event.message_id or "", content=event.text))
+                self.note(Asked.of_event(event))
             case "text" if self.answering:
                 yield from self._write(_reply_id(event), event.text)
             case "retry":
@@ -71,7 +101,7 @@ class Translator:
             yield from self._take_back()
         if text and not self._writing:
             self._writing = core.AssistantMessage(id=id, content="")
-            self._messages.append(self._writing)
+            self.messages.append(self._writing)
             yield core.TextMessageStartEvent(message_id=id, role="assistant")
         if self._writing and (delta := text.removeprefix(self._writing.content or "")):
             self._writing.content = text
@@ -86,15 +116,15 @@ class Translator:
         """The turn was lost, and the next attempt will have other words."""
         if lost := self._writing:
             yield from self._end_text()
-            self._messages.remove(lost)
-            yield self.snapshot()
+            self.messages.remove(lost)
+            yield None
 
     def _calls(self, turn: TurnEvent) -> Events:
         if self._tools == "hidden" or not turn.calls:
             return
         if not turn.text:
-            self._messages.append(core.AssistantMessage(id=_reply_id(turn)))
-        said = self._messages[-1]
+            self.messages.append(core.AssistantMessage(id=_reply_id(turn)))
+        said = self.messages[-1]
         assert isinstance(said, core.AssistantMessage)
         said.tool_calls = []
         for call in turn.calls:
@@ -111,22 +141,24 @@ class Translator:
     def _result(self, event: CallEvent) -> core.BaseEvent:
         call = event.call
         id, content = f"result-{call.id}", call.result if self._tools == "all" else call.outcome or ""
-        self._messages.append(core.ToolMessage(id=id, tool_call_id=call.id, content=content))
+        self.messages.append(core.ToolMessage(id=id, tool_call_id=call.id, content=content))
         return core.ToolCallResultEvent(message_id=id, tool_call_id=call.id, content=content, role="tool")
 
     def _review(self, event: Event, request_id: str) -> Events:
         """Nothing of the request itself goes to the browser: not its ID, its preview or who decided."""
         (self._reviews.add if event.kind == "request" else self._reviews.discard)(request_id)
         id, content = f"review-{event.message_id}", {"waiting": bool(self._reviews)}
-        self._messages = [message for message in self._messages if message.id != id]
-        self._messages.append(core.ActivityMessage(id=id, activity_type="review", content=content))
+        self.messages = [message for message in self.messages if message.id != id]
+        self.messages.append(core.ActivityMessage(id=id, activity_type="review", content=content))
         yield core.ActivitySnapshotEvent(message_id=id, activity_type="review", content=content)
 
     def _answer(self, event: AnswerEvent) -> Events:
-        result, last = event.result, self._messages[-1]
+        result, last = event.result, self.messages[-1]
         self.answering, self._stopped = False, result.stopped
         self.failure = "failed" if result.failure else None
-        if result.stopped == "blocked" and not (last.role == "assistant" and last.content == result.text):
+        if result.stopped == "blocked" and not (
+            isinstance(last, core.AssistantMessage) and last.content == result.text
+        ):
             yield from self._write(f"blocked-{event.message_id}", result.text)
             yield from self._end_text()
 

@@ -144,6 +144,8 @@ class Chat(Run):
         *,
         files: Sequence[File] | None = None,
         interrupt: bool = False,
+        replaces: str | None = None,
+        origin: str | None = None,
     ) -> ChatMessage:
         text, refs = await starting.message_with(self._temporal, self._settings, text, files)
         expected = {"agent": self._start.agent, "context_digest": self._context_digest}
@@ -153,6 +155,8 @@ class Chat(Run):
             text=text,
             files=refs,
             interrupt=interrupt or None,
+            replaces=replaces,
+            origin=origin,
             **expected,
         )
         with explained(self._temporal, self.id):

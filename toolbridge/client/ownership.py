@@ -25,6 +25,8 @@ class Ownership:
         about = await listing.memo(seen.temporal, seen.description.raw_info.memo, names.ABOUT_MEMO, About)
         # The fingerprint covers `max_cost` too, which a later handle need not repeat.
         same_start = about and about.fingerprint == About.of(expected).fingerprint
-        if not same_start and digest(*await seen.execution.owner()) != digest(expected.agent, expected.context):
+        if not same_start and digest(*await seen.execution.owner()) != digest(
+            expected.agent, expected.context
+        ):
             raise ToolbridgeError(OTHER_CHAT)
         self._unconfirmed = None

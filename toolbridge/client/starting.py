@@ -26,6 +26,8 @@ from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.run.visibility import AGENT, INDEX
 
+FILES_ONLY = "[See the files.]"
+
 R = TypeVar("R", bound=BaseModel)
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 # Finding out takes several visibility calls, which are too scarce to spend on every start.
@@ -61,7 +63,7 @@ async def message_with(
     if not files:
         return text, None
     refs = await save_files(Store(settings.store, temporal.data_converter.payload_codec), files)
-    return "[See the files.]" if isinstance(text, str) and not text.strip() else text, refs
+    return FILES_ONLY if isinstance(text, str) and not text.strip() else text, refs
 
 
 def start_of(**fields: object) -> Start:

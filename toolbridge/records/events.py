@@ -38,6 +38,8 @@ class BaseEvent(Record):
     result: Result | None = None
     wait: Wait | None = None
     child: str | None = None
+    replaces: str | None = None
+    """The earlier message that this one asks again."""
     cut_off: bool | None = None
     """The user interrupted this turn. Its text is what they had seen, and its usage is lost."""
 

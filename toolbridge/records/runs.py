@@ -120,12 +120,20 @@ class ChatMessage(Record):
     interrupt: StrictBool | None = None
     """The messages before it are to stop."""
     files: Files | None = None
+    replaces: Name | None = None
+    """An earlier message that is to be answered again, perhaps with other words. No effect is repeated."""
+    origin: Name | None = None
+    """Names the sender's request, so that it can tell a retry from a wish for another answer."""
     preview: str | None = None
     """Set by the chat: the start of the text as the guard left it, for people to read while it is queued."""
 
     @property
     def digest(self) -> str:
-        return digest(self.text, *(file.digest for file in self.files or ()))[:16]
+        return message_digest(self.text, [file.digest for file in self.files or ()])
+
+
+def message_digest(text: str, file_digests: list[str]) -> str:
+    return digest(text, *file_digests)[:16]
 
 
 def title_of(first_message: str) -> str:
@@ -288,6 +296,9 @@ class Receipt(Record):
     last_event: int | None = None
     run_id: str | None = None
     """The execution that answered it."""
+    origin: str | None = None
+    inert: bool | None = None
+    """The model asked for no effect in answering it."""
 
 
 RunState = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]

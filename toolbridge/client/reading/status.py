@@ -24,7 +24,9 @@ async def receipt_of(seen: Snapshot, message_id: str) -> Receipt | None:
     receipt = await seen.execution.ask(AgentRun.receipt, message_id)
     if receipt and not receipt.refusal:
         return receipt
-    return next((Receipt(digest=say.digest) for say in unread if say.id == message_id), None)
+    return next(
+        (Receipt(digest=say.digest, origin=say.origin) for say in unread if say.id == message_id), None
+    )
 
 
 async def own_backlog(seen: Snapshot) -> Backlog:

@@ -32,7 +32,7 @@ def receive(journal: Journal, say: ChatMessage) -> None:
         return
     state.receipts.pop(say.id, None)  # a refused message may be sent again
     refusal = _refusal(journal, say)
-    state.receipts[say.id] = Receipt(digest=say.digest, refusal=refusal)
+    state.receipts[say.id] = Receipt(digest=say.digest, refusal=refusal, origin=say.origin)
     if len(state.receipts) > _REMEMBERED_MESSAGES:
         del state.receipts[next(iter(state.receipts))]
     if refusal:
@@ -72,4 +72,4 @@ def mark_answered(journal: Journal) -> None:
     state = journal.state
     if receipt := state.receipts.get(journal.exchange.message_id):
         receipt.first_event, receipt.last_event = state.asked_at, state.events
-        receipt.run_id = workflow.info().run_id
+        receipt.run_id, receipt.inert = workflow.info().run_id, journal.exchange.inert

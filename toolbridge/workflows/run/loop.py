@@ -20,7 +20,7 @@ from toolbridge.workflows.model.turns import Turns
 from toolbridge.workflows.released import conversion
 from toolbridge.workflows.released.replay import ReleasedDriver
 
-from . import chat
+from . import chat, regenerating
 from .billing import over_budget
 from .cancellation import CancellationRecord
 from .continuation import Continuation
@@ -105,6 +105,7 @@ class Loop:
                 return self._why_halted()
             self.visibility.progressed()
             if turn.message.calls:
+                regenerating.check_effects(exchange, turn)
                 self.driver.open(turn)
             elif _is_empty(turn) and self.journal.format.has(Change.EMPTY_TURNS):
                 if stopped := self._after_empty_turn():
@@ -165,11 +166,16 @@ class Loop:
         state = self.state
         wanted = state.queue and not self.journal.cancelled
         settings = await load_settings(self.journal, self.waiter) if wanted else None
-        failed = await seed_history(self.journal, self.waiter) if settings else None
-        if settings and (failed or not state.unseeded):
-            if prepared := failed or await prepare(self.journal, self.waiter, settings, state.queue[0].text):
-                self._begin(state.queue.pop(0), settings, prepared)
+        if settings and (prepared := await self._prepared(settings)):
+            self._begin(state.queue.pop(0), settings, prepared)
         return state.exchange is not None
+
+    async def _prepared(self, settings: AgentSettings) -> Prepared | None:
+        """`None` if the run was cancelled first."""
+        failure = await seed_history(self.journal, self.waiter)
+        if self.state.unseeded:
+            return failure
+        return await prepare(self.journal, self.waiter, settings, self.state.queue[0].text)
 
     def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
         state, text = self.state, say.text if prepared.text is None else prepared.text
@@ -183,6 +189,7 @@ class Loop:
             settings=settings,
             deadline=min(filter(None, deadlines), default=None),
             choices=prepared.choices,
+            inert=self.journal.format.is_current or None,
             blocked=prepared.blocked is not None or None,
             result=Result(text=prepared.blocked or "", failure=prepared.failure),
         )
@@ -194,8 +201,10 @@ class Loop:
             state.unguarded = not settings.may_guard_messages or None
             if not (state.title or state.step or text == UNREAD):
                 self.visibility.name_after(text)
-        self.journal.add("message", text=text, files=say.files)
+        self.journal.add("message", text=text, files=say.files, replaces=say.replaces)
         if prepared.blocked is None and prepared.failure is None:
+            if say.replaces:
+                self.transcript.append(regenerating.begin(state, state.exchange, say))
             self._add_message(text, say.files or [], prepared.attachments or [])
 
     def _add_message(self, text: str, files: list[FileRef], read: list[Attachment]) -> None:

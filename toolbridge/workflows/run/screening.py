@@ -7,7 +7,7 @@ from functools import partial
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
-from toolbridge.records import names
+from toolbridge.records import limits, names
 from toolbridge.records.runs import Said, Say
 from toolbridge.records.text import excerpt
 from toolbridge.records.turns import UNREAD, Prepared, Screened, ScreenTask
@@ -18,8 +18,6 @@ from . import chat
 from .journal import Journal
 from .state import State
 from .waiting import Waiter
-
-_QUEUED_CHARS = 2_500  # so that a full queue fits a query's answer
 
 
 async def seed_history(journal: Journal, waiter: Waiter) -> Prepared | None:
@@ -60,7 +58,7 @@ class QueuePreviews:
 
 def _keep_preview(say: Say, screening: "asyncio.Future[Screened]") -> None:
     if not (screening.cancelled() or screening.exception() or screening.result().failure):
-        say.preview = excerpt(screening.result().changed.get(0, say.text).strip(), _QUEUED_CHARS)
+        say.preview = excerpt(screening.result().changed.get(0, say.text).strip(), limits.QUEUED_CHARS_SHOWN)
 
 
 def is_unguarded(state: State) -> bool:
@@ -69,7 +67,9 @@ def is_unguarded(state: State) -> bool:
 
 
 def as_shown(state: State, say: Say) -> Say:
-    text = excerpt(say.text.strip(), _QUEUED_CHARS) if is_unguarded(state) else say.preview or UNREAD
+    text = (
+        excerpt(say.text.strip(), limits.QUEUED_CHARS_SHOWN) if is_unguarded(state) else say.preview or UNREAD
+    )
     return say.model_copy(update={"text": text, "preview": None})
 
 

@@ -37,6 +37,10 @@ class Exchange(Record):
     choices: Choices | None = None
     blocked: bool | None = None
     """A guard has ended the work on this message."""
+    inert: bool | None = None
+    """The model has asked for no effect so far."""
+    reads_only: bool | None = None
+    """It replaces a message whose effects must not be repeated."""
 
 
 class State(Record):
