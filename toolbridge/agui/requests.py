@@ -34,7 +34,7 @@ class Wanted:
     """The ID of a message that the chat has already."""
     thread: Thread | None = None
     """Set if the browser may hold something else than the chat does, and so needs a snapshot."""
-    closed: bool = False
+    refusal: ToolbridgeError | None = None
 
 
 def through_latest_message(given: core.RunAgentInput) -> list[core.Message]:
@@ -66,16 +66,13 @@ async def take(client: Client, chat: Chat, given: core.RunAgentInput) -> Wanted:
     thread = await Thread.of(chat) if receipt else Thread([], [])
     version = next((asked for asked in reversed(thread.asked) if asked.shown_id == latest.id), None)
     if version is None:
-        interrupt = _prop(given, "interrupt") is True
-        return Wanted(closed=True) if closed else Wanted(posted=await post(latest.id, interrupt=interrupt))
+        return Wanted(posted=await post(latest.id, interrupt=_prop(given, "interrupt") is True))
     if version.id != latest.id:
         _, receipt = await _look_up(client, chat, version.id)
     under_way, has_part_of_reply = version.id in thread.unanswered, given.messages[-1] is not latest
     same_run = receipt is None or receipt.origin in (None, origin)
     if sent.is_copy_of(version, receipt) and (under_way or has_part_of_reply or same_run or closed):
         return Wanted(resent=version.id, thread=thread)
-    if closed:
-        return Wanted(closed=True)
     again = await post(
         digest(latest.id, version.id, sent.digest)[:32], interrupt=under_way, replaces=latest.id
     )

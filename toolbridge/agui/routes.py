@@ -13,7 +13,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolbridge.client.chat import Chat
 from toolbridge.client.client import Client
-from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.errors import MessageRefused, RunFailed, ToolbridgeError, Unreachable
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
 
@@ -56,6 +56,8 @@ def chat_router(
         except Unreachable as error:
             logger.warning("A message was not taken: %s", error)
             raise HTTPException(503, FAILURES["unavailable"]) from None
+        except (MessageRefused, RunFailed) as refusal:
+            wanted = Wanted(refusal=refusal)
         except ToolbridgeError as error:
             raise HTTPException(422, str(error)) from None
         return _Stream(agents, chat, given, wanted, tools)
@@ -78,7 +80,7 @@ class _Stream:
         """`wanted` is `None` if the request is not for the agent."""
         self._client, self._chat, self._given, self._wanted, self._tools = client, chat, given, wanted, tools
         self._translator = Translator(tools)
-        self._only = wanted and (wanted.posted.id if wanted.posted else wanted.resent)
+        self._only = (wanted.posted.id if wanted.posted else wanted.resent) if wanted else None
         """The message whose reply is streamed. A page that was loaded again gets every reply."""
         self._position = 0
 
@@ -95,9 +97,8 @@ class _Stream:
             yield event
 
     async def _body(self, wanted: Wanted) -> AsyncIterator[core.BaseEvent]:
-        if wanted.closed:
-            self._translator.failure = "not_taken"
-            return
+        if wanted.refusal:
+            raise wanted.refusal
         thread, awaited = wanted.thread, {self._only} if self._only else set()
         if thread and not self._only:
             self._translator, self._position = thread.translated(self._tools), thread.end
