@@ -22,7 +22,8 @@ async def test_a_refund_reads_as_a_story(desk, visit):
 
     await page.get_by_role("tab", name="User Metadata").click()
     summary, details = (page.locator("iframe").nth(n).content_frame.locator("main") for n in (0, -1))
-    await expect(summary).to_have_text(f"support: Refund A-2088 {MARKDOWN} <U+202E>")
+    await expect(summary).to_have_text("Run of support")
+    await expect(details).to_contain_text(f"Refund A-2088 {MARKDOWN} <U+202E>")
     await expect(summary.locator("p *")).to_have_count(0)
     for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview, '{"customer":"c-1"}'):
         await expect(details).to_contain_text(words)

@@ -12,7 +12,7 @@ from toolbridge.client.starting import FILES_ONLY
 from toolbridge.errors import NoSuchRun
 from toolbridge.records.events import Event
 from toolbridge.records.files import FileRef
-from toolbridge.records.runs import Say
+from toolbridge.records.runs import ChatMessage
 from toolbridge.store.files import load_file
 from toolbridge.store.objects import Store
 
@@ -24,7 +24,7 @@ _FILE_BYTES = 20_000_000  # in one snapshot, the newest first
 @dataclass(frozen=True)
 class Thread:
     events: list[Event]
-    queued: list[Say]
+    queued: list[ChatMessage]
 
     @classmethod
     async def of(cls, chat: Chat) -> Self:

@@ -8,7 +8,7 @@ from ag_ui import core
 
 from toolbridge.records.events import AnswerEvent, CallEvent, Event, TurnEvent
 from toolbridge.records.files import FileRef
-from toolbridge.records.runs import Say
+from toolbridge.records.runs import ChatMessage
 
 ShownTools = Literal["hidden", "names", "all"]
 
@@ -39,7 +39,7 @@ class Asked:
         return cls(id, event.replaces or id, event.text, event.files or [])
 
     @classmethod
-    def of_say(cls, say: Say) -> Self:
+    def of_say(cls, say: ChatMessage) -> Self:
         return cls(say.id, say.replaces or say.id, say.text, say.files or [])
 
 

@@ -16,7 +16,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
 from toolbridge.records.decisions import Request
-from toolbridge.records.runs import Result, Say
+from toolbridge.records.runs import ChatMessage, Result
 from toolbridge.worker import serve
 
 from .racing import alongside, first_of
@@ -61,7 +61,7 @@ class HarnessChat(Chat):
         except TimeoutError:
             raise ToolbridgeError(f"No request was held within {_HELD_WITHIN_SECONDS} seconds.") from None
 
-    async def submit(self, *args: Any, **kwargs: Any) -> Say:
+    async def submit(self, *args: Any, **kwargs: Any) -> ChatMessage:
         say = await super().submit(*args, **kwargs)
         self._started.set()
         return say

@@ -9,7 +9,7 @@ from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import HookFailed, guarded
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.records import limits, names
-from toolbridge.records.runs import Said
+from toolbridge.records.runs import HistoryMessage
 from toolbridge.records.tasks import Scope
 from toolbridge.records.turns import UNREAD, Screened, ScreenTask
 from toolbridge.tools.guard import Blocked
@@ -37,7 +37,7 @@ class ScreenActivities:
             return Screened(failure=f"The guards returned over {_MOST_BYTES:,} bytes.")
         return screened
 
-    async def _passed(self, scope: Scope, said: Said) -> str | HookFailed:
+    async def _passed(self, scope: Scope, said: HistoryMessage) -> str | HookFailed:
         """All of it comes from outside, whoever is said to have written it, so `message` sees every line."""
         guard = self._registry.require_agent(scope.agent).guard
         ctx = Contexts.of(self._registry, scope, said.content).for_run()

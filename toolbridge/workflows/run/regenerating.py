@@ -4,7 +4,7 @@ from itertools import dropwhile, takewhile
 
 from toolbridge.records.calls import Plan
 from toolbridge.records.messages import UserMessage
-from toolbridge.records.runs import Say
+from toolbridge.records.runs import ChatMessage
 from toolbridge.records.turns import Turn
 
 from .state import Exchange, State
@@ -20,7 +20,7 @@ _REFUSED = Plan(
 )
 
 
-def begin(state: State, exchange: Exchange, say: Say) -> UserMessage:
+def begin(state: State, exchange: Exchange, say: ChatMessage) -> UserMessage:
     """Gives what to tell the model. Effects are off if any was asked for since the message it replaces."""
     since = dropwhile(lambda id: id != say.replaces, state.receipts)
     receipts = [state.receipts[id] for id in takewhile(lambda id: id != say.id, since)]

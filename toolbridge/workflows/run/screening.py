@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
 from toolbridge.records import limits, names
-from toolbridge.records.runs import Said, Say
+from toolbridge.records.runs import ChatMessage, HistoryMessage
 from toolbridge.records.text import excerpt
 from toolbridge.records.turns import UNREAD, Prepared, Screened, ScreenTask
 from toolbridge.workflows.activities import FIRST_TURN_PRIORITY, HEARTBEAT_TIMEOUT, HOOK_RETRIES, why
@@ -51,12 +51,12 @@ class QueuePreviews:
             for say in state.queue:
                 if say.preview is None and say.id not in self._asked:
                     self._asked.add(say.id)
-                    said = Said(role="user", content=say.text)
+                    said = HistoryMessage(role="user", content=say.text)
                     screening = _screen(self._journal, [said], "Guard a queued message")
                     screening.add_done_callback(partial(_keep_preview, say))
 
 
-def _keep_preview(say: Say, screening: "asyncio.Future[Screened]") -> None:
+def _keep_preview(say: ChatMessage, screening: "asyncio.Future[Screened]") -> None:
     if not (screening.cancelled() or screening.exception() or screening.result().failure):
         say.preview = excerpt(screening.result().changed.get(0, say.text).strip(), limits.QUEUED_CHARS_SHOWN)
 
@@ -66,14 +66,14 @@ def is_unguarded(state: State) -> bool:
     return not state.exchange.settings.may_guard_messages if state.exchange else bool(state.unguarded)
 
 
-def as_shown(state: State, say: Say) -> Say:
+def as_shown(state: State, say: ChatMessage) -> ChatMessage:
     text = (
         excerpt(say.text.strip(), limits.QUEUED_CHARS_SHOWN) if is_unguarded(state) else say.preview or UNREAD
     )
     return say.model_copy(update={"text": text, "preview": None})
 
 
-def _screen(journal: Journal, said: list[Said], summary: str) -> "asyncio.Future[Screened]":
+def _screen(journal: Journal, said: list[HistoryMessage], summary: str) -> "asyncio.Future[Screened]":
     return workflow.start_activity(
         names.SCREEN,
         ScreenTask(scope=journal.scope(), said=said),
