@@ -175,7 +175,7 @@ class Loop:
         failure = await seed_history(self.journal, self.waiter)
         if self.state.unseeded:
             return failure
-        return await prepare(self.journal, self.waiter, settings, self.state.queue[0].text)
+        return await prepare(self.journal, self.waiter, settings, self.state.queue[0])
 
     def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
         state, text = self.state, say.text if prepared.text is None else prepared.text
