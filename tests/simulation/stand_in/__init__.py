@@ -9,14 +9,19 @@ from contextlib import asynccontextmanager
 import pytest
 import temporalio.client
 from temporalio.api.enums.v1 import EventType
+from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
 
-from tests.simulation import adapter
+from toolbridge.activities.runtime.registry import Registry
+from toolbridge.temporal.converter import with_records
+from toolbridge.worker.queue_worker import QueueWorker
 
 from .execution import NAMESPACE
 from .server import Server
 from .service import Service
 from .workers import Process, TaskFailed, Workflows
+
+_CONVERTER = with_records(DataConverter.default)
 
 
 class StandIn:
@@ -30,13 +35,12 @@ class StandIn:
 
     def _connect(self, kind):
         service = Service(self.server, kind)
-        return temporalio.client.Client(service, namespace=NAMESPACE, data_converter=adapter.CONVERTER)
+        return temporalio.client.Client(service, namespace=NAMESPACE, data_converter=_CONVERTER)
 
     @asynccontextmanager
     async def running(self):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Replayer, "replay_workflow", lambda *args: self._replay(*args))
-            adapter.renew_caches(patch)
             try:
                 yield self
             finally:
@@ -75,7 +79,9 @@ class StandIn:
 
     async def start_worker(self, agents, settings):
         temporal = self._connect("worker's call")
-        self.server.worker = Process(self.server, temporal, adapter.queues(temporal, agents, settings))
+        registry = Registry(agents, settings)
+        queues = [QueueWorker(temporal, registry, queue) for queue in (*registry.queues, registry.calls_queue)]
+        self.server.worker = Process(self.server, temporal, queues)
         self._processes.append(self.server.worker)
 
     async def stop_worker(self):
@@ -90,9 +96,6 @@ class StandIn:
     def thaw(self, process):
         asyncio.get_running_loop().thaw(process)
 
-    def evict(self):
-        self.server.worker.evict()
-
     def shuffle(self, seed):
         self.server.shuffle(seed)
 
@@ -100,8 +103,8 @@ class StandIn:
         await self.server.run(moves)
 
     async def settle(self, seconds=0):
-        """Until nothing is left to do, in the next `seconds` either."""
-        await asyncio.sleep(seconds)
+        """Until nothing is left to do, after `seconds` and the pause before a first retry."""
+        await asyncio.sleep(seconds + 1.2)
         await self.server.run()
 
     async def open_workflows(self):

@@ -1,19 +1,21 @@
 """An event loop on a virtual clock, and all else that would make two runs of one seed differ."""
 
 import asyncio
+import functools
 import random
+import sys
 import time
 import uuid
 from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import anyio.to_thread
 import pytest
 import time_machine
-from obstore.store import LocalStore
+from cachetools import TTLCache
 
 EPOCH = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
 PROCESS = ContextVar("process", default=None)
@@ -94,27 +96,23 @@ def virtual_loop(seed):
         patch.setattr(time, "perf_counter", loop.time)
         patch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128), version=4))
         patch.setattr(anyio.to_thread, "run_sync", _at_once)
-        _store_without_threads(patch)
+        patch.setattr(ThreadPoolExecutor, "submit", _submit_at_once)
+        for module, name, cache in _timed_caches():
+            patch.setattr(module, name, TTLCache(cache.maxsize, cache.ttl, loop.time))
         yield loop
 
 
-def _store_without_threads(patch):
-    """obstore's async methods answer from threads of their own, at no repeatable moment."""
+def _submit_at_once(_executor, function, *args):
+    future = Future()
+    try:
+        future.set_result(function(*args))
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
-    def inline(method):
-        async def call(*args, **options):
-            return method(*args, **options)
 
-        return call
-
-    def get(store, name):
-        return SimpleNamespace(bytes_async=inline(store.get(name).bytes))
-
-    def listing(store, *args, real=LocalStore.list, **options):
-        found = real(store, *args, **options)
-        return SimpleNamespace(collect=found.collect, collect_async=inline(found.collect))
-
-    for name in ("put", "delete", "list_with_delimiter"):
-        patch.setattr(LocalStore, f"{name}_async", inline(getattr(LocalStore, name)))
-    patch.setattr(LocalStore, "get_async", inline(get))
-    patch.setattr(LocalStore, "list", listing)
+@functools.cache
+def _timed_caches():
+    """They would carry answers from one scenario into the next, and expire them by the real clock."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("toolbridge.")]
+    return [(m, name, value) for m in modules for name, value in vars(m).items() if isinstance(value, TTLCache)]

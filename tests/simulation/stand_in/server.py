@@ -41,7 +41,7 @@ class Server:
     def shuffle(self, seed):
         """Some kinds of move become slow, so that what they would have taken singly piles up."""
         self._rng = random.Random(seed)
-        self._speeds = {kind: self._rng.choice((1, 1, 1, 0.02)) for kind in _KINDS}
+        self._speeds = {kind: self._rng.choice((1, 1, 1, 0.02)) if seed else 1 for kind in _KINDS}
 
     async def run(self, moves=math.inf):
         """Return after so many moves, or when there is none to make."""

@@ -218,6 +218,9 @@ class Service(ServiceClient):
     async def respond_activity_task_failed(self, request):
         self._activity(request).fail(request.failure)
 
+    async def poll_activity_task_queue(self, request):
+        """Only a client that measures the skew of its clock polls. With no stamp, it takes that to be zero."""
+
     async def describe_task_queue(self, request):
         """A worker is taken to announce itself on any queue whose name begins with that of one it serves."""
         worker = self._server.worker

@@ -1,0 +1,39 @@
+"""People look in the bank for a call in doubt, and say truly what they find."""
+
+from tests.simulation.feature import Feature, step
+
+_PEOPLE = ("ann", "bob", "cyd")
+
+
+class Doubts(Feature):
+    chance = 1
+
+    def _answerable(self):
+        """Nobody can say what came of a transfer that is still on its way."""
+        doubts = self.world.requests("in_doubt")
+        return [doubt for doubt in doubts if all(each.state != "pending" for each in self._sought(doubt))]
+
+    def _sought(self, request):
+        attempts = self.ledger.attempts
+        if request.tool != "refund":
+            return [each for each in attempts if each.message.text == request.args["task"]]
+        if "key" in self.world.app.refund:
+            return [each for each in attempts if each.args.items() <= request.args.items()]
+        return [each for each in attempts if each.call == (request.workflow_id, request.call_id)]
+
+    def _resolve(self, request):
+        paid = next((each for each in self._sought(request) if each.state == "paid"), None)
+        by = next(name for name in _PEOPLE if name not in request.votes)
+        answer = {"happened": bool(paid), "result": paid and paid.receipt}
+        self.world.send(
+            f"{by} finds {paid or 'nothing'} for {request.args} in {request.workflow_id}",
+            self.world.client.run(request.workflow_id).resolve(request.id, by=by, groups=["finance"], **answer),
+        )
+
+    @step(6)
+    async def resolve(self):
+        self._resolve(self.world.pick_one("request", self._answerable()))
+
+    async def wind_down(self):
+        for request in self._answerable()[:1]:
+            self._resolve(request)

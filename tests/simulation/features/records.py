@@ -1,0 +1,53 @@
+"""What the bank did is in the run's result and in the archive."""
+
+from tests.simulation.feature import Feature, check
+from toolbridge import RunFailed
+
+
+class Records(Feature):
+    chance = 1
+
+    @check
+    async def every_payment_is_in_its_result(self):
+        whole = [paid for paid in self.ledger.payments if not self._cut_off(paid)]
+        calls = {id: await self._calls_of(id) for id in dict.fromkeys(paid.ctx.workflow_id for paid in whole)}
+        for paid in whole:
+            said = [call for call in calls[paid.ctx.workflow_id] if call.id == paid.ctx.call_id]
+            if not any(call.outcome == "ok" and _is_of(call, paid) for call in said):
+                yield f"{paid} is in its run's result as {[(c.outcome, c.arguments) for c in said]}."
+
+    def _cut_off(self, attempt):
+        return self.ledger.suffered(attempt, "terminate", "reset") or attempt.ctx.workflow_id in self.world.statuses
+
+    async def _calls_of(self, id):
+        run = self.world.client.run(id)
+        if id == "chat":
+            return [event.call async for event in run.events(follow=False) if event.kind == "call"]
+        try:
+            return (await run.result()).calls
+        except RunFailed as failure:
+            return failure.record.calls
+
+    @check
+    async def every_attempt_is_archived(self):
+        records = [record async for record in self.world.client.audit(tool="refund")]
+        for attempt in self.ledger.attempts:
+            said = [r.call for r in records if (r.run.workflow_id, r.call.id) == attempt.call]
+            if not any(call.attempts or call.outcome is None for call in said):
+                yield f"{attempt} is not in the archive."
+            elif attempt in self.ledger.payments:
+                right = ("ok", None) if self._cut_off(attempt) else ("ok",)
+                if not any(call.outcome in right and _is_of(call, attempt) for call in said):
+                    yield f"{attempt} was paid, and the archive has {[(c.outcome, c.arguments) for c in said]}."
+
+    @check
+    async def the_archive_sums_to_the_payments(self):
+        """After a reset, a call that ends again has a second record."""
+        calls = {(r.run.workflow_id, r.call.id): r.call async for r in self.world.client.audit(tool="refund")}
+        counted = [call for call in calls.values() if call.outcome == "ok" and not call.repeats]
+        if len(counted) > len(self.ledger.payments):
+            yield f"The archive counts {len(counted)} payments, and the bank {len(self.ledger.payments)}."
+
+
+def _is_of(call, attempt):
+    return attempt.args.items() <= call.arguments.items()
