@@ -1,6 +1,7 @@
 """`make simulate`. docs/simulation.md describes it."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -14,11 +15,7 @@ from .playing import play, scenario_of, shrink
 
 def _try(having, seed):
     began = time.process_time()
-    try:
-        outcome = play(scenario_of(seed, having=having))
-    except Exception as error:
-        error.add_note(f"The seed was {seed}.")
-        raise
+    outcome = play(scenario_of(seed, having=having))
     return seed, outcome.failed_checks, time.process_time() - began
 
 
@@ -32,6 +29,9 @@ def main():
     given = parser.parse_args()
 
     began, cpu, failures = time.monotonic(), 0, defaultdict(list)
+    play(scenario_of(given.seed))
+    gc.freeze()  # what has been imported by now need not be searched for garbage in every scenario
+    gc.set_threshold(50_000)
     with ProcessPoolExecutor(given.processes) as pool:
         seeds = range(given.seed, given.seed + given.scenarios)
         for seed, checks, seconds in pool.map(partial(_try, given.having), seeds, chunksize=20):
@@ -43,9 +43,11 @@ def main():
         f"at {1000 * cpu / given.scenarios:.0f} ms of CPU each. Checks that failed: {len(failures)}."
     )
     having = " ".join(["", "--having", *given.having]) if given.having else ""
+    shrunk = set()
     for check, seeds in failures.items():
         print(f"\n{check} failed {len(seeds)} times, first on the seeds {seeds[:20]}.", flush=True)
-        for seed in seeds[: given.shrink]:
+        for seed in [seed for seed in seeds if seed not in shrunk][: given.shrink]:
+            shrunk.add(seed)
             print(f'\nTo repeat it: make simulate ARGS="--seed {seed} --scenarios 1{having}"')
             print(shrink(play(scenario_of(seed, having=given.having)), check), flush=True)
     return bool(failures)

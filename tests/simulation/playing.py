@@ -2,13 +2,13 @@
 
 import logging
 import random
+import warnings
 from contextlib import contextmanager
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 
 from .feature import all_features, with_needs
 from .scenario import Scenario, Step
-from .stand_in import StandIn
+from .stand_in import STORE, StandIn
 from .stand_in.clock import virtual_loop
 from .world import World
 
@@ -22,19 +22,21 @@ def scenario_of(seed, *, having=(), for_real_server=False):
 
 
 def play(scenario, *, calm=False):
-    async def on_stand_in(store):
+    async def on_stand_in():
         async with StandIn().running() as server:
-            return await World(server, scenario, {"store": store}, calm=calm).play()
+            return await World(server, scenario, {"store": STORE}, calm=calm).play()
 
-    with TemporaryDirectory() as store, _no_logs(), virtual_loop(scenario.seed) as loop:
-        return loop.run_until_complete(on_stand_in(store))
+    with _quiet(), virtual_loop(scenario.seed) as loop:
+        return loop.run_until_complete(on_stand_in())
 
 
 @contextmanager
-def _no_logs():
+def _quiet():
+    """Workers die in the middle of their work, and leave coroutines that never ran."""
     logging.disable()
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            yield
     finally:
         logging.disable(logging.NOTSET)
 

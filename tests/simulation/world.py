@@ -24,6 +24,10 @@ _PAUSES = (5, 70, 70, 400, 4000, 90_000)
 """Seconds to let pass while winding down, each when nobody has anything to do."""
 
 
+class _Broken(Exception):
+    """A workflow's task has failed, so whatever followed would only repeat that."""
+
+
 class World:
     def __init__(self, server, scenario, settings, *, calm=False):
         """With `calm`, the steps that the seed chooses do not overlap."""
@@ -38,7 +42,7 @@ class World:
         self.statuses = {}
         """Of the open runs, as people last saw them. Steps that overlap act on an old view."""
         self._positions, self._sending, self._story, self._faults = {}, [], [], []
-        self._rng = self._step = None
+        self._rng, self._step, self._taken = None, None, []
 
     # For features
 
@@ -114,6 +118,8 @@ class World:
         if unfinished := [task for task in self._sending if not task.done()]:
             await asyncio.wait(unfinished, timeout=15)
             await self.server.settle()
+        if self.server.faults:
+            raise _Broken
         if self.has_worker:
             self.ledger.calm_at.append(self.ledger.tick())
             await self._look()
@@ -135,14 +141,18 @@ class World:
     async def play(self):
         began = time.monotonic()
         await self.start_worker(changes=())
-        steps = await (self._repeat_steps() if self._scenario.steps else self._choose_steps())
-        self._step = Step("wind down")
-        await self._wind_down()
-        for feature in self.features.values():
-            for name, check in feature.marked("is_check").items():
-                self._faults += [Fault(name, text) async for text in check(feature)]
+        try:
+            await (self._repeat_steps() if self._scenario.steps else self._choose_steps())
+            await self._wind_down()
+            for feature in self.features.values():
+                for name, check in feature.marked("is_check").items():
+                    self._faults += [Fault(name, text) async for text in check(feature)]
+        except _Broken:
+            pass
+        except Exception:
+            self._faults.append(Fault("client_works", traceback.format_exc(-3)))
         faults = [Fault("workflows_work", text) for text in self.server.faults] + self._faults
-        scenario = replace(self._scenario, steps=steps)
+        scenario = replace(self._scenario, steps=self._taken)
         return Outcome(scenario, self._story, faults, self._ending(), time.monotonic() - began)
 
     def _steps_on_offer(self):
@@ -150,38 +160,40 @@ class World:
         return {name: (each, method) for each in features for name, method in each.marked("weight").items()}
 
     async def _repeat_steps(self):
-        return [step for step in self._scenario.steps if await self._take(step)]
+        for step in self._scenario.steps:
+            await self._take(step)
 
     async def _choose_steps(self):
         rng = self._rng = random.Random(f"steps {self._scenario.seed}")
         weights = {name: method.weight for name, (_, method) in self._steps_on_offer().items()}
-        steps, count = [], rng.randint(_FEWEST_STEPS, _MOST_STEPS)
+        count = rng.randint(_FEWEST_STEPS, _MOST_STEPS)
         for name in rng.choices(list(weights), weights.values(), k=20 * count):
             step = Step(name)
             if not self._calm and rng.random() < 0.4:
                 step.choices = {"moves": math.floor(rng.expovariate(1 / 20)), "shuffle": rng.randrange(100)}
-            if len(steps) < count and await self._take(step):
-                steps.append(step)
-        self._rng = None
-        return steps
+            await self._take(step)
+            if len(self._taken) == count:
+                break
 
     async def _take(self, step):
         self._step = step
         if not (offered := self._steps_on_offer().get(step.name)):
-            return False
+            return
+        self._taken.append(step)
         try:
             await offered[1](offered[0])
         except Impossible:
-            return False
+            self._taken.pop()
+            return
         self.server.shuffle(step.choices.get("shuffle", 0))
         if "moves" in step.choices:
             await self.server.move(step.choices["moves"])
             self.tell(f"  after only {step.choices['moves']} moves:")
         else:
             await self.settle()
-        return True
 
     async def _wind_down(self):
+        self._rng, self._step = None, Step("wind down")
         self.tell("winding down:")
         if not self.has_worker:
             await self.start_worker()

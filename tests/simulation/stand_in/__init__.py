@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import temporalio.client
+from obstore.store import LocalStore, MemoryStore
 from temporalio.api.enums.v1 import EventType
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
@@ -21,6 +22,9 @@ from .server import Server
 from .service import Service
 from .workers import Process, TaskFailed, Workflows
 
+STORE = "file:///simulation"
+"""A folder that is kept in memory."""
+_STORED = MemoryStore()
 _CONVERTER = with_records(DataConverter.default)
 
 
@@ -41,6 +45,8 @@ class StandIn:
     async def running(self):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Replayer, "replay_workflow", lambda *args: self._replay(*args))
+            patch.setattr(LocalStore, "from_url", lambda *args, **options: _STORED)
+            _STORED.delete([each["path"] for each in _STORED.list().collect()])
             try:
                 yield self
             finally:
