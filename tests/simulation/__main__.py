@@ -29,8 +29,7 @@ def main():
     given = parser.parse_args()
 
     began, cpu, failures = time.monotonic(), 0, defaultdict(list)
-    play(scenario_of(given.seed))
-    gc.freeze()  # what has been imported by now need not be searched for garbage in every scenario
+    gc.freeze()  # what has been imported need not be searched for garbage in every scenario
     gc.set_threshold(50_000)
     with ProcessPoolExecutor(given.processes) as pool:
         seeds = range(given.seed, given.seed + given.scenarios)
