@@ -260,7 +260,7 @@ def settle(call: CallMachine, how: str) -> None:
 
 def withdraw_for_evidence(call: CallMachine) -> None:
     if call.gate.request:
-        called_back = any(attempt.completion for attempt in call.attempts)
+        called_back = any(attempt.completed_by for attempt in call.attempts)
         how = "its callback has come" if called_back else "the worker has reported the outcome"
         settle(call, f"It was withdrawn: {how}.")
     call.hand_back()

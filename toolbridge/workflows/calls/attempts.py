@@ -161,7 +161,7 @@ def reported_late(call: CallMachine, late: LateReport) -> None:
     call.add_finding(late_finding(call.journal.state, late, doubters))
     if call.record.outcome or call.policy.agent or not (attempt := _subject_of(call, late)):
         return
-    if attempt.state == "happened" or (attempt.completion and attempt.waits and late.report.status != "ok"):
+    if attempt.state == "happened" or (attempt.completed_by and attempt.waits and late.report.status != "ok"):
         return
     if began or (attempt.origin == "own" and not attempt.wait):
         _learn(call, attempt, late.report)

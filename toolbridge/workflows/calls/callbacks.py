@@ -79,10 +79,11 @@ def take(call: CallMachine, completion: Completion) -> tuple[Status, str]:
         # Taking a stale failure for the latest attempt's would free the key under a live payment.
         advice = "Send it with `attempt`." if len(own) > 1 else "The call must be resolved by a person."
         return "refused", f"{said}, but that could be about an earlier attempt, so it frees nothing. {advice}"
-    if attempt.completion or attempt.state == "happened":
+    if attempt.completed_by or attempt.state == "happened":
         return "refused", f"{said}, but the call was already completed."
-    attempt.completion = completion
+    attempt.completed_by = completion.sender
     if not attempt.waits:
+        attempt.early_completion = completion
         return "counted", f"{said}. That is kept until the tool returns."
     _apply(call, attempt, completion)
     return "settled", f"{said}."
@@ -105,12 +106,13 @@ def _possible_subjects(call: CallMachine, completion: Completion) -> list[Attemp
 
 def take_early_completion(call: CallMachine, attempt: AttemptState) -> None:
     """One that came before the tool had returned."""
-    if not (completion := attempt.completion) or not (completion.result or completion.error):
+    completion, attempt.early_completion = attempt.early_completion, None
+    if completion is None:
         return
     if attempt.waits and attempt.state in ("open", "unknown"):
         _apply(call, attempt, completion)
     else:
-        attempt.completion = None
+        attempt.completed_by = None
         call.note("The completion was set aside, since the tool did not wait for one.")
 
 
@@ -119,7 +121,6 @@ def _apply(call: CallMachine, attempt: AttemptState, completion: Completion) -> 
     if attempt.origin == "own":
         _note_contradictions(call.journal, completion, attempt.number)
     attempt.state, attempt.may_land_until = "happened" if happened else "not_happened", None
-    attempt.completion = completion.model_copy(update={"result": None, "error": None})  # it is large
     if happened or attempt is [a for a in call.attempts if a.origin == "own"][-1]:
         attempt.unguarded, attempt.counts = completion.error or completion.result or "", True
 
@@ -166,7 +167,7 @@ class GuardExecutor(Executor):
 
     def start(self) -> asyncio.Future[Any]:
         attempt = _unguarded(self.call)
-        sender = attempt.completion.sender if attempt.completion else "A person"
+        sender = attempt.completed_by or "A person"
         task, summary = (
             self.result_task(text=attempt.unguarded),
             f"{sender} completed: {self.call.record.title}",

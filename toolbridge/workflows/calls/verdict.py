@@ -47,8 +47,10 @@ class AttemptState(Record):
     waits: bool = False
     """It began, or may have, and then a callback will tell its outcome."""
     wait: Wait | None = None
-    completion: Completion | None = None
-    """The first one about it, which stands."""
+    completed_by: str | None = None
+    """Who sent the first completion about it, which stands."""
+    early_completion: Completion | None = None
+    """That completion, until the tool has returned."""
 
     owner: KeyOwner | None = None
     intent: Intent | None = None
