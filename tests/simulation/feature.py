@@ -72,4 +72,4 @@ def with_needs(names):
     chosen = {*names, *(name for name, feature in features.items() if feature.chance == 1)}
     while missing := {need for name in chosen for need in features[name].needs} - chosen:
         chosen |= missing
-    return sorted(chosen)
+    return sorted(chosen, key=lambda name: (features[name].chance < 1, name))

@@ -18,7 +18,7 @@ from .ledger import Intervention, Ledger
 from .scenario import Fault, Outcome, Step
 
 RUN, KEY_LOCK = "toolbridge.run", "toolbridge.key"
-_FEWEST_STEPS, _MOST_STEPS = 3, 12
+_FEWEST_STEPS, _MOST_STEPS = 3, 10
 _ROUNDS = 40
 _PAUSES = (5, 70, 70, 400, 4000, 90_000)
 """Seconds to let pass while winding down, each when nobody has anything to do."""
@@ -42,6 +42,7 @@ class World:
         self.statuses = {}
         """Of the open runs, as people last saw them. Steps that overlap act on an old view."""
         self._positions, self._sending, self._story, self._faults = {}, [], [], []
+        self._messages_left = math.inf
         self._rng, self._step, self._taken = None, None, []
 
     # For features
@@ -50,8 +51,10 @@ class World:
         """One of the options, which are plain values. The first is the usual one, and what a failure shrinks to."""
         if not (options := list(options)):
             raise Impossible
-        if self._rng and (chosen := self._rng.choice([options[0], *options])) != options[0]:
-            self._step.choices[name] = chosen
+        if self._rng:  # each scenario has a favourite, so that rare choices come together too
+            favourite = random.Random(f"{name} {self._scenario.seed}").choice(options)
+            chosen = self._rng.choice([options[0], favourite, favourite, self._rng.choice(options)])
+            self._step.choices |= {} if chosen == options[0] else {name: chosen}
         chosen = self._step.choices.get(name)
         return chosen if chosen in options else options[0]
 
@@ -93,6 +96,9 @@ class World:
 
     def compose(self, root, customer):
         """A new message, with what the model and the bank will make of it."""
+        if not self._messages_left:  # a few, each with much that happens to it, find more than many
+            raise Impossible
+        self._messages_left -= 1
         fate, script = self.pick("bank", self.offered("fates")), self.pick("model", self.offered("scripts"))
         refund = call("refund", order=self.pick("order", "AAB"), cents=self.pick("cents", (50, 50, 900)))
         message = self.ledger.add_message(root, customer, fates=[fate])
@@ -131,7 +137,8 @@ class World:
         positions = {id: position for id, (kind, position) in workflows.items() if kind == RUN}
         self.runs += [id for id in positions if id not in self.runs]
         if positions != self._positions:
-            known = {id: self.statuses[id] for id in positions if positions[id] == self._positions.get(id)}
+            same = (id for id in positions if positions[id] == self._positions.get(id))
+            known = {id: self.statuses[id] for id in same if not self.statuses[id].parent}
             open_runs = [id for id in self.runs if id in positions]
             self.statuses = {id: known.get(id) or await self.client.run(id).status() for id in open_runs}
             self._positions = positions
@@ -165,11 +172,13 @@ class World:
 
     async def _choose_steps(self):
         rng = self._rng = random.Random(f"steps {self._scenario.seed}")
-        weights = {name: method.weight for name, (_, method) in self._steps_on_offer().items()}
+        offered = self._steps_on_offer()
+        weights = {name: method.weight * rng.choice((0.3, 1, 4)) for name, (_, method) in offered.items()}
+        self._messages_left, overlap = rng.choice((1, 2, 2, 3)), 0 if self._calm else rng.choice((0, 0.3, 0.6))
         count = rng.randint(_FEWEST_STEPS, _MOST_STEPS)
-        for name in rng.choices(list(weights), weights.values(), k=20 * count):
+        for name in rng.choices(list(weights), weights.values(), k=50 * count):
             step = Step(name)
-            if not self._calm and rng.random() < 0.4:
+            if rng.random() < overlap:
                 step.choices = {"moves": math.floor(rng.expovariate(1 / 20)), "shuffle": rng.randrange(100)}
             await self._take(step)
             if len(self._taken) == count:

@@ -1,30 +1,31 @@
-"""A customer writes to one chat again and again, and may interrupt it. It begins with an earlier thread."""
+"""A customer writes to one chat again and again, and may interrupt it."""
 
 from datetime import timedelta
 
 from tests.simulation.feature import Feature, Impossible, check, step
-from tests.simulation.ledger import CARD
 
-_ID, _MOST_MESSAGES = "chat", 5
+_ID = "chat"
 
 
 class Chats(Feature):
     chance = 0.45
 
     def _chat(self):
-        thread = [{"role": "user", "content": f"Hello, this is card {CARD}."}] if self.seeded else None
-        options = {"context": {"customer": "c1"}, "idle_timeout": timedelta(minutes=12), "history": thread}
+        options = {"context": {"customer": "c1"}, "idle_timeout": timedelta(minutes=12)}
         return self.world.client.chat("support", id=_ID, by="sam", **options)
 
-    seeded = False
-
-    @step(7)
+    @step(4)
     async def say(self):
-        if len(self.ledger.messages) >= _MOST_MESSAGES:
-            raise Impossible
-        self.seeded = self.world.pick("seeded", (False, True))
         message, words = self.world.compose(_ID, "c1")
         self.world.send(f"c1 writes to the chat: {words}", self._post(message))
+
+    @step(1)
+    async def remark(self):
+        """A message that needs no call, and may find the chat busy or closed."""
+        if _ID not in self.world.runs:
+            raise Impossible
+        message = self.ledger.add_message(_ID, "c1")
+        self.world.send(f"c1 writes to the chat: {message.id}", self._post(message))
 
     @step(3)
     async def interrupt(self):

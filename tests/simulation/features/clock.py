@@ -9,7 +9,7 @@ class Clock(Feature):
 
     @step(3)
     async def wait(self):
-        if not self.world.statuses:
+        if not self.ledger.messages:
             raise Impossible
         minutes = self.world.pick("minutes", (3, 3, 1, 15, 15, 1500))
         self.world.tell(f"{minutes} minutes pass")

@@ -6,7 +6,7 @@ from tests.simulation.feature import Feature, Impossible, step
 class Deploys(Feature):
     chance = 0.55
 
-    @step(3)
+    @step(4)
     async def stop_worker(self):
         if not (self.world.has_worker and self.world.statuses):
             raise Impossible

@@ -1,6 +1,6 @@
 """The bank returns a payment, and a person has its key forgotten so that it can be paid again."""
 
-from tests.simulation.feature import Feature, check, step
+from tests.simulation.feature import Feature, Impossible, check, step
 
 
 class Forgetting(Feature):
@@ -13,6 +13,8 @@ class Forgetting(Feature):
 
     @step(3)
     async def forget(self):
+        if "idempotent" in self.world.features:
+            raise Impossible
         client = self.world.client
         payment = self.world.pick_one("payment", [each for each in self.ledger.attempts if each.state == "paid"])
 

@@ -2,10 +2,9 @@
 
 from typing import ClassVar
 
-from tests.simulation.feature import Feature, Impossible, check, step
+from tests.simulation.feature import Feature, check, step
 from toolbridge.testing import call
 
-_MOST_MESSAGES = 4
 _OWNING_UP = ("may have happened", "already done", "already called")
 """An error that says one of these does not tell the model that nothing happened."""
 
@@ -24,11 +23,9 @@ class Tickets(Feature):
 
     fates: ClassVar = {"pays": _pays}
 
-    @step(4)
+    @step(2)
     async def ticket(self):
         world = self.world
-        if len(self.ledger.messages) >= _MOST_MESSAGES:
-            raise Impossible
         id, agent = f"ticket-{len(self.ledger.messages) + 1}", world.pick("agent", world.app.agent_options)
         message, words = world.compose(id, world.pick("customer", ("c1", "c1", "c2")))
 

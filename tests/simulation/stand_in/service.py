@@ -107,6 +107,8 @@ class Service(ServiceClient):
         base = self._find(request.workflow_execution)
         if base.successor:
             raise _error("FAILED_PRECONDITION", "The stand-in resets only a workflow's latest execution.")
+        if request.workflow_task_finish_event_id - 1 not in [task.started_event_id for task in base.tasks]:
+            raise _error("INVALID_ARGUMENT", "No workflow task ends with that event.")
         return {"run_id": self._server.reset(base, request.workflow_task_finish_event_id).run_id}
 
     async def execute_multi_operation(self, request):
