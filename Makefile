@@ -5,7 +5,7 @@ UV := .venvs/uv/bin/uv
 # The tests start many processes, and each would compile the vendors' SDKs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-all test-lowest test-newer lint chaos bench histories constraints
+.PHONY: demo quick test test-all test-lowest test-newer lint simulate chaos bench histories constraints
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/toolbridge demo $(ARGS)
@@ -43,6 +43,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict
 	.venv/bin/lint-imports
+
+simulate: .venv/installed
+	.venv/bin/python -m tests.simulation $(ARGS)
 
 chaos: .venv/installed
 	.venv/bin/python -m tests.chaos $(ARGS)

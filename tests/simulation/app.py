@@ -84,6 +84,10 @@ def _next_turn(ledger, agent, messages):
 
 
 def _note(ledger, message, call, result):
-    if not any((told.message, told.call_id, told.text) == (message, call.id, result.text) for told in ledger.told):
+    if not any(
+        (told.message, told.call_id, told.text) == (message, call.id, result.text) for told in ledger.told
+    ):
         args = json.loads(call.arguments)
-        ledger.told.append(Told(ledger.tick(), message, call.id, call.name, args, result.text, result.is_error))
+        ledger.told.append(
+            Told(ledger.tick(), message, call.id, call.name, args, result.text, result.is_error)
+        )

@@ -114,9 +114,10 @@ class World:
         self.app = App(self, self.app.changes if changes is None else changes)
         for feature in self.features.values():
             feature.declare(self.app)
+        agents = self.app.agents()
         settings = Settings(_env_file=None, **self._settings | self.app.settings)
         self.client = Client(self.server.temporal, settings)
-        await self.server.start_worker(self.app.agents(), settings)
+        await self.server.start_worker(agents, settings)
         self.has_worker = True
 
     async def settle(self, seconds=0):
@@ -174,7 +175,10 @@ class World:
         rng = self._rng = random.Random(f"steps {self._scenario.seed}")
         offered = self._steps_on_offer()
         weights = {name: method.weight * rng.choice((0.3, 1, 4)) for name, (_, method) in offered.items()}
-        self._messages_left, overlap = rng.choice((1, 2, 2, 3)), 0 if self._calm else rng.choice((0, 0.3, 0.6))
+        self._messages_left, overlap = (
+            rng.choice((1, 2, 2, 3)),
+            0 if self._calm else rng.choice((0, 0.3, 0.6)),
+        )
         count = rng.randint(_FEWEST_STEPS, _MOST_STEPS)
         for name in rng.choices(list(weights), weights.values(), k=50 * count):
             step = Step(name)

@@ -67,7 +67,9 @@ class Approvals(Feature):
         run, reads = self._run_for(request), pick("reads", (False, True))
 
         async def edit():
-            await self._vote(run, request, by, args, await run.preview(request.id, args=args) if reads else None)
+            await self._vote(
+                run, request, by, args, await run.preview(request.id, args=args) if reads else None
+            )
 
         self.world.send(f"{by} edits {request.preview!r} in {request.workflow_id} to {args}", edit())
 

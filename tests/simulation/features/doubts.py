@@ -27,7 +27,9 @@ class Doubts(Feature):
         answer = {"happened": bool(paid), "result": paid and paid.receipt}
         self.world.send(
             f"{by} finds {paid or 'nothing'} for {request.args} in {request.workflow_id}",
-            self.world.client.run(request.workflow_id).resolve(request.id, by=by, groups=["finance"], **answer),
+            self.world.client.run(request.workflow_id).resolve(
+                request.id, by=by, groups=["finance"], **answer
+            ),
         )
 
     @step(6)

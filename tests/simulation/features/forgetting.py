@@ -16,7 +16,9 @@ class Forgetting(Feature):
         if "idempotent" in self.world.features:
             raise Impossible
         client = self.world.client
-        payment = self.world.pick_one("payment", [each for each in self.ledger.attempts if each.state == "paid"])
+        payment = self.world.pick_one(
+            "payment", [each for each in self.ledger.attempts if each.state == "paid"]
+        )
 
         async def forget():
             if (await client.key("refund", payment.order)).state == "done" and payment.state == "paid":

@@ -26,5 +26,7 @@ class Previews(Feature):
     async def what_was_seen_is_what_runs(self):
         for attempt in self.ledger.attempts:
             shown = (None, attempt.preview, first_try(self.ledger, attempt).preview)
-            if is_short(self.ledger, attempt, [v for v in votes_for(self.ledger, attempt) if v.preview in shown]):
+            if is_short(
+                self.ledger, attempt, [v for v in votes_for(self.ledger, attempt) if v.preview in shown]
+            ):
                 yield f"{attempt} ran as {attempt.preview!r}, which its quorum did not see."

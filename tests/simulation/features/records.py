@@ -17,7 +17,10 @@ class Records(Feature):
                 yield f"{paid} is in its run's result as {[(c.outcome, c.arguments) for c in said]}."
 
     def _cut_off(self, attempt):
-        return self.ledger.suffered(attempt, "terminate", "reset") or attempt.ctx.workflow_id in self.world.statuses
+        return (
+            self.ledger.suffered(attempt, "terminate", "reset")
+            or attempt.ctx.workflow_id in self.world.statuses
+        )
 
     async def _calls_of(self, id):
         run = self.world.client.run(id)

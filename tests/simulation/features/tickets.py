@@ -30,7 +30,9 @@ class Tickets(Feature):
         message, words = world.compose(id, world.pick("customer", ("c1", "c1", "c2")))
 
         async def start():
-            await world.client.start(agent, message.text, id=id, context={"customer": message.customer}, by="sam")
+            await world.client.start(
+                agent, message.text, id=id, context={"customer": message.customer}, by="sam"
+            )
             world.runs += [] if id in world.runs else [id]
 
         world.send(f"{message.customer} opens {id} with {agent}: {words}", start())
@@ -56,7 +58,9 @@ class Tickets(Feature):
 
     def _made_by(self, told):
         if told.tool == "refund":
-            return [a for a in self.ledger.attempts if (a.message, a.ctx.call_id) == (told.message, told.call_id)]
+            return [
+                a for a in self.ledger.attempts if (a.message, a.ctx.call_id) == (told.message, told.call_id)
+            ]
         return [a for a in self.ledger.attempts if a.message.text == told.args.get("task")]
 
     @check

@@ -86,7 +86,9 @@ class StandIn:
     async def start_worker(self, agents, settings):
         temporal = self._connect("worker's call")
         registry = Registry(agents, settings)
-        queues = [QueueWorker(temporal, registry, queue) for queue in (*registry.queues, registry.calls_queue)]
+        queues = [
+            QueueWorker(temporal, registry, queue) for queue in (*registry.queues, registry.calls_queue)
+        ]
         self.server.worker = Process(self.server, temporal, queues)
         self._processes.append(self.server.worker)
 

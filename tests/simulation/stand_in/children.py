@@ -20,7 +20,9 @@ def child_failure(command, cause):
         "workflow_execution": {"workflow_id": command.workflow_id},
         "workflow_type": {"name": command.workflow_type},
     }
-    return Failure(message="Child Workflow execution failed", cause=cause, child_workflow_execution_failure_info=info)
+    return Failure(
+        message="Child Workflow execution failed", cause=cause, child_workflow_execution_failure_info=info
+    )
 
 
 def send_next(server, run):
@@ -90,7 +92,9 @@ def report_end(run, seq):
     else:
         how = "cancelled" if ended.status == "canceled" else "failed"
         result = {how: {"failure": child_failure(child.command, ended.outcome)}}
-    run.wake(**{} if child.abandoned else {"resolve_child_workflow_execution": {"seq": seq, "result": result}})
+    run.wake(
+        **{} if child.abandoned else {"resolve_child_workflow_execution": {"seq": seq, "result": result}}
+    )
 
 
 def apply_close_policy(server, parent, child):

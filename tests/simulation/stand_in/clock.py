@@ -115,4 +115,6 @@ def _submit_at_once(_executor, function, *args):
 def _timed_caches():
     """They would carry answers from one scenario into the next, and expire them by the real clock."""
     modules = [module for name, module in sys.modules.items() if name.startswith("toolbridge.")]
-    return [(m, name, value) for m in modules for name, value in vars(m).items() if isinstance(value, TTLCache)]
+    return [
+        (m, name, value) for m in modules for name, value in vars(m).items() if isinstance(value, TTLCache)
+    ]

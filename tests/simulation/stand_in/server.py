@@ -109,7 +109,9 @@ class Server:
         return list(self._open)
 
     def activity(self, token):
-        return next((each for run in self._open for each in run.activities.values() if each.token == token), None)
+        return next(
+            (each for run in self._open for each in run.activities.values() if each.token == token), None
+        )
 
     # An execution's beginning and end
 

@@ -1,0 +1,141 @@
+"""Each check must fail when the protection that it is about is taken away."""
+
+import pytest
+
+from tests.simulation.app import App
+from tests.simulation.feature import all_features
+from tests.simulation.playing import play, scenario_of, shrink
+from tests.simulation.scenario import Scenario, Step
+from toolbridge import Chat, Client, Run
+from toolbridge.records.runs import FollowUp
+from toolbridge.workflows.run.loop import Loop
+
+TICKET, LOST = Step("ticket"), Step("ticket", bank="loses its answer")
+
+
+def declaring(change):
+    """Workers get other declarations than those that the checks go by."""
+
+    def sabotage(patch, agents=App.agents):
+        def changed(app):
+            preview = app.preview
+            change(app)
+            declared, app.preview = agents(app), preview
+            return declared
+
+        patch.setattr(App, "agents", changed)
+
+    return sabotage
+
+
+def setting(**fields):
+    return declaring(lambda app: vars(app).update(fields))
+
+
+def replacing(kind, name, method):
+    return lambda patch: patch.setattr(kind, name, method)
+
+
+async def _nothing(*args, **options):
+    pass
+
+
+async def _not_run(*args):
+    return FollowUp(status="failed", message="It has not run.")
+
+
+async def _own_requests_only(run, status=Run.status):
+    seen = await status(run)
+    seen.requests = [request for request in seen.requests if request.workflow_id == run.id]
+    return seen
+
+
+async def _first_post_only(chat, text, post=Chat.post):
+    if text.startswith("m1 "):
+        await post(chat, text)
+
+
+def _first_receipt(attempt):
+    return attempt.app.ledger.attempts[0].receipt
+
+
+AS_READ = setting(refund={"effect": "read", "attempts": 1})
+NO_KEY = declaring(lambda app: app.refund.pop("key"))
+NO_PAYMENT = setting(pay=_first_receipt)
+CONTROLS = {
+    "no_call_pays_twice": (setting(refund={"effect": "idempotent"}), ["bank_trouble"], [LOST]),
+    "failed_is_true": (AS_READ, ["bank_trouble"], [LOST]),
+    "done_is_true": (NO_PAYMENT, [], [TICKET]),
+    "receipts_stay_with_their_customer": (NO_PAYMENT, [], [TICKET, Step("ticket", customer="c2")]),
+    "its_quorum_saw_it": (setting(approval={}), ["approvals"], [TICKET]),
+    "a_denial_stands": (replacing(Run, "deny", Run.approve), ["approvals"], [TICKET, Step("deny")]),
+    "what_was_seen_is_what_runs": (
+        setting(preview=lambda args, ctx: "Refund 50 for A to account 1."),
+        ["previews"],
+        [TICKET, Step("change_account")],
+    ),
+    "its_approvers_were_entitled": (
+        declaring(lambda app: app.approval.update(groups=[])),
+        ["groups"],
+        [TICKET, Step("approve", by="lee")],
+    ),
+    "follow_ups_are_true": (
+        replacing(Run, "follow_up", _not_run),
+        ["follow_ups"],
+        [TICKET, Step("approve"), Step("follow_up")],
+    ),
+    "the_archive_verifies": (setting(settings={}), ["signing"], [TICKET]),
+    "no_key_is_paid_twice": (NO_KEY, ["keys"], [TICKET, TICKET]),
+    "keys_end_as_the_bank_does": (NO_KEY, ["keys"], [TICKET]),
+    "forgetting_is_a_new_beginning": (
+        replacing(Client, "forget", _nothing),
+        ["forgetting"],
+        [TICKET, Step("forget"), TICKET],
+    ),
+    "an_accepted_message_is_read": (
+        replacing(Chat, "post", _first_post_only),
+        ["chats"],
+        [Step("say"), Step("remark")],
+    ),
+    "a_tree_shows_one_state": (
+        replacing(Run, "status", _own_requests_only),
+        ["approvals", "subagents"],
+        [Step("ticket", model="delegates")],
+    ),
+    "nothing_begins_after_a_halt": (
+        replacing(Run, "cancel", _nothing),
+        ["approvals"],
+        [TICKET, Step("cancel")],
+    ),
+    "guarded_text_reaches_no_model": (setting(agent_options={"support": {}}), ["guards"], [TICKET]),
+    "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
+    "every_attempt_is_archived": (AS_READ, [], [TICKET]),
+    "the_archive_sums_to_the_payments": (NO_PAYMENT, [], [TICKET]),
+    "no_run_is_stuck": (replacing(Run, "resolve", _nothing), ["bank_trouble"], [LOST]),
+    "workflows_work": (replacing(Loop, "serve", None), [], [TICKET]),
+    "client_works": (replacing(Run, "status", None), ["approvals"], [TICKET]),
+}
+
+
+def test_every_check_has_a_control():
+    assert {name for feature in all_features().values() for name in feature.marked("is_check")} <= set(
+        CONTROLS
+    )
+
+
+@pytest.mark.parametrize("check", CONTROLS)
+def test_a_check_fails_without_its_protection(check, monkeypatch):
+    sabotage, features, steps = CONTROLS[check]
+    assert not play(Scenario(features, steps)).faults
+    sabotage(monkeypatch)
+    assert check in play(Scenario(features, steps)).failed_checks
+
+
+def test_a_failure_shrinks_to_what_causes_it(monkeypatch):
+    NO_KEY(monkeypatch)
+    outcomes = (play(scenario_of(seed, having=["keys"])) for seed in range(20))
+    failure = next(outcome for outcome in outcomes if "no_key_is_paid_twice" in outcome.failed_checks)
+    small = shrink(failure, "no_key_is_paid_twice").scenario
+    assert len(small.steps) <= 2 < len(failure.scenario.steps)
+    assert "keys" in small.features
+    assert len(small.features) <= 2

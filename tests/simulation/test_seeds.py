@@ -1,0 +1,32 @@
+"""A slice of what `make simulate` runs, and the scenarios in which it has found faults."""
+
+import pytest
+
+from tests.simulation.playing import play, scenario_of
+from tests.simulation.scenario import Scenario, Step
+
+FOUND = {
+    "continuing as new after a completion": Scenario(
+        ["approvals", "callbacks", "long_histories"], [Step("ticket", model="adds another order")]
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(1, 16))
+def test_a_seeded_scenario_breaks_no_rule(seed):
+    outcome = play(scenario_of(seed))
+    assert not outcome.faults, outcome
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_fault_that_it_found_stays_mended(name):
+    outcome = play(FOUND[name])
+    assert len(outcome.scenario.steps) == len(FOUND[name].steps), "A step could not be taken."
+    assert not outcome.faults, outcome
+
+
+def test_a_seed_and_its_printed_steps_each_repeat_a_scenario():
+    first = play(scenario_of(1, having=["approvals", "subagents", "crashes"]))
+    assert first.ending["paid"]
+    assert play(scenario_of(1, having=["approvals", "subagents", "crashes"])).story == first.story
+    assert play(eval(repr(first.scenario))).story == first.story
