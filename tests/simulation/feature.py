@@ -29,7 +29,7 @@ def check(method):
 
 class Feature:
     chance = 0.4
-    """The share of scenarios that have it. With 1, shrinking keeps it too."""
+    """Roughly the share of scenarios that have it. With 1, shrinking keeps it too."""
     needs = ()
     changes = ()
     """Names of what a deploy can turn on or off. `declare` finds those that are on in `app.changes`."""

@@ -16,7 +16,10 @@ from .world import World
 def scenario_of(seed, *, having=(), for_real_server=False):
     rng = random.Random(f"features {seed}")
     optional = {name: feature for name, feature in all_features().items() if feature.chance < 1}
-    chosen = with_needs([*having, *(name for name in optional if rng.random() < optional[name].chance)])
+    density = rng.choice((1, 1.6))
+    chosen = with_needs(
+        [*having, *(n for n, each in optional.items() if rng.random() < density * each.chance)]
+    )
     usable = [name for name in optional if optional[name].on_real_server or not for_real_server]
     return Scenario([name for name in chosen if name in usable], seed=seed)
 

@@ -7,7 +7,8 @@ class Step:
     """A feature's step by name, with each choice that is not the first on offer.
 
     With `moves`, the server makes only that many moves before the next step, so the two overlap.
-    `shuffle` seeds the order of those moves.
+    With `held`, no workflow task runs before the next step, so the two reach a run in one task.
+    `shuffle` seeds the order of the moves.
     """
 
     def __init__(self, name, /, **choices):

@@ -60,7 +60,7 @@ def _first_receipt(attempt):
 
 
 AS_READ = setting(refund={"effect": "read", "attempts": 1})
-NO_KEY = declaring(lambda app: app.refund.pop("key"))
+NO_KEY = declaring(lambda app: app.refund.pop("key", None))
 NO_PAYMENT = setting(pay=_first_receipt)
 CONTROLS = {
     "no_call_pays_twice": (setting(refund={"effect": "idempotent"}), ["bank_trouble"], [LOST]),

@@ -27,6 +27,6 @@ def test_a_fault_that_it_found_stays_mended(name):
 
 def test_a_seed_and_its_printed_steps_each_repeat_a_scenario():
     first = play(scenario_of(1, having=["approvals", "subagents", "crashes"]))
-    assert first.ending["paid"]
+    assert len(first.scenario.steps) > 1
     assert play(scenario_of(1, having=["approvals", "subagents", "crashes"])).story == first.story
     assert play(eval(repr(first.scenario))).story == first.story

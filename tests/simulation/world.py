@@ -48,7 +48,7 @@ class World:
     # For features
 
     def pick(self, name, options):
-        """One of the options, which are plain values. The first is the usual one, and what a failure shrinks to."""
+        """One of the options, which are plain values. A failure shrinks towards the first."""
         if not (options := list(options)):
             raise Impossible
         if self._rng:  # each scenario has a favourite, so that rare choices come together too
@@ -175,15 +175,16 @@ class World:
         rng = self._rng = random.Random(f"steps {self._scenario.seed}")
         offered = self._steps_on_offer()
         weights = {name: method.weight * rng.choice((0.3, 1, 4)) for name, (_, method) in offered.items()}
-        self._messages_left, overlap = (
-            rng.choice((1, 2, 2, 3)),
-            0 if self._calm else rng.choice((0, 0.3, 0.6)),
-        )
+        self._messages_left = rng.choice((1, 2, 2, 3))
+        overlap = 0 if self._calm else rng.choice((0.1, 0.4, 0.7))
         count = rng.randint(_FEWEST_STEPS, _MOST_STEPS)
         for name in rng.choices(list(weights), weights.values(), k=50 * count):
             step = Step(name)
-            if rng.random() < overlap:
-                step.choices = {"moves": math.floor(rng.expovariate(1 / 20)), "shuffle": rng.randrange(100)}
+            if rng.random() < (overlap if self.statuses else overlap / 3):
+                pace = rng.choice([{"held": True}, {"moves": math.floor(rng.expovariate(1 / 20))}])
+                step.choices = {**pace, "shuffle": rng.randrange(100)}
+            elif not self._calm:
+                step.choices = {"shuffle": rng.randrange(100)}
             await self._take(step)
             if len(self._taken) == count:
                 break
@@ -199,7 +200,12 @@ class World:
             self._taken.pop()
             return
         self.server.shuffle(step.choices.get("shuffle", 0))
-        if "moves" in step.choices:
+        if step.choices.get("held"):
+            await self.server.hold_tasks(True)
+            await self.server.move(math.inf)
+            self.tell("  before any workflow task:")
+        elif "moves" in step.choices:
+            await self.server.hold_tasks(False)
             await self.server.move(step.choices["moves"])
             self.tell(f"  after only {step.choices['moves']} moves:")
         else:

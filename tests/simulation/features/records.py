@@ -41,7 +41,7 @@ class Records(Feature):
             elif attempt in self.ledger.payments:
                 right = ("ok", None) if self._cut_off(attempt) else ("ok",)
                 if not any(call.outcome in right and _is_of(call, attempt) for call in said):
-                    yield f"{attempt} was paid, and the archive has {[(c.outcome, c.arguments) for c in said]}."
+                    yield f"{attempt} is archived as {[(c.outcome, c.arguments) for c in said]}."
 
     @check
     async def the_archive_sums_to_the_payments(self):

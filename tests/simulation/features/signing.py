@@ -1,7 +1,7 @@
 """Decisions are signed, and the archive must verify."""
 
 from tests.simulation.feature import Feature, check
-from toolbridge.audit.verifying import SOUND, proof_of
+from toolbridge.audit.verifying import SOUND, verification_of
 from toolbridge.signing import new_pair
 
 _PRIVATE, _PUBLIC = new_pair()
@@ -18,5 +18,5 @@ class Signing(Feature):
     async def the_archive_verifies(self):
         client = self.world.client
         async for record in client.audit():
-            if (proof := proof_of(record, client.settings.trusted_keys)) not in SOUND:
+            if (proof := verification_of(record, client.settings.trusted_keys)) not in SOUND:
                 yield f"The record of {record.call.title} in {record.run.workflow_id} is {proof}."

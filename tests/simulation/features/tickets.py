@@ -54,7 +54,7 @@ class Tickets(Feature):
                     resets = self.ledger.suffered(attempt, "reset")
                     rewound = any(reset.began_at < attempt.at and told.at < attempt.at for reset in resets)
                     if attempt.state != "nothing" and attempt.failed_at > told.at and not rewound:
-                        yield f"The model read {told.text!r} of {attempt}, which was not known to have failed."
+                        yield f"The model read {told.text!r} of {attempt}, which had not failed."
 
     def _made_by(self, told):
         if told.tool == "refund":

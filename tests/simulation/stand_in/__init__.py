@@ -107,11 +107,18 @@ class StandIn:
     def shuffle(self, seed):
         self.server.shuffle(seed)
 
+    async def hold_tasks(self, held):
+        """Before they are let go, all else that can happen does."""
+        if self.server.holds_tasks:
+            await self.server.run()
+        self.server.holds_tasks = held
+
     async def move(self, moves):
         await self.server.run(moves)
 
     async def settle(self, seconds=0):
         """Until nothing is left to do, after `seconds` and the pause before a first retry."""
+        await self.hold_tasks(False)
         await asyncio.sleep(seconds + 1.2)
         await self.server.run()
 

@@ -29,6 +29,8 @@ class Server:
         """The process that takes new work, if any does."""
         self.long_history = math.inf
         """The number of events at which continue-as-new is suggested."""
+        self.holds_tasks = False
+        """While it is set, whatever a workflow is sent piles up for one task."""
         self.faults = []
         self.moves = 0
         self._transfers, self._waiting = [], []
@@ -74,7 +76,7 @@ class Server:
     def _possible(self):
         queues = self.worker.queues if self.worker else ()
         for run in self._open:
-            if run.task_scheduled_at and run.queue in queues and not run.broken:
+            if run.task_scheduled_at and run.queue in queues and not (run.broken or self.holds_tasks):
                 yield "workflow task", partial(self._workflow_task, run)
             for activity in run.activities.values():
                 if activity.queued and activity.queue in queues:

@@ -221,7 +221,7 @@ class Service(ServiceClient):
         self._activity(request).fail(request.failure)
 
     async def poll_activity_task_queue(self, request):
-        """Only a client that measures the skew of its clock polls. With no stamp, it takes that to be zero."""
+        """Only a client that measures the skew of its clock polls. With no stamp, it finds none."""
 
     async def describe_task_queue(self, request):
         """A worker is taken to announce itself on any queue whose name begins with that of one it serves."""
