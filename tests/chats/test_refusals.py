@@ -147,6 +147,24 @@ async def test_a_fault_of_the_agents_own_costs_nothing_that_the_chat_knows(chatt
         assert text_of(await next_request(chat, vendor)).count("Fact") == 3
 
 
+async def test_calls_that_a_server_will_not_take_back_fail_only_their_own_message(chatting):
+    def respond(request):
+        if any(said.role == "tool" for said in request.messages):
+            return Failure(400, "Unknown role: tool.")
+        return (
+            Reply(calls=[Call("pay", {"order": "A", "cents": 1})])
+            if text_of(request) == "Pay." and not till.paid
+            else Reply("Fine.")
+        )
+
+    with Vendor(respond) as vendor:
+        chat = await chatting(vendor.model("chat"), (till := Till()).tool)
+        with pytest.raises(RunFailed, match="Unknown role"):
+            await chat.send("Pay.")
+        assert (await chat.send("Well?")).text == "Fine."
+        assert "pay succeeded" in text_of(await next_request(chat, vendor))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("cause", ["a file", "the size", "an outage"])
 async def test_a_bare_500_that_only_the_input_explains_ends_in_seconds(chatting, cause):

@@ -9,7 +9,7 @@ from tests.support.agents import Till, scripted
 from tests.support.histories import executions, replayed
 from tests.support.vendor import VENDORS, Call, Failure, Overflow, Reply, Vendor, is_summary
 from tests.support.waiting import eventually, story
-from toolbridge import Agent
+from toolbridge import Agent, Guard
 
 FACT = "I am allergic to peanuts."
 FILLER = "Tell me more about the weather. " * 10
@@ -59,7 +59,7 @@ async def test_a_summary_keeps_the_facts_and_is_priced_and_effects_keep_their_li
 @pytest.mark.parametrize("overflow", [Overflow(), Failure(400, "Wordy things will not do.")])
 async def test_a_thread_far_over_the_window_is_summarised_in_pieces_in_any_words(client, serve, overflow):
     with Vendor(lambda request: overflow if len(request.raw) > 6_000 else remembering(request)) as vendor:
-        await serve(Agent("agent", vendor.model("chat")))
+        await serve(Agent("agent", vendor.model("chat"), guard=Guard(message=lambda text, ctx: text)))
         reply = await client.chat("agent", history=thread(40)).send("What may I eat?")
     assert (reply.text, reply.compacted, reply.warnings) == ("Noted.", True, None)
     assert FACT in text_of(vendor.requests[-1])

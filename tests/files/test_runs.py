@@ -48,7 +48,7 @@ async def test_each_adapter_sends_files_from_the_user_and_from_a_tool(launch, sp
     expected = [file.data for file in (*files, picture(), PDF) if not (spec == "deepseek" and file is PDF)]
     assert [data for _, data in seen(vendor.requests[-1])] == expected
     assert result.calls[0].result == "Here it is.\n[File: label.png]\n[File: invoice.pdf]"
-    refused = ["The file 'invoice.pdf' is kept from the model"] * 2 if spec == "deepseek" else []
+    refused = ["The file 'invoice.pdf' is kept from the model"] if spec == "deepseek" else []
     assert [warning.partition(". ")[0] for warning in result.warnings or ()] == refused
     assert ("'invoice.pdf' is not shown" in vendor.requests[-1].messages[0].text) == (spec == "deepseek")
 

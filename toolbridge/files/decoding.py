@@ -19,6 +19,8 @@ from .file import File
 from .images import UnreadableImage, picture_in, plain_type_of
 
 BINARY = "application/octet-stream"
+# A Mac's spreadsheet can still save Mac Roman. Its other code pages would only attract wrong guesses.
+_RARE_ENCODINGS = ("mac-iceland", "mac-turkish", "mac-latin2", "mac-greek", "mac-cyrillic")
 _OTHER_TYPE = "it is not text, an image or a PDF"
 
 
@@ -93,9 +95,14 @@ def _is_pdf(data: bytes) -> bool:
 
 
 def _encoding_of(data: bytes) -> str | None:
-    """`None` if it is not text. A Mac's spreadsheet still saves CSV in Mac Roman."""
-    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-    return chardet.detect(data, max_bytes=len(data), encoding_era=era, prefer_superset=True)["encoding"]
+    """`None` if it is not text."""
+    return chardet.detect(
+        data,
+        max_bytes=len(data),
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
+        exclude_encodings=_RARE_ENCODINGS,
+        prefer_superset=True,
+    )["encoding"]
 
 
 def _blob(data: bytes, media_type: str) -> Blob:

@@ -51,6 +51,8 @@ def event_words(event: Event, width: int = sys.maxsize) -> EventWords | None:
             return EventWords("user", "Message", "info", event.text)
         case "seeded":
             return EventWords("earlier", f"Earlier, from the {event.role}", "", event.text)
+        case "turn" if event.cut_off:
+            return EventWords("agent", f"Step {event.step}, cut off", "strong", event.text)
         case "turn" | "text":
             return EventWords("agent", f"Step {event.step}", "strong", event.text)
         case "retry":

@@ -4,7 +4,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .files import FileRef
-from .messages import AssistantMessage, Message, ToolResult, files_of, without_files, without_native
+from .messages import (
+    AssistantMessage,
+    Message,
+    ToolResult,
+    UserMessage,
+    files_of,
+    without_files,
+    without_native,
+)
 
 Spans = list[tuple[int, int]]
 """Some of a conversation's parts, as ranges of `parts_of`, since a list of them could be long."""
@@ -19,8 +27,12 @@ class Part(NamedTuple):
 
 def parts_of(messages: Sequence[Message]) -> list[Part]:
     """The texts and then the files, each with the oldest first."""
+    return [*map(Part, range(len(messages))), *file_parts(messages)]
+
+
+def file_parts(messages: Sequence[Message]) -> list[Part]:
     files = (Part(place, file.digest) for place, m in enumerate(messages) for file in files_of(m))
-    return [*map(Part, range(len(messages))), *dict.fromkeys(files)]
+    return list(dict.fromkeys(files))
 
 
 def file_of(messages: Sequence[Message], part: Part) -> FileRef:
@@ -58,6 +70,23 @@ def without(messages: Sequence[Message], parts: Iterable[Part], why: str) -> lis
         message, first = noted[place], min(first, place)
         noted[place] = without_files(message, {file: why}) if file else _without_text(message, why)
     return [*noted[:first], *without_native(noted[first:])]
+
+
+def without_calls(messages: Sequence[Message], places: Collection[int], why: str) -> list[Message]:
+    """With a note of how its calls ended in place of each turn of calls that has one of these places."""
+    kept: list[Message] = []
+    for turn in turns_of(messages):
+        first, *results = told = messages[turn.start : turn.stop]
+        if isinstance(first, AssistantMessage) and results and any(place in places for place in turn):
+            failed = {
+                result.call_id for result in results if isinstance(result, ToolResult) and result.is_error
+            }
+            ended = [f"{call.name} {'failed' if call.id in failed else 'succeeded'}" for call in first.calls]
+            told = [
+                UserMessage(text=f"[A turn is not shown: {why}. In it, {', '.join(ended)}.]", notice=True)
+            ]
+        kept += told
+    return kept
 
 
 def _without_text(message: Message, why: str) -> Message:

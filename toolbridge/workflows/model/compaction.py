@@ -3,7 +3,7 @@
 from toolbridge.records import limits, names
 from toolbridge.records.long_texts import LongText, beginning
 from toolbridge.records.messages import AssistantMessage, Message, ToolResult, UserMessage, without_native
-from toolbridge.records.parts import Part, file_of, parts_of, turns_of, without
+from toolbridge.records.parts import Part, file_of, file_parts, turns_of, without
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
 from toolbridge.workflows.run.journal import Journal
@@ -51,7 +51,7 @@ class Compaction:
 
     def _files(self) -> tuple[list[Part], list[Part]]:
         """All, and the old ones. The model has yet to see the unread, and may still need the very latest."""
-        files = [part for part in parts_of(self._state.messages) if part.file]
+        files = file_parts(self._state.messages) if self._state.files else []
         end = min(files[-1].place, self._transcript.unread.start) if files else 0
         return files, [part for part in files if part.place < end]
 

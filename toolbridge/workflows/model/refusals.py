@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from toolbridge.records import limits
 from toolbridge.records.messages import ToolResult, without_native
-from toolbridge.records.parts import Part, file_of, parts_of, spans_of, without
+from toolbridge.records.parts import Part, file_of, parts_of, spans_of, without, without_calls
 from toolbridge.records.turns import Phase
 from toolbridge.workflows.run.journal import Journal
 
@@ -115,7 +115,11 @@ class Search:
         if Part(0) in parts and compaction.drop_summary():
             parts = [part for part in parts if part != Part(0)]
         if parts:
-            self._transcript.replace(without(self._transcript.messages, parts, _REFUSED))
+            before = self._transcript.messages
+            after = without(before, parts, _REFUSED)
+            # If the note is refused too, the fault is in the calls' form, and must not fail later messages.
+            noted = {place for place, _ in parts if place < self._own.place and after[place] == before[place]}
+            self._transcript.replace(without_calls(after, noted, _REFUSED))
 
     def _name(self, part: Part) -> str:
         messages = self._transcript.messages

@@ -102,7 +102,9 @@ class Journal:
         """Tell the run's events, and whoever sent the message, of something that the model lacks."""
         self.add("notice", text=text)
         if exchange := self.state.exchange:
-            exchange.result.warnings = [*(exchange.result.warnings or ()), text][: limits.WARNINGS]
+            exchange.result.warnings = list(dict.fromkeys([*(exchange.result.warnings or ()), text]))[
+                : limits.WARNINGS
+            ]
 
     def page(self, start: int) -> tuple[list[Event], bool]:
         """The events from `start` that fit a payload, and whether more follow."""

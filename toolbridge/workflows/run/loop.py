@@ -172,7 +172,7 @@ class Loop:
 
     async def _prepared(self, settings: AgentSettings) -> Prepared | None:
         """`None` if the run was cancelled first."""
-        failure = await seed_history(self.journal, self.waiter)
+        failure = await seed_history(self.journal, self.waiter, self.transcript)
         if self.state.unseeded:
             return failure
         return await prepare(self.journal, self.waiter, settings, self.state.queue[0])

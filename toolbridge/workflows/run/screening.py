@@ -13,6 +13,7 @@ from toolbridge.records.text import excerpt
 from toolbridge.records.turns import UNREAD, Prepared, Screened, ScreenTask
 from toolbridge.workflows.activities import FIRST_TURN_PRIORITY, HEARTBEAT_TIMEOUT, HOOK_RETRIES, why
 from toolbridge.workflows.compat import Change
+from toolbridge.workflows.model.transcript import Transcript
 
 from . import chat
 from .journal import Journal
@@ -20,7 +21,7 @@ from .state import State
 from .waiting import Waiter
 
 
-async def seed_history(journal: Journal, waiter: Waiter) -> Prepared | None:
+async def seed_history(journal: Journal, waiter: Waiter, transcript: Transcript) -> Prepared | None:
     """Gives a failure for the message that waits, if the guards failed. The next message tries again."""
     if not (history := journal.state.unseeded):
         return None
@@ -35,6 +36,7 @@ async def seed_history(journal: Journal, waiter: Waiter) -> Prepared | None:
         return Prepared(text=UNREAD, failure=f"The chat's history could not be guarded. {screened.failure}")
     journal.state.unseeded = None
     chat.seed(journal, screened.applied_to(history))
+    transcript.replace(journal.state.messages)  # so that it knows their sizes and digests
     return None
 
 
