@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pydantic import SecretBytes, ValidationError
+from pydantic import ValidationError
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError
@@ -20,9 +20,12 @@ from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
-from toolbridge.records.runs import Cancelling, Preview
+from toolbridge.records.people import Void
+from toolbridge.records.runs import Cancelling, OpenRequests, Preview
 from toolbridge.records.tasks import Review
+from toolbridge.settings import Settings
 from toolbridge.signing import signed
+from toolbridge.temporal.revocations import Revocations
 from toolbridge.tools.values import render
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -65,16 +68,37 @@ async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) ->
 async def decide(
     seen: Snapshot,
     decision: Decision,
-    key: SecretBytes | None,
+    settings: Settings,
     patience: float = _PATIENCE,
     shown: str | None = None,
 ) -> Verdict:
-    """It is signed if there is a `key`. `patience` is how many seconds to wait for workers that are busy."""
-    if key and not seen.ended:
+    """It is signed if there is a key. `patience` is how many seconds to wait for workers that are busy."""
+    revocations = Revocations(seen.temporal, settings.queue_prefix)
+    if (revocation := await revocations.of(decision.by)) and revocation.voids(decision.sent_at):
+        raise DecisionRefused(f"{decision.by} has been revoked.")
+    await void_votes(seen, revocations, await _voters(seen, decision.request_id))
+    if (key := settings.signing_key) and not seen.ended:
         seen.execution.patience = patience
         decision = await _signed(seen, decision, key.get_secret_value(), shown)
     verdict = await _send(seen, names.DECIDE, decision, patience)
     return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
+
+
+async def _voters(seen: Snapshot, request_id: str) -> list[str]:
+    """As far as the memo tells, which costs nothing. The tool's worker looks at them all."""
+    shown = await listing.memo(
+        seen.temporal, seen.description.raw_info.memo, names.REQUESTS_MEMO, OpenRequests
+    )
+    return (
+        next((request.votes for request in shown.requests if request.id == request_id), []) if shown else []
+    )
+
+
+async def void_votes(seen: Snapshot, revocations: Revocations, voters: list[str]) -> None:
+    """Tell the run which of these people have been revoked."""
+    for name in voters:
+        if revocation := await revocations.of(name):
+            await sending.send(seen, names.VOID, Void(name=name, revocation=revocation))
 
 
 async def _signed(seen: Snapshot, decision: Decision, key: bytes, shown: str | None) -> Decision:

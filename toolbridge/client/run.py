@@ -148,7 +148,7 @@ class Run:
             seen = await decisions.run_that_asked(self._temporal, self.id, decision.request_id)
             if seen.id != self.id:
                 self._decided_in[decision.id] = seen.id
-            return await decisions.decide(seen, decision, self._settings.signing_key)
+            return await decisions.decide(seen, decision, self._settings)
 
     async def _failure(self, error: WorkflowFailureError) -> RunFailed:
         cause = error.cause

@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections.abc import Collection, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
 from . import limits
 from .base import Record
@@ -35,6 +35,26 @@ def person(name: str) -> str:
     """One person, however their name is cased, spaced or padded with invisible characters."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(char for char in folded if unicodedata.category(char)[0] not in "CZ")
+
+
+class Revocation(Record):
+    at: AwareDatetime
+    restored_at: AwareDatetime | None = None
+    """When they were added again. Their votes count from then."""
+
+    @property
+    def changed_at(self) -> datetime:
+        return self.restored_at or self.at
+
+    def voids(self, sent_at: datetime | None) -> bool:
+        return not (self.restored_at and sent_at and sent_at >= self.restored_at)
+
+
+class Void(Record):
+    """The payload of the `void` signal. It can only take votes away, so it needs no signature."""
+
+    name: Name
+    revocation: Revocation
 
 
 class Escalation(Record):

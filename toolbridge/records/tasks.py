@@ -117,7 +117,7 @@ class Grant(Record):
     by: list[str]
     """Empty if `when` waived the review."""
     votes: list[Decision] | None = None
-    """Those of their decisions that have groups or a signature."""
+    """Their decisions. Format 2 kept only those with groups or a signature."""
     preview_digest: str | None = None
     schema_digest: str | None = None
     when_failed: bool | None = None
@@ -235,6 +235,8 @@ class Report(Shortened):
     """The tool's policy now, if the call was refused because it may no longer satisfy the declaration."""
     unproved: list[str] | None = None
     """With `stricter`: the people whose votes lack a signature that the tool's worker trusts."""
+    revoked: list[str] | None = None
+    """With `stricter`: the approvers who have been revoked."""
 
 
 class LateReport(Record):

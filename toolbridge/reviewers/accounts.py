@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.base import explain
 from toolbridge.records.decisions import Request
-from toolbridge.records.people import Groups, Name, legible, person
+from toolbridge.records.people import Groups, Name, Revocation, legible, person
 
 Role = Literal["viewer", "reviewer", "webhook"]
 M = TypeVar("M", bound=BaseModel)
@@ -61,6 +61,8 @@ class _Contents(BaseModel):
 
     version: Literal[1]
     reviewers: list[Entry]
+    revoked: dict[str, Revocation] = {}
+    """By name, as `person` spells it."""
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
@@ -113,10 +115,20 @@ class Reviewers:
         self.path = path
 
     def read(self) -> list[Entry]:
+        return self._contents().reviewers
+
+    def revoked(self) -> dict[str, Revocation]:
+        """Everyone who has ever been revoked, with those who were added again."""
+        return self._contents().revoked
+
+    def revocation_of(self, name: str) -> Revocation | None:
+        return self.revoked().get(person(name))
+
+    def _contents(self) -> _Contents:
         try:
-            return _Contents.model_validate_json(self.path.read_text("utf-8-sig")).reviewers
+            return _Contents.model_validate_json(self.path.read_text("utf-8-sig"))
         except FileNotFoundError:
-            return []
+            return _Contents(version=1, reviewers=[])
         except OSError as error:
             raise ToolbridgeError(f"{self.path} cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
@@ -131,35 +143,37 @@ class Reviewers:
         self, name: str, role: Role, groups: Sequence[str] = (), email: str | None = None
     ) -> tuple[Entry, str]:
         entry, token = new_entry(name, role, groups=groups, email=email)
-        with self._changing() as entries:
-            if existing := named(entries, name):
+        with self._changing() as contents:
+            if existing := named(contents.reviewers, name):
                 raise ToolbridgeError(
                     f"{existing.name!r} is already there. For a new token or role, revoke them first."
                 )
-            entries.append(entry)
+            contents.reviewers.append(entry)
+            if revocation := contents.revoked.get(person(name)):
+                revocation.restored_at = datetime.now(UTC)
         return entry, token
 
     def revoke(self, name: str) -> Entry:
-        with self._changing() as entries:
-            entries.remove(entry := _existing(entries, name))
+        with self._changing() as contents:
+            contents.reviewers.remove(entry := _existing(contents.reviewers, name))
+            contents.revoked[person(name)] = Revocation(at=datetime.now(UTC))
         return entry
 
     def change(self, name: str, **details: object) -> Entry:
-        with self._changing() as entries:
-            before = _existing(entries, name)
+        with self._changing() as contents:
+            before = _existing(entries := contents.reviewers, name)
             entries[entries.index(before)] = entry = _checked(Entry, **dict(before) | details)
         return entry
 
     @contextmanager
-    def _changing(self) -> Iterator[list[Entry]]:
+    def _changing(self) -> Iterator[_Contents]:
         """The file is replaced whole, so the console reads it without the lock."""
         path = self.path.resolve()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{path}.lock"):
-                entries = self.read()
-                yield entries
-                contents = _checked(_Contents, version=1, reviewers=entries)
+                yield (changed := self._contents())
+                contents = _checked(_Contents, **dict(changed))
                 descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # mode 600
                 with open(descriptor, "w", encoding="utf-8") as file:
                     print(contents.model_dump_json(indent=2), file=file)

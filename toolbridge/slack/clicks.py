@@ -16,6 +16,7 @@ from toolbridge.client.reading.watch import snapshot
 from toolbridge.errors import DecisionRefused
 from toolbridge.records.base import digest
 from toolbridge.reviewers.accounts import Entry, Reviewers
+from toolbridge.reviewers.revoking import publish_revocations
 
 from .failures import FAILURES, cause_of
 from .messages import Button, escaped
@@ -78,6 +79,7 @@ class Clicks:
         raise DecisionRefused("No reviewer has your Slack account's email address.")
 
     async def _decide(self, who: Entry, action: dict[str, Any], id: str) -> str:
+        await publish_revocations(self._client, self._reviewers)
         button, temporal = Button.model_validate_json(action["value"]), self._client.temporal
         decision = decisions.decision_of(
             request_id=button.request_id, action=action["action_id"], by=who.name, groups=who.groups
@@ -89,5 +91,5 @@ class Clicks:
                 raise DecisionRefused(
                     "A newer message is queued in this chat. Read it in the console, and decide there."
                 )
-            key = self._client.settings.signing_key
-            return (await decisions.decide(seen, decision, key, _VERDICT_SECONDS, button.shown)).message
+            settings = self._client.settings
+            return (await decisions.decide(seen, decision, settings, _VERDICT_SECONDS, button.shown)).message

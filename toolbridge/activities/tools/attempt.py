@@ -61,7 +61,7 @@ class ToolActivities:
             return Report(status="not_started", text="Not run: this tool is no longer available.")
         try:
             contexts = await Contexts.of_call(self._registry, task, tool)
-            if report := await preflight.refusal(tool, task, contexts, self._registry.settings.trusted_keys):
+            if report := await preflight.refusal(tool, task, contexts, self._registry.settings):
                 return report
             ctx = contexts.for_attempt(task)
             bound = _bound(tool, task, ctx)

@@ -7,11 +7,13 @@ from temporalio import activity
 
 from toolbridge.activities.approval import signatures
 from toolbridge.activities.approval.review import review_call
+from toolbridge.activities.approval.revoked import revoked_approvers
 from toolbridge.activities.runtime.ancestors import halt_above
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.records.base import digest
 from toolbridge.records.calls import HALTS
 from toolbridge.records.tasks import Report, ReviewTask, ToolTask
+from toolbridge.settings import Settings
 from toolbridge.tools.tool import AnyTool
 
 _GATE_SECONDS = 2.0
@@ -33,8 +35,8 @@ def repetition(task: ToolTask) -> Report | None:
     return None
 
 
-async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: list[bytes]) -> Report | None:
-    declared = tool.declaration
+async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, settings: Settings) -> Report | None:
+    declared, trusted = tool.declaration, settings.trusted_keys
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
     planned = task.effect, task.key is None, task.agent
@@ -44,6 +46,9 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: li
         return _refused("its idempotency key is too old to protect a retry.")
     if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
         return report
+    if task.first and task.grant and (revoked := await revoked_approvers(task.grant, settings.queue_prefix)):
+        report = _refused("an approver has been revoked.")
+        return report.model_copy(update={"stricter": declared.policy, "revoked": revoked})
     if task.first and not await _still_approved(tool, task, contexts):
         report = _refused("the tool's rules have changed. Call it again.")
         return report.model_copy(update={"stricter": declared.policy})

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolbridge.cli.common import AsJson
+from toolbridge.cli.common import AsJson, with_client
 from toolbridge.cli.output.terminal import print_json, say, table
+from toolbridge.errors import ToolbridgeError
 
 if TYPE_CHECKING:
+    from toolbridge.client.client import Client
     from toolbridge.reviewers.accounts import Reviewers
 
 reviewers = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
@@ -35,6 +37,7 @@ def add(
 ) -> None:
     """Add a person and print their token, which is shown only this once."""
     entry, token = _file().add(name, role, group or (), email)
+    _announce_return(name)
     if as_json:
         return print_json(entry.model_dump(include=_SHOWN) | {"token": token})
     say(f"Added {entry.name} as a {entry.role}. Their token is shown only this once:", stderr=True)
@@ -73,8 +76,36 @@ def change(
 
 @reviewers.command("revoke")
 def revoke(name: PersonName) -> None:
-    """End a person's token and their sessions, at once."""
-    say(f"Revoked {_file().revoke(name).name}.")
+    """End a person's token and sessions, and void their votes on open requests."""
+    from toolbridge.presentation.values import counted
+    from toolbridge.reviewers.revoking import publish_revocations, void_open_votes
+
+    async def void(client: "Client") -> int:
+        await publish_revocations(client, _file())
+        return await void_open_votes(client, name)
+
+    earlier = _file().revocation_of(name)
+    again = earlier and not earlier.restored_at
+    say(f"{name} is revoked already." if again else f"Revoked {_file().revoke(name).name}.")
+    try:
+        voided = with_client(void)
+    except ToolbridgeError as error:
+        raise ToolbridgeError(
+            f"Their token has ended, but their votes may still count. Run this again. {error}"
+        ) from None
+    if voided:
+        say(f"Voided their vote on {counted(voided, 'open request')}.")
+
+
+def _announce_return(name: str) -> None:
+    """The token must be printed whatever happens here."""
+    from toolbridge.reviewers.revoking import publish_revocations
+
+    try:
+        if _file().revocation_of(name):
+            with_client(lambda client: publish_revocations(client, _file()))
+    except ToolbridgeError as error:
+        say(f"They can decide once the console or Slack has taken a decision. {error}", stderr=True)
 
 
 def _file() -> "Reviewers":

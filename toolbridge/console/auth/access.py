@@ -15,8 +15,8 @@ from toolbridge.reviewers.settings import ConsoleSettings
 class Access:
     def __init__(self, settings: ConsoleSettings, dev_reviewer: str | None) -> None:
         self._settings = settings
-        self._reviewers = Reviewers(settings.reviewers)
-        self._reviewers.read()  # a faulty file stops the start
+        self.reviewers = Reviewers(settings.reviewers)
+        self.reviewers.read()  # a faulty file stops the start
         self._dev: Entry | None = None
         self.dev_token: str | None = None
         if dev_reviewer:
@@ -54,7 +54,7 @@ class Access:
         response.delete_cookie(_cookie(request))
 
     def _holder(self, digest: str | None) -> Entry | None:
-        listed = self._reviewers.read() if digest else []
+        listed = self.reviewers.read() if digest else []
         entries = [*listed, self._dev_with_groups(listed)]
         return next((entry for entry in entries if entry and entry.token_sha256 == digest), None)
 
@@ -76,7 +76,8 @@ class Access:
             return None
         try:
             name, listed = (header.encode("latin-1").decode() for header in (names[0], "".join(group_lists)))
-            known = named(self._reviewers.read(), name) or Person(name=name, role=self._settings.proxy_role)
+            role = "viewer" if self.reviewers.revocation_of(name) else self._settings.proxy_role
+            known = named(self.reviewers.read(), name) or Person(name=name, role=role)
             groups = [*known.groups, *filter(str.strip, listed.split(","))]
             return Person(name=known.name, role=known.role, groups=groups)
         except (UnicodeDecodeError, ValidationError):

@@ -30,6 +30,7 @@ from toolbridge.records.people import Name
 from toolbridge.records.runs import FollowUp, Preview, SpendRow, Status, Summary
 from toolbridge.records.text import public
 from toolbridge.reviewers.accounts import Person
+from toolbridge.reviewers.revoking import publish_revocations
 
 logger = logging.getLogger(__name__)
 
@@ -169,6 +170,7 @@ async def decide(
 ) -> Verdict:
     """Decide a request, in the name and with the groups of the token's holder."""
     temporal, id = site.client.temporal, site.client.run(body.workflow_id).id
+    await publish_revocations(site.client, site.access.reviewers)
     decision = decisions.decision_of(
         by=who.name, groups=who.groups, **body.model_dump(exclude={"workflow_id", "shown"})
     )
@@ -177,7 +179,7 @@ async def decide(
         verdict = await decisions.decide(
             seen,
             decision,
-            site.client.settings.signing_key,
+            site.client.settings,
             _VERDICT_SECONDS,
             body.shown if isinstance(body, Approve) else None,
         )

@@ -15,8 +15,8 @@ from temporalio.exceptions import ActivityError
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
 from toolbridge.records.calls import HALTS
-from toolbridge.records.decisions import Decision, Edit, Request, RequestKind, Superseded
-from toolbridge.records.people import Approvers, Terms
+from toolbridge.records.decisions import Decision, Edit, Request, RequestKind, Superseded, Verdict
+from toolbridge.records.people import Approvers, Terms, Void, person
 from toolbridge.records.tasks import Grant, Review, ReviewTask
 from toolbridge.records.text import clip, describe, public
 from toolbridge.workflows import activities
@@ -52,16 +52,49 @@ class GateState(Record):
 # Reviews
 
 
-def check_again(call: CallMachine, unproved: list[str]) -> None:
+def check_again(call: CallMachine, unproved: list[str], revoked: list[str]) -> None:
     """The tool's worker began nothing, since the call may no longer be what people approved."""
     gate = call.gate
     if unproved and gate.grant:
         call.note(f"The tool's worker found no trusted signature by {' or '.join(unproved)}.")
         gate.grant.by = [name for name in gate.grant.by if name not in unproved]
-    if gate.recheck == "passed" and not unproved:
+    if revoked and gate.grant:
+        for name in revoked:
+            void_vote(call, name, "approve")
+        call.record.approved_by = gate.grant.by = [name for name in gate.grant.by if name not in revoked]
+    if gate.recheck == "passed" and not (unproved or revoked):
         return _hold(call, "The tool's worker and the agent's worker give it different previews or rules.")
     gate.recheck = "due"
     return call.hand_back()
+
+
+def void(call: CallMachine, told: Void) -> None:
+    """Once a request is settled, it is the tool's worker that looks for revoked approvers."""
+    if request := call.gate.request:
+        action = "approve" if request.kind == "approval" else "resolve"
+        for name in [name for name in request.votes if person(name) == person(told.name)]:
+            vote = _counted_vote(call, name, action)
+            if told.revocation.voids(vote.decision.sent_at if vote and vote.decision else None):
+                request.votes.remove(name)
+                void_vote(call, name, action)
+
+
+def void_vote(call: CallMachine, name: str, action: str) -> None:
+    """The record keeps the vote, as one that did not count."""
+    if (vote := _counted_vote(call, name, action)) and vote.decision:
+        words = f"It is void, since {name} has been revoked."
+        voided = Verdict(status="refused", message=words, at=call.now(), decision=vote.decision)
+        call.record.decisions[call.record.decisions.index(vote)] = voided
+        if vote.decision.id:
+            call.journal.state.verdicts[vote.decision.id] = voided
+        call.journal.add("decision", call_id=call.record.id, verdict=voided)
+
+
+def _counted_vote(call: CallMachine, name: str, action: str) -> Verdict | None:
+    counted = (verdict for verdict in reversed(call.record.decisions) if verdict.status != "refused")
+    return next(
+        (v for v in counted if v.decision and (v.decision.by, v.decision.action) == (name, action)), None
+    )
 
 
 def _hold(call: CallMachine, why: str) -> None:
@@ -133,7 +166,7 @@ def present(call: CallMachine, review: Review, **fields: Any) -> None:
 def grant(call: CallMachine, request: Request) -> None:
     counted = (v.decision for v in call.record.decisions if v.decision and v.status != "refused")
     latest = {vote.by: vote for vote in counted if vote.by in request.votes and vote.action == "approve"}
-    votes = [v.model_copy(update={"args": None}) for v in latest.values() if v.groups or v.signature]
+    votes = [v.model_copy(update={"args": None}) for v in latest.values()]
     call.gate.grant = Grant(
         args_digest=digest(request.args),
         by=list(request.votes),

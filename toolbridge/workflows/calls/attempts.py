@@ -79,7 +79,7 @@ def _reported(call: CallMachine, report: Report) -> None:
     attempt = latest(call)
     if report.stricter and attempt.report is None:
         _take_back(call, attempt)
-        return approval.check_again(call, report.unproved or [])
+        return approval.check_again(call, report.unproved or [], report.revoked or [])
     call.gate.recheck = None
     made = Attempt(
         status=report.status,

@@ -16,6 +16,7 @@ from toolbridge.records.callbacks import Completion
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
+from toolbridge.records.people import Void
 from toolbridge.records.tasks import LateReport
 from toolbridge.records.turns import Turn
 from toolbridge.temporal.labels import label
@@ -89,13 +90,15 @@ class CallDriver:
         """False if the signal is not one for calls."""
         if name == names.DECIDE:
             self.calls.decide(read(Decision))
+        elif name == names.VOID:
+            self.calls.void(read(Void))
         elif name == names.COMPLETE:
             self.calls.complete(read(Completion))
         elif name == names.LATE:
             self.calls.report_late(read(LateReport))
         elif name == names.CHILD:
             self.calls.hear(read(SubagentUpdate))
-        return name in (names.DECIDE, names.COMPLETE, names.LATE, names.CHILD)
+        return name in (names.DECIDE, names.VOID, names.COMPLETE, names.LATE, names.CHILD)
 
     def advance(self) -> None:
         """Take in what has finished, move the calls on, and start what they need next."""

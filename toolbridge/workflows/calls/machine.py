@@ -18,6 +18,7 @@ from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy, edit
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
 from toolbridge.records.long_texts import LongText, Shortened
+from toolbridge.records.people import Void
 from toolbridge.records.tasks import LateReport
 
 from . import approval, attempts, callbacks, decisions, idempotency, recording, recovery, subagents
@@ -219,6 +220,7 @@ def _conclude(call: CallMachine) -> None:
 _AT_ANY_STAGE = Rule(
     {
         Decision: decisions.received,
+        Void: approval.void,
         LateReport: attempts.reported_late,
         Completion: callbacks.completed,
         SubagentUpdate: subagents.heard,

@@ -7,7 +7,7 @@ from toolbridge.records.calls import Call, Plan
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
-from toolbridge.records.people import Approvers
+from toolbridge.records.people import Approvers, Void
 from toolbridge.records.runs import OpenRequests
 from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import LateReport, ReviewTask
@@ -103,6 +103,10 @@ class Calls:
                 why = f"Send it to the run that asked: {request.workflow_id!r}."
         decision.sent_at = decision.sent_at or self._journal.now()
         return self.refuse(decision, why or "")
+
+    def void(self, told: Void) -> None:
+        for machine in self.machines:
+            machine.on(told)
 
     def refuse(self, decision: Decision | None, why: str) -> None:
         decisions.record_verdict(self._journal, None, decision, "refused", why)
