@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from toolbridge.providers.model import Model
     from toolbridge.records.decisions import Request
     from toolbridge.records.runs import Result
+    from toolbridge.records.usage import Spend
     from toolbridge.tools.approval import Approval
     from toolbridge.tools.context import NOT_HAPPENED, Pending, RunContext, ToolContext, ToolError
     from toolbridge.tools.guard import Blocked, Guard
@@ -37,6 +38,7 @@ __all__ = [
     "Run",
     "RunContext",
     "RunFailed",
+    "Spend",
     "SyncClient",
     "Tool",
     "ToolContext",
@@ -60,6 +62,7 @@ _HOMES = {
     "providers.model": ("Model",),
     "records.decisions": ("Request",),
     "records.runs": ("Result",),
+    "records.usage": ("Spend",),
     "tools.approval": ("Approval",),
     "tools.context": ("NOT_HAPPENED", "Pending", "RunContext", "ToolContext", "ToolError"),
     "tools.guard": ("Blocked", "Guard"),

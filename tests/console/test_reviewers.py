@@ -24,7 +24,7 @@ def run(*words):
     return CliRunner().invoke(commands, words, catch_exceptions=False).stdout
 
 
-def test_people_are_added_listed_and_revoked_and_no_token_is_kept(file):
+def test_people_are_added_listed_and_revoked_and_no_token_is_kept(env, file):
     token = run("add", "reviewer-1").strip()
     added = json.loads(run("add", "viewer-3", "--role", "viewer", "--json"))
     assert (token[:3], added["token"][:3]) == ("tb_", "tb_")
@@ -35,7 +35,7 @@ def test_people_are_added_listed_and_revoked_and_no_token_is_kept(file):
     assert json.loads(run("list", "--json")) == [added]
     assert "viewer-3" in run("list")
     with pytest.raises(ToolbridgeError, match="Nobody is called"):
-        run("revoke", "reviewer-1")
+        run("revoke", "reviewer-2")
 
 
 @pytest.mark.parametrize(

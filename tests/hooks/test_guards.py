@@ -249,4 +249,5 @@ async def test_history_that_a_guard_blocks_is_left_out_and_a_broken_guard_is_tri
     assert ("ValueError" in caplog.text, CARD in caplog.text) == (True, False)
     broken.clear()
     assert (await chat.send("Two.")).text == f"{UNREAD}|Hi.|Two."
+    assert (await chat.send("Three.")).text.endswith("|Three.")
     assert (await chat.status()).title == "Two."

@@ -14,7 +14,7 @@ from tests.support.pictures import PDF
 from tests.support.resetting import reset, reset_to
 from tests.support.vendor import Call, Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of, story
-from toolbridge import Agent, DecisionRefused, Guard, RunFailed
+from toolbridge import Agent, DecisionRefused, Guard, RunFailed, Spend
 from toolbridge.records import names
 from toolbridge.records.usage import Usage
 from toolbridge.testing import Harness, ScriptedModel, call
@@ -200,6 +200,9 @@ async def test_costs_are_counted_once_and_max_cost_bounds_parallel_children(clie
         return not rows.partial_runs and {row.agent: row.spend.cost / turn for row in rows}
 
     assert await eventually(totals) == {"probe": 1, "agent": 1, "refunds": Decimal(6)}
+    tree = [run for run in await client.runs() if run.agent != "probe"]
+    assert (len(tree), sum((run.own_spend for run in tree), Spend())) == (4, result.spend)
+    assert (await client.run(tree[0].id).status()).own_spend == tree[0].own_spend
 
 
 @pytest.mark.hasty

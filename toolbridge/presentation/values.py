@@ -6,7 +6,7 @@ from typing import Literal
 
 from toolbridge.records.files import FileRef
 from toolbridge.records.text import compact_json
-from toolbridge.records.usage import Spend, dollars
+from toolbridge.records.usage import Spend, cost_text
 
 Tone = Literal["", "info", "strong", "good", "warn", "bad"]
 """How much something should stand out. Each is a class in the console's CSS and a colour in a terminal."""
@@ -40,4 +40,5 @@ def spend_text(spend: Spend) -> str:
     cached = "".join(f", {tokens:,} {how}" for how, tokens in cache.items() if tokens)
     lost = f"; usage lost for {counted(spend.lost_attempts, 'attempt')}" if spend.lost_attempts else ""
     tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
-    return f"{tokens}; cost {dollars(spend.cost)}{lost}"
+    reset = "; turns undone by a reset are not counted" if spend.reset else ""
+    return f"{tokens}; cost {cost_text(spend)}{lost}{reset}"

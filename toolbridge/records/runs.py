@@ -218,6 +218,7 @@ class RecentMessage(Record):
 class Progress(Record):
     steps: int = 0
     spend: Spend = Spend()
+    own_spend: Spend = Spend()
     asked_at: int = 0
     """The event with which the latest user message began."""
     record: Result = Field(default_factory=Result)
@@ -321,7 +322,9 @@ class Summary(Record):
     """Its calls that wait for a callback."""
     closed_at: datetime | None = None
     spend: Spend = Spend()
-    """As of the last time that the run waited, answered or ended."""
+    """With its sub-agents', as of the last time that the run waited, answered or ended."""
+    own_spend: Spend = Spend()
+    """Without them. A sum of this over runs counts each turn once."""
     partial: bool = False
     """The run may have spent more than `spend`: it is at work, or was stopped before it could say."""
     context: dict[str, Any] | None = None
@@ -374,7 +377,12 @@ class SpendSheet(Record):
     rows: list[SpendRow] = Field(default_factory=list)
     children: Spend | None = None
     """Apart from the rows, since each child has a sheet of its own."""
+    reset: bool | None = None
+
+    @property
+    def own(self) -> Spend:
+        return sum((row.spend for row in self.rows), Spend(reset=self.reset))
 
     @property
     def total(self) -> Spend:
-        return sum((row.spend for row in self.rows), self.children or Spend())
+        return self.own + (self.children or Spend())

@@ -44,6 +44,14 @@ class Spend(Record):
     """The cost of the turns that have a price."""
     unpriced_turns: int = 0
     lost_attempts: int = 0
+    reset: bool | None = None
+    """Temporal has reset the run, and the turns that this undid are not counted."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def short(self) -> bool:
+        """The vendor may bill more than `priced`."""
+        return bool(self.unpriced_turns or self.lost_attempts or self.reset)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -68,8 +76,15 @@ class Spend(Record):
             priced=self.priced + other.priced,
             unpriced_turns=self.unpriced_turns + other.unpriced_turns,
             lost_attempts=self.lost_attempts + other.lost_attempts,
+            reset=self.reset or other.reset,
         )
 
 
 def dollars(cost: Decimal | None) -> str:
     return "unpriced" if cost is None else f"${cost.normalize():f}"
+
+
+def cost_text(spend: Spend) -> str:
+    return (
+        f"at least {dollars(spend.cost)}" if spend.short and spend.cost is not None else dollars(spend.cost)
+    )

@@ -88,6 +88,8 @@ class Change(StrEnum):
     """What a model refuses is sought, and taken out of the conversation."""
     CUT_OFF_ANSWER = "3: cut-off answer"
     """An interrupted turn keeps what the user saw of it."""
+    SHORT_COSTS = "3: short costs"
+    """A reset marks the run's cost as short, and an attempt whose usage is lost counts toward `max_cost`."""
     SCREENING = "3: screening"
     """A title, a chat's `history` and its queued messages pass the guards before anyone is shown them."""
 

@@ -172,8 +172,8 @@ def costs(since: Since = None, as_json: AsJson = False) -> None:
             ],
         )
         if rows.partial_runs:
-            partial = f"Partial: {rows.partial_runs:,} running or terminated may have spent more."
-            say(f"{partial} `toolbridge show ID` has a run's full figure.", stderr=True)
+            partial = f"Partial: {rows.partial_runs:,} running, terminated or reset may have spent more."
+            say(f"{partial} `toolbridge show ID` has a run's latest figure.", stderr=True)
     if lack:
         raise lack
 
@@ -184,8 +184,8 @@ def _spend_cells(spend: "Spend") -> list[str]:
 
 
 def _cost(spend: "Spend") -> str:
-    from toolbridge.records.usage import dollars
+    from toolbridge.records.usage import cost_text, dollars
 
     if spend.priced and spend.unpriced_turns:
         return f"{dollars(spend.priced)} + {spend.unpriced_turns} unpriced"
-    return dollars(spend.cost)
+    return cost_text(spend)

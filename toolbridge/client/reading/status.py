@@ -95,6 +95,7 @@ def combined(summary: Summary, progress: Progress, unread: Backlog) -> Status:
     backlog = {"messages": list(messages.values()), "closing": progress.closing or unread.closing}
     now = {
         "spend": progress.spend,
+        "own_spend": progress.own_spend,
         "partial": False,
         "context": summary.context if progress.context is None else progress.context,
         "steps": progress.steps,

@@ -121,6 +121,7 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
             "parent": about.parent if about else None,
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,
+            "own_spend": (sheet or SpendSheet()).own,
             "partial": _is_partial(info),
             "context": about.context if about else None,
         }
@@ -163,7 +164,7 @@ async def _runs(temporal: Client, where: str, wanted: RunFilter, limit: int, off
 
 class Costs(list[SpendRow]):
     partial_runs = 0
-    """How many runs may have spent more than the rows say: see `Summary.partial`."""
+    """How many runs may have spent more than the rows say: those that are `partial`, or were reset."""
 
 
 async def costs(temporal: Client, since: date | None) -> Costs:
@@ -173,22 +174,29 @@ async def costs(temporal: Client, since: date | None) -> Costs:
     found = Costs()
     totals: dict[tuple[str, str, str], SpendRow] = {}
     counted: set[str] = set()
+    partial: set[str] = set()
     unreadable: dict[str, str] = {}
     async for info in rows(temporal, where):
-        if info.execution.workflow_id in counted:  # the twin that a reset left has the same turns
+        id = info.execution.workflow_id
+        if id in counted or _is_partial(info):
+            partial.add(id)
+        if id in counted:  # the twin that a reset left shares some of its turns, and had others
             continue
-        counted.add(info.execution.workflow_id)
-        found.partial_runs += _is_partial(info)
+        counted.add(id)
         try:
             sheet = await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet) or SpendSheet()
         except UnreadableRun as cause:
-            unreadable[info.execution.workflow_id] = str(cause)
+            unreadable[id] = str(cause)
             continue
+        if sheet.reset:
+            partial.add(id)
         for row in sheet.rows:
+            row.spend.reset = sheet.reset
             if since is None or row.day >= since.isoformat():
                 total = totals.setdefault((row.day, row.agent, row.model), row)
                 if total is not row:
                     total.spend += row.spend
+    found.partial_runs = len(partial)
     found += [totals[key] for key in sorted(totals)]
     if unreadable:
         raise Incomplete(unreadable, found)

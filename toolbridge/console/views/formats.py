@@ -63,7 +63,7 @@ def money(amount: Decimal) -> str:
 
 def cost(spend: Spend) -> str:
     if not spend.unpriced_turns:
-        return money(spend.priced)
+        return f"At least {money(spend.priced)}" if spend.short else money(spend.priced)
     return f"{money(spend.priced)} + unpriced" if spend.priced else "Unpriced"
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from toolbridge.records.runs import SpendRow
 from toolbridge.records.usage import Charge, Spend
+from toolbridge.workflows.compat import Change
 
 if TYPE_CHECKING:
     from .journal import Journal
@@ -29,12 +30,31 @@ def bill_child(journal: Journal, spend: Spend) -> None:
     journal.exchange.result.spend += spend
 
 
+def note_reset(journal: Journal) -> bool:
+    """True the first time after a reset. The turns that it undid are in no history that this run has."""
+    state = journal.state
+    if not (state.reset_at and journal.format.has(Change.SHORT_COSTS)):
+        return False
+    began = state.exchange.began_at if state.exchange else None
+    if state.exchange and not (state.idle_timeout and began and began > state.reset_at):
+        state.exchange.result.spend = state.exchange.result.spend + Spend(reset=True)
+    is_news, state.spend.reset = not state.spend.reset, True
+    return is_news
+
+
 def cost_left(journal: Journal) -> Decimal | None:
-    """Over the whole run. A cost that is unknown cannot be shown to be under the cap."""
+    """Over the whole run. A cost that is unknown cannot be shown to be under the cap.
+
+    An attempt whose usage is lost counts as an average turn.
+    """
     cap = min(filter(None, [journal.exchange.settings.max_cost, journal.state.max_cost]), default=None)
     if cap is None:
         return None
-    return Decimal(0) if (cost := journal.state.spend.total.cost) is None else cap - cost
+    if (spend := journal.state.spend.total).cost is None:
+        return Decimal(0)
+    # Or attempts that keep being lost could spend without end.
+    estimated = spend.lost_attempts if spend.turns and journal.format.has(Change.SHORT_COSTS) else 0
+    return cap - spend.priced - (spend.priced / spend.turns * estimated if estimated else 0)
 
 
 def over_budget(journal: Journal) -> bool:

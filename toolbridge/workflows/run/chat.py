@@ -5,7 +5,7 @@ from datetime import datetime
 from temporalio import workflow
 
 from toolbridge.records.base import digest
-from toolbridge.records.messages import AssistantMessage, UserMessage
+from toolbridge.records.messages import AssistantMessage, Message, UserMessage
 from toolbridge.records.runs import OTHER_CHAT, ChatMessage, HistoryMessage, QueueLoad, Receipt
 from toolbridge.workflows.compat import Change
 
@@ -14,14 +14,15 @@ from .journal import Journal
 _REMEMBERED_MESSAGES = 10_000
 
 
-def seed(journal: Journal, history: list[HistoryMessage]) -> None:
-    """Seeded text is only text: it has no calls, and approves nothing."""
-    messages = journal.state.messages
+def seed(journal: Journal, history: list[HistoryMessage]) -> list[Message]:
+    """Gives the messages for the transcript. They are only text: they have no calls, and approve nothing."""
+    messages: list[Message] = []
     if history and history[0].role == "assistant":  # some vendors want the user to speak first
         messages.append(UserMessage(text="An earlier conversation follows.", notice=True))
     for said in history:
         messages.append((UserMessage if said.role == "user" else AssistantMessage)(text=said.content))
         journal.add("seeded", role=said.role, text=said.content)
+    return messages
 
 
 def receive(journal: Journal, say: ChatMessage) -> None:

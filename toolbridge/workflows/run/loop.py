@@ -21,7 +21,7 @@ from toolbridge.workflows.released import conversion
 from toolbridge.workflows.released.replay import ReleasedDriver
 
 from . import chat, regenerating
-from .billing import over_budget
+from .billing import note_reset, over_budget
 from .cancellation import CancellationRecord
 from .continuation import Continuation
 from .journal import Journal
@@ -56,6 +56,8 @@ class Loop:
 
     def _before_waiting(self) -> None:
         self.visibility.show_queue()
+        if note_reset(self.journal):
+            self.visibility.spent()
         self.cancellation.write_if_due()
 
     def _move_up(self) -> None:
@@ -189,6 +191,7 @@ class Loop:
             settings=settings,
             deadline=min(filter(None, deadlines), default=None),
             choices=prepared.choices,
+            began_at=workflow.now() if self.journal.format.is_current else None,
             inert=self.journal.format.is_current or None,
             blocked=prepared.blocked is not None or None,
             result=Result(text=prepared.blocked or "", failure=prepared.failure),
@@ -223,6 +226,9 @@ class Loop:
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange
         exchange.result.stopped = stopped
+        if self.journal.format.has(Change.SHORT_COSTS):
+            self.waiter.resets.look()  # a run that has made no call has not looked yet
+            note_reset(self.journal)
         chat.mark_answered(self.journal)
         self.journal.add(
             "answer", result=exchange.result.model_copy(update={"calls": [], "calls_omitted": True})

@@ -39,6 +39,7 @@ class Queries:
         return Progress(
             steps=state.step,
             spend=subagents.spent_so_far(self._journal, self._loop.calls.states),
+            own_spend=state.spend.own,
             asked_at=state.asked_at,
             record=exchange.result if exchange else Result(),
             context=public(state.context),

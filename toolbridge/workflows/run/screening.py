@@ -35,8 +35,7 @@ async def seed_history(journal: Journal, waiter: Waiter, transcript: Transcript)
     if screened.failure:
         return Prepared(text=UNREAD, failure=f"The chat's history could not be guarded. {screened.failure}")
     journal.state.unseeded = None
-    chat.seed(journal, screened.applied_to(history))
-    transcript.replace(journal.state.messages)  # so that it knows their sizes and digests
+    transcript.append(*chat.seed(journal, screened.applied_to(history)))
     return None
 
 

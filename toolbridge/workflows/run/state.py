@@ -37,6 +37,7 @@ class Exchange(Record):
     choices: Choices | None = None
     blocked: bool | None = None
     """A guard has ended the work on this message."""
+    began_at: datetime | None = None
     inert: bool | None = None
     """The model has asked for no effect so far."""
     reads_only: bool | None = None

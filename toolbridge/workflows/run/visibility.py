@@ -20,7 +20,7 @@ from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import OpenRequests, QueueLoad, Title, title_of
 from toolbridge.records.text import clip, compact_json, visible
-from toolbridge.records.usage import dollars
+from toolbridge.records.usage import cost_text
 from toolbridge.temporal.labels import fenced
 from toolbridge.workflows.compat import Change
 
@@ -80,7 +80,7 @@ class Visibility:
 
     def progressed(self) -> None:
         state = self._journal.state
-        progress = f"Step {state.step}. Cost so far: {dollars(state.spend.total.cost)}"
+        progress = f"Step {state.step}. Cost so far: {cost_text(state.spend.total)}"
         parts = [state.title and fenced(visible(state.title)), progress, self._awaited]
         workflow.set_current_details("\n\n".join(filter(None, parts)))
 

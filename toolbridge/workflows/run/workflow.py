@@ -58,7 +58,7 @@ class AgentRun(Queries):
         if format.has(Change.SCREENING):
             state.unseeded = history or state.unseeded
         else:
-            chat.seed(self._journal, history)
+            state.messages += chat.seed(self._journal, history)
         self._loop = Loop(self._journal)
 
     @workflow.run
