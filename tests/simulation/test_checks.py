@@ -7,7 +7,10 @@ from tests.simulation.feature import all_features
 from tests.simulation.playing import play, scenario_of, shrink
 from tests.simulation.scenario import Scenario, Step
 from toolbridge import Chat, Client, Run
+from toolbridge.client.ownership import Ownership
 from toolbridge.records.runs import FollowUp
+from toolbridge.temporal.revocations import Revocations
+from toolbridge.workflows.run import regenerating
 from toolbridge.workflows.run.loop import Loop
 
 TICKET, LOST = Step("ticket"), Step("ticket", bank="loses its answer")
@@ -50,9 +53,9 @@ async def _own_requests_only(run, status=Run.status):
     return seen
 
 
-async def _first_post_only(chat, text, post=Chat.post):
+async def _first_post_only(chat, text, post=Chat.post, **options):
     if text.startswith("m1 "):
-        await post(chat, text)
+        await post(chat, text, **options)
 
 
 def _first_receipt(attempt):
@@ -108,6 +111,26 @@ CONTROLS = {
         [TICKET, Step("cancel")],
     ),
     "guarded_text_reaches_no_model": (setting(agent_options={"support": {}}), ["guards"], [TICKET]),
+    "guarded_text_reaches_no_staff": (
+        setting(agent_options={"support": {}}),
+        ["approvals", "guards"],
+        [TICKET],
+    ),
+    "a_revoked_vote_is_void": (
+        replacing(Revocations, "of", _nothing),
+        ["revoking"],
+        [Step("ticket", cents=900), Step("approve"), Step("revoke"), Step("approve")],
+    ),
+    "a_chat_is_its_customers_alone": (
+        replacing(Ownership, "require", _nothing),
+        ["strangers"],
+        [Step("say"), Step("open_anothers_chat")],
+    ),
+    "a_new_answer_repeats_no_effect": (
+        replacing(regenerating, "check_effects", lambda exchange, turn: None),
+        ["regenerating"],
+        [Step("say"), Step("regenerate")],
+    ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),
     "the_archive_sums_to_the_payments": (NO_PAYMENT, [], [TICKET]),

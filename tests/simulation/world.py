@@ -18,6 +18,7 @@ from .ledger import Intervention, Ledger
 from .scenario import Fault, Outcome, Step
 
 RUN, KEY_LOCK = "toolbridge.run", "toolbridge.key"
+_LASTING = (KEY_LOCK, "toolbridge.revocation")
 _FEWEST_STEPS, _MOST_STEPS = 3, 10
 _ROUNDS = 40
 _PAUSES = (5, 70, 70, 400, 4000, 90_000)
@@ -231,7 +232,7 @@ class World:
         self._faults += [Fault("no_run_is_stuck", f"{id} is still open.") for id in await self._unfinished()]
 
     async def _unfinished(self):
-        return [id for id, (kind, _) in (await self.server.open_workflows()).items() if kind != KEY_LOCK]
+        return [id for id, (kind, _) in (await self.server.open_workflows()).items() if kind not in _LASTING]
 
     def _ending(self):
         return {

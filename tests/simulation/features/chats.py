@@ -3,16 +3,18 @@
 from datetime import timedelta
 
 from tests.simulation.feature import Feature, Impossible, check, step
+from tests.simulation.ledger import CARD
 
 _ID = "chat"
+_EARLIER = [{"role": "assistant", "content": f"Earlier, you gave the card {CARD}."}]
 
 
 class Chats(Feature):
     chance = 0.45
 
-    def _chat(self):
+    def handle(self):
         options = {"context": {"customer": "c1"}, "idle_timeout": timedelta(minutes=12)}
-        return self.world.client.chat("support", id=_ID, by="sam", **options)
+        return self.world.client.chat("support", id=_ID, by="sam", history=_EARLIER, **options)
 
     @step(4)
     async def say(self):
@@ -35,12 +37,12 @@ class Chats(Feature):
         self.world.intervene("interrupt", _ID, self._post(message, interrupt=True))
 
     async def _post(self, message, **options):
-        await self._chat().post(message.text, **options)
+        await self.handle().post(message.text, id=message.id, **options)
         message.accepted_at = self.ledger.tick()
 
     async def wind_down(self):
         if (status := self.world.statuses.get(_ID)) and not status.backlog.closing:
-            self.world.send("c1 closes the chat", self._chat().close())
+            self.world.send("c1 closes the chat", self.handle().close())
 
     @check
     async def an_accepted_message_is_read(self):
@@ -53,4 +55,4 @@ class Chats(Feature):
                 yield f"{message.id} was accepted, and is nowhere."
 
     async def _in_history(self, message):
-        return any(said["content"].startswith(f"{message.id} ") for said in await self._chat().history())
+        return any(said["content"].startswith(f"{message.id} ") for said in await self.handle().history())

@@ -12,6 +12,23 @@ def _mask(text, ctx):
 class Guards(Feature):
     chance = 0.3
 
+    def __init__(self, world):
+        super().__init__(world)
+        self._shown = set()
+
+    def observe(self):
+        for status in self.world.statuses.values():
+            if status.agent == "support":
+                own = [request for request in status.requests if request.agent == "support"]
+                messages = [message.text for message in (*status.backlog.messages, *status.conversation)]
+                self._shown |= {status.title, *messages, *(request.prompt for request in own)}
+
+    @check
+    async def guarded_text_reaches_no_staff(self):
+        for text in sorted(self._shown):
+            if CARD in text:
+                yield f"Staff were shown {text!r}."
+
     def declare(self, app):
         app.agent_options["support"]["guard"] = Guard(message=_mask, result=_mask)
         app.agent_options["backoffice"] = {}

@@ -20,6 +20,7 @@ from .execution import timestamp
 from .workers import TaskFailed
 
 _COMPLETED = UpdateWorkflowExecutionLifecycleStage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
+_TERMINATE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
 
 
 def _error(status, message, details=b""):
@@ -65,6 +66,8 @@ class Service(ServiceClient):
         use_existing |= conflict == WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
         if existing and existing.open and use_existing:
             return existing
+        if existing and existing.open and conflict == _TERMINATE_EXISTING:
+            self._server.terminate(existing, "Another has been started.")
         if not self._server.may_start(request.workflow_id, request.workflow_id_reuse_policy):
             detail = Any()
             detail.Pack(WorkflowExecutionAlreadyStartedFailure(run_id=existing.run_id))
