@@ -80,6 +80,7 @@ def _next_turn(ledger, agent, messages):
         elif each.role == "tool":
             results.append(each.text)
             _note(ledger, message, calls[each.call_id], each)
+    ledger.views.append((ledger.tick(), message, [each.text for each in messages]))
     return message.turns[turns] if turns < len(message.turns) else " ".join(["Done.", *results])
 
 

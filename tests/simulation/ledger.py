@@ -120,6 +120,8 @@ class Ledger:
         self.messages, self.attempts, self.told, self.votes, self.interventions = {}, [], [], [], []
         self.read = set()
         """Each text that a model was given, with its agent."""
+        self.views = []
+        """For each model turn: when it was, the message that it answered, and all the texts that it had."""
         self.calm_at = []
         """When a worker was up and had nothing left to do."""
 

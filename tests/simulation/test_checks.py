@@ -10,6 +10,8 @@ from toolbridge import Chat, Client, Run
 from toolbridge.client.ownership import Ownership
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
+from toolbridge.workflows.calls import turn as calls
+from toolbridge.workflows.model import compaction
 from toolbridge.workflows.run import regenerating
 from toolbridge.workflows.run.loop import Loop
 
@@ -130,6 +132,16 @@ CONTROLS = {
         replacing(regenerating, "check_effects", lambda exchange, turn: None),
         ["regenerating"],
         [Step("say"), Step("regenerate")],
+    ),
+    "a_dropped_payment_keeps_its_line": (
+        replacing(compaction, "_effect_lines", lambda messages: []),
+        ["summaries"],
+        [Step("say"), Step("ramble"), Step("ramble")],
+    ),
+    "a_long_result_is_within_reach": (
+        replacing(calls, "keep_long_text", lambda state, whole: None),
+        ["long_results"],
+        [Step("ticket", model="reads a statement")],
     ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),
