@@ -17,6 +17,8 @@ def _number_at(body: bytes, place: int) -> int:
 
 def _message(body: bytes) -> tuple[dict[str, Any], str]:
     """Searches the body and does not parse it, so that a long transcript costs next to nothing."""
+    if b"You write the summary" in body[:500]:
+        return {"role": "assistant", "content": "I read some pages."}, "stop"
     page = _number_at(body, body.rfind(b"This is page "))
     if page >= _number_at(body, body.find(b"turns=")):
         return {"role": "assistant", "content": f"Read {page}."}, "stop"
