@@ -2,7 +2,7 @@ import argparse
 import asyncio
 import os
 
-from . import archive, endurance, load, race, waiting
+from . import archive, endurance, load, race, search, waiting
 from .rig import rig
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "heartbeats": load.heartbeats,
     "long": endurance.long_run,
     "parked": waiting.parked,
+    "search": search.among_many,
     "archive": archive.month,
     "actions": endurance.actions,
     "help": endurance.start_up,

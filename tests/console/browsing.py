@@ -1,5 +1,7 @@
 """What a person does on a page."""
 
+PHONE = {"width": 390, "height": 740}
+
 
 def card_of(page, run):
     return page.get_by_role("article").filter(has_text=run.id)

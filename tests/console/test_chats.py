@@ -64,11 +64,11 @@ async def test_keys_typed_during_a_send_are_kept_and_a_queued_message_shows_ever
 
 async def test_a_form_that_is_sent_twice_starts_one_chat_and_mistakes_are_in_plain_words(serve, http):
     await serve(scripted(shop))
-    form = {"agent": "agent", "prompt": "Hi", "context": "customer=c-1", "id": unique(), "chat": "true"}
+    form = {"agent": "agent", "prompt": "Hi" * 200, "context": "customer=c-1", "id": unique(), "chat": "true"}
     person = http("reviewer-1")
     assert [(await person.post("/start", data=form)).status_code for _ in range(2)] == [303, 303]
     for change, words in [
-        ({"prompt": "Other"}, "A new chat needs a new ID"),
+        ({"prompt": "Hi" * 201}, "A new chat needs a new ID"),
         ({"agent": "my agent"}, "letters, digits"),
         ({"context": "{customer"}, "customer=c-1"),
         ({"context": "c-1"}, "customer=c-1"),
@@ -76,10 +76,15 @@ async def test_a_form_that_is_sent_twice_starts_one_chat_and_mistakes_are_in_pla
         fault = (await person.post("/start", data=form | change)).text.partition('role="alert">')[2]
         assert words in fault.partition("</p>")[0]
         assert "JSON" not in fault
+    said = {"workflow_id": form["id"], "id": "m-1"}
+    sent = [await person.post("/api/messages", json=said | {"text": text}) for text in ("A", "A", "A and B")]
+    assert [answer.status_code for answer in sent] == [204, 204, 409]
+    huge = await person.post("/api/decisions", content=b" " * 8_000_001)
+    assert (huge.status_code, "the limit is 8 MB" in huge.json()["message"]) == (413, True)
 
 
 @pytest.mark.slow
-async def test_a_long_chat_opens_on_its_latest_page_and_follows_its_end(client, serve, visit, env):
+async def test_a_long_chat_opens_on_its_state_and_follows_its_end_from_there(client, serve, visit, env):
     env.setattr(events, "PAGE_EVENTS", 9)
     await serve(scripted(shop))
     chat = client.chat("agent")
@@ -88,6 +93,8 @@ async def test_a_long_chat_opens_on_its_latest_page_and_follows_its_end(client, 
     page = await visit("viewer-3", f"/runs/{chat.id}", viewport={"width": 900, "height": 500})
     asked = page.locator("#timeline .asked")
     await expect(asked).to_have_text(["Message 1", "Message 2", "Message 3"])
+    await expect(page.locator("#summary .state")).to_be_in_viewport()
+    await page.get_by_role("link", name="Go to the latest").click()
     await chat.send("The last")
     await expect(page.locator(".answer-event")).to_have_count(4)
     await expect(page.locator(".answer-event").last).to_be_in_viewport()

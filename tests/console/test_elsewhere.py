@@ -60,7 +60,7 @@ async def test_denying_editing_and_approving_in_firefox(desk, console, tokens):
         await page.click(submit)
         await page.shows("for order B-3001 (wrong item)")
         await page.click(submit)
-        await page.shows("1 of 2 approvals: reviewer-1")
+        await page.shows("1 more that other people must decide")
         await sign_in("lead-2")
         await open_dialog(edited, "Approve")
         await page.click(submit)

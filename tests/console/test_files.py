@@ -29,6 +29,12 @@ async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk,
     await page.get_by_label("Message").fill("Hello.")
     await page.get_by_label("Context").fill("customer=c-1")
     await page.get_by_label("Files").set_input_files([chosen("invoice.pdf", PDF.data)])
+    taken = client.chat("support", context={"customer": "c-1"})
+    await taken.post("Hello.", id="opening")
+    await page.locator("[name=id]").fill(taken.id)
+    await press(page, "Start chat")
+    await expect(page.get_by_role("alert")).to_contain_text("A new chat needs a new ID")
+    await page.locator("[name=id]").fill(f"{taken.id}-2")
     await press(page, "Start chat")
     await expect(page.locator("#timeline .files")).to_contain_text("invoice.pdf")
     chat = client.run(page.url.rpartition("/")[2])
@@ -56,6 +62,10 @@ async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk,
     await page.goto("/")
     await expect(card_of(page, chat)).to_contain_text("<b>box.jpg")
     await shows_the_photo(card_of(page, chat))
+    await expect(card_of(page, chat).locator("> .earlier-files")).to_contain_text(
+        "2 files from earlier messages"
+    )
+    await expect(card_of(page, chat).locator("> .files")).not_to_contain_text("invoice.pdf")
     await press(card_of(page, chat), "Approve")
     await shows_the_photo(dialog_of(page))
 

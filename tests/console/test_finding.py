@@ -37,7 +37,7 @@ async def test_one_box_finds_a_customer_or_a_run_and_the_filters_offer_what_is_s
 
     for path, rows in ("/", page.get_by_role("article")), ("/runs", page.locator("tbody tr")):
         await page.goto(path)
-        for typed, found in (f" {customer.upper()}", customer), ("..", "c-other"):
+        for typed, found in (f" {customer.upper()}", customer), (".. c-other", "c-other"):
             await page.get_by_role("searchbox").fill(typed)
             await press(page, "Filter")
             await expect(rows).to_contain_text([found])

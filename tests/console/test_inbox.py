@@ -62,6 +62,8 @@ async def test_an_edit_starts_the_quorum_of_two_again(desk, visit):
     page = await visit("reviewer-1", viewport={"width": 360, "height": 740})
     await press(card_of(page, run), "Approve")
     await confirm(page)
+    await expect(card_of(page, run)).to_have_count(0)
+    await page.get_by_role("link", name="Show all, and why").click()
     await expect(card_of(page, run)).to_contain_text("1 of 2 approvals: reviewer-1")
     await expect(page.get_by_role("button", name="You approved")).to_be_disabled()
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
@@ -93,10 +95,9 @@ async def test_the_loser_of_a_race_keeps_their_words_and_is_told_who_won(desk, v
     await press(card_of(page, run), "Deny")
     await page.get_by_role("textbox", name="Reason").fill("Not eligible")
     await run.approve(request.id, by="reviewer-1")
-    await expect(page.get_by_role("alert")).to_contain_text("someone may have decided it")
-    await expect(page.get_by_role("textbox", name="Reason")).to_have_value("Not eligible")
-    await confirm(page)
     await expect(page.get_by_role("alert")).to_have_text("Too late. reviewer-1 approved it.")
+    await expect(page.get_by_role("textbox", name="Reason")).to_have_value("Not eligible")
+    await expect(page.locator("dialog[open] [type=submit]")).to_be_disabled()
     await run.result()
     assert paid() == [("A-2088", "54.00")]
 

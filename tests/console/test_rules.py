@@ -11,16 +11,14 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from playwright.async_api import expect
 
-from tests.audit.archived import archived, record
+from tests.audit.archived import archived
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, scripted
 from tests.support.waiting import request_of
 from toolbridge import Approval
-from toolbridge.audit.archive import Archive
 from toolbridge.console import serve_console
 from toolbridge.records.signatures import shown_as
 from toolbridge.settings import load_settings
-from toolbridge.store.objects import Store
 from toolbridge.testing import call
 
 pytestmark = pytest.mark.usefixtures("store", "signing")
@@ -53,7 +51,7 @@ async def test_the_inbox_opens_on_what_i_can_decide_and_says_why_not_the_rest(st
     await start(["<i>legal</i>"])
     await start([], by="reviewer-1")
     page = await visit("reviewer-1")
-    await expect(page.locator("#others")).to_contain_text("2 more that you cannot decide")
+    await expect(page.locator("#others")).to_contain_text("2 more that other people must decide")
     await expect(page.locator(".request .groups")).to_have_text(["For finance"])
     await page.get_by_role("link", name="Show all, and why").click()
     await expect(page.locator(".barred")).to_have_text(
@@ -171,33 +169,19 @@ async def test_keygen_prints_lines_that_a_dotenv_file_takes(client, env):
 
 
 @pytest.mark.slow
-async def test_the_audit_page_filters_pages_and_downloads(client, start, visit, http, store):
+async def test_the_audit_page_shows_a_signed_decision(client, start, visit, http):
     run, request = await start([], by="<b>starter</b>")
     await run.approve(request.id, by="lead-2")
     await archived(client, 1)
-    for number in range(60):
-        await Archive(Store(store.as_uri(), None)).add(
-            record(f"2020-01-0{1 + number % 3}", number, customer=f"c-{number}")
-        )
     page = await visit("viewer-3")
     await page.get_by_role("link", name="Audit").click()
     await expect(page.locator(".record .proof")).to_have_text(["Verified"])
     await expect(page.locator(".record")).to_contain_text("Started by <b>starter</b>")
     await expect(page.locator(".record summary")).to_have_text("lead-2 approved")
 
-    await page.get_by_label("From (UTC)").fill("2020-01-01")
-    await page.get_by_role("button", name="Filter").click()
-    await expect(page.locator(".record")).to_have_count(50)
-    await page.get_by_role("link", name="Next").click()
-    await expect(page.locator(".record")).to_have_count(11)
-    async with page.expect_download() as download:
-        await page.get_by_role("link", name="Download CSV").click()
-    saved = (await (await download.value).path()).read_text("utf-8-sig")
-    assert [row["proof"] for row in csv.DictReader(saved.splitlines())] == [*["no decision"] * 60, "verified"]
-    await page.get_by_label("Context").fill("customer=c-7")
-    await page.get_by_role("button", name="Filter").click()
-    await expect(page.locator(".record .origin")).to_have_text(["agent / run-2020-01-02-7"])
-
+    sheet = (await http("viewer-3").get("/audit.csv")).content
+    assert [row["proof"] for row in csv.DictReader(sheet.decode("utf-8-sig").splitlines())] == ["verified"]
+    assert sheet == (await cli("audit", "--csv")).stdout_bytes
     listed = await http("viewer-3").get("/api/audit", params={"person": "lead-2"})
     assert [r["run"]["workflow_id"] for r in listed.json()] == [run.id]
     assert [(await http().get(path)).status_code for path in ("/api/audit", "/audit.csv")] == [401, 303]

@@ -27,7 +27,7 @@ async def test_a_button_is_offered_only_once_it_works(client, serve, visit, cont
 
     await page.route("**/static/dialogs.js", slowly)
     await page.goto(f"/runs/{chat.id}", wait_until="commit")
-    await expect(page.locator("#toasts")).to_be_attached()  # the end of the page
+    await expect(page.locator("#notices")).to_be_attached()  # the end of the page
     await expect(page.get_by_role("button", name=control, exact=True)).to_have_count(0)
 
     arrived.set()

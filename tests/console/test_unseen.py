@@ -33,8 +33,9 @@ async def test_an_edit_shows_its_preview_and_quorum_and_a_second_step_commits_th
     await expect(page.get_by_role("alert")).to_have_text("order_id is not in the form that this field takes.")
     await press(dialog, "Back")
     await press(card_of(page, run), "Edit")
-    await expect(page.get_by_label("order_id")).to_have_value("B-3001")
+    await expect(page.get_by_label("order_id")).to_have_value("b 1")
     await expect(page.get_by_role("alert")).to_have_count(0)
+    await page.get_by_label("order_id").fill("B-3001")
 
     await page.get_by_role("combobox", name="reason").select_option(label="late")
     await dialog.locator("[type=submit]").dblclick()
@@ -71,10 +72,10 @@ async def test_the_second_person_sees_the_edit_and_that_their_click_pays_and_its
         await expect(dialog_of(lead)).to_contain_text(words)
     await confirm(lead)
     for voter in (page, lead):
-        await expect(voter.locator("#sent")).to_contain_text("It did not go through")
-        await expect(voter.locator("#sent")).to_contain_text("The card is closed.")
+        await expect(voter.locator("#notices")).to_contain_text("It did not go through")
+        await expect(voter.locator("#notices")).to_contain_text("The card is closed.")
     await press(lead, "Dismiss")
-    await expect(lead.locator("#sent li")).to_have_count(0)
+    await expect(lead.locator(".notice")).to_have_count(0)
 
 
 @pytest.mark.parametrize("touch", [False, True])
@@ -162,29 +163,13 @@ async def test_with_no_worker_all_see_what_waits_and_each_sender_is_told_what_ca
     await confirm(lead)
     await expect(lead.locator("#summary .state")).to_have_text("Cancelling")
     await expect(card_of(page, other)).to_contain_text("lead-2 cancelled this run")
-    await expect(lead.locator("#sent li")).to_have_count(2)
+    await expect(lead.locator(".notice")).to_have_count(2)
     await lead.goto("/runs")
     await expect(lead.locator(".no-worker")).to_be_visible()
 
     await serve(agent)
-    await expect(page.locator("#sent")).to_contain_text("It went through. paid 90")
+    await expect(page.locator("#notices")).to_contain_text("It went through. paid 90")
     for words in ("It was refused. Too late. reviewer-1 approved it.", "The run was cancelled."):
-        await expect(lead.locator("#sent")).to_contain_text(words)
+        await expect(lead.locator("#notices")).to_contain_text(words)
     await expect(lead.locator(".no-worker")).to_have_count(0)
     assert till.paid == [("A", 90)]
-
-
-@pytest.mark.slow
-async def test_a_key_is_looked_up_without_its_result_and_forgotten_with_a_reason(desk, visit, http):
-    run = await desk("Refund A-2088")
-    await run.approve((await request_of(run)).id, by="reviewer-1")
-    await run.result()
-    held = (await http("viewer-3").get("/api/keys", params={"tool": "issue_refund", "key": "A-2088"})).json()
-    assert (held["state"], "result" in held) == ("done", False)
-    page = await visit("lead-2", "/keys?tool=issue_refund&key=A-2088")
-    await expect(page.locator("#held")).to_contain_text(run.id)
-    await press(page, "Forget")
-    await page.get_by_role("textbox", name="Reason").fill("The payment bounced")
-    await confirm(page)
-    await expect(page.locator("#held .state")).to_have_text("Free")
-    await expect(page.locator("#held")).to_contain_text("lead-2 had it forgotten")

@@ -1,5 +1,6 @@
 """Each surface shows what `presentation` says, so a new field or ending needs no change in any of them."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
@@ -8,13 +9,16 @@ import pytest
 from toolbridge.cli.output.lines import lines, request_lines
 from toolbridge.console.views.rendering import templates
 from toolbridge.presentation import requests
+from toolbridge.presentation.decisions import decided_labels, forecast
 from toolbridge.presentation.endings import ENDINGS
 from toolbridge.presentation.values import context_text
-from toolbridge.records.decisions import Request
+from toolbridge.records.calls import Call, KeyHeld
+from toolbridge.records.decisions import Decision, Request, Superseded, Verdict
 from toolbridge.records.events import AnswerEvent
-from toolbridge.records.runs import Result, Stopped
+from toolbridge.records.runs import Backlog, ChatMessage, Result, Status, Stopped
 from toolbridge.reviewers.accounts import Person
 from toolbridge.slack import messages
+from toolbridge.workflows.run import visibility
 
 NOW = datetime.now(UTC)
 REQUEST = Request(
@@ -61,3 +65,58 @@ def test_every_ending_has_words_on_a_page_and_in_a_terminal(stopped):
 def test_a_value_in_the_context_cannot_pass_for_a_second_pair():
     assert context_text({"customer": "c-1", "tier": 2}) == "customer=c-1 tier=2"
     assert context_text({"note": "hi verified=yes"}) == 'note="hi verified=yes"'
+
+
+def run_with(deadline=None, **backlog):
+    known = {
+        "id": "ticket-1",
+        "agent": "desk",
+        "title": "",
+        "chat": True,
+        "state": "waiting",
+        "started_at": NOW,
+    }
+    return Status(**known, deadline=deadline, backlog=Backlog(**backlog))
+
+
+@pytest.mark.parametrize(
+    ("changed", "run", "why"),
+    [
+        ({"votes": ["Lead-1"], "quorum": 2}, None, "has voted"),
+        ({}, run_with(decisions=[Decision(request_id="r-1", action="approve", by="lead-1")]), "has voted"),
+        ({"expires_at": NOW - timedelta(seconds=1)}, None, "expired"),
+        ({}, run_with(messages=[ChatMessage(id="m", text="Stop", interrupt=True)]), "interrupted"),
+        ({}, run_with(cancelled_by="lead-2"), "cancelled"),
+        ({}, run_with(deadline=NOW), "deadline"),
+    ],
+)
+def test_no_dialog_promises_an_approval_that_the_run_would_refuse(changed, run, why):
+    request = REQUEST.model_copy(update=changed)
+    card = templates.get_template("request.html").module.card(
+        request, run, Person(name="lead-1", role="reviewer")
+    )
+    then = forecast(request, run, "approve", "lead-1", NOW)
+
+    assert (then.refused, why in then.text) == (True, True)
+    assert ("data-refused" in card, "runs at once" in card) == (True, False)
+    assert "runs at once" in forecast(REQUEST, run_with(), "approve", "lead-1", NOW).text
+
+
+def test_a_request_that_is_asked_again_shows_old_and_new_on_every_surface():
+    was = Superseded(preview="Refund 1 cent.", args=REQUEST.args, approved_by=["lead-2"])
+    request = REQUEST.model_copy(update={"superseded": was})
+    card = templates.get_template("request.html").module.card(request, None, Person(name="a", role="viewer"))
+    slack = messages.message_for(request, "http://127.0.0.1").about
+    for shown in (card, request_lines(request), slack, visibility._instructions(request)):
+        assert re.search("changed after lead-2 approved it.*Refund 1 cent.*Refund 5 cents", str(shown), re.S)
+
+
+def test_a_label_names_the_editor_and_the_key_and_no_vote_that_was_cleared():
+    def vote(by, **edit):
+        decision = Decision(request_id="r-1", action="approve", by=by, **edit)
+        return Verdict(status="counted", message="", at=NOW, decision=decision)
+
+    made = Call(id="1-1", tool="pay", arguments={}, step=1, asked_by="m", started_at=NOW, outcome="error")
+    made.decisions, made.approved_by = [vote("a"), vote("b", args={"cents": 2}), vote("c")], ["b", "c"]
+    made.key_held = KeyHeld(key="k", by="ticket-0")
+    assert list(decided_labels(made)) == ["b edited pay", "b and c approved pay", "its key refused pay"]

@@ -1,39 +1,41 @@
 """Writing audit records, and finding them again. A record's name holds its time and its tool."""
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from datetime import UTC, date
-
-from pydantic import BaseModel
 
 from toolbridge.errors import UnreadableRecords, UnreadableRun
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Unreadable, read
 from toolbridge.records.people import person
 from toolbridge.store.objects import Store
-from toolbridge.temporal.search import Sought, has_values
+from toolbridge.temporal.search import Filter
 
 _ROOT = "audit"
 _READ_AT_ONCE = 64
 _FAULTS_NAMED = 3
 
 
-class AuditFilter(BaseModel):
-    """All that is set must hold."""
+class AuditFilter(Filter):
+    """Its days are those on which a call ended."""
 
-    tool: str | None = None
     person: str | None = None
     """One of the record's `people`."""
-    context: Sought | None = None
-    since: date | None = None
-    until: date | None = None
-    """With `since`, the UTC days on which the call may have ended."""
+    approved_by: str | None = None
+    """One of those whose approval the call ran on."""
 
     def fits(self, record: AuditRecord) -> bool:
-        if self.person is not None and person(self.person) not in map(person, record.people):
+        call, run = record.call, record.run
+        for name, among in ((self.person, record.people), (self.approved_by, call.approved_by)):
+            if name is not None and person(name) not in map(person, among):
+                return False
+        if self.tool is not None and self.tool.strip().casefold() != call.tool.casefold():
             return False
-        return self.tool in (None, record.call.tool) and has_values(record.run.context, self.context or {})
+        texts = [run.workflow_id, record.parent, run.agent, call.tool, call.result, *record.people]
+        texts += [request.preview for request in call.requests]
+        return self.matches(texts, run.context, call.arguments, *(request.args for request in call.requests))
 
 
 def name_of(record: AuditRecord) -> str:
@@ -55,32 +57,47 @@ def _name_ending(tool: str) -> str:
 class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._faults: list[str] = []
+        self.faults: list[str] = []
+        """Each record that the latest `read` could not read: its name, and why."""
+        self.stopped_at: str | None = None
+        """The last name that it read, if it reached `most`."""
 
     async def add(self, record: AuditRecord) -> None:
         await self._store.create(name_of(record), record.to_json())
 
     async def read(
-        self, wanted: AuditFilter, *, before: str | None = None
+        self, wanted: AuditFilter, *, before: str | None = None, start: str = "", most: float = math.inf
     ) -> AsyncGenerator[AuditRecord, None]:
-        """Oldest first or, with `before`, back from that name. Unreadable ones raise at the end."""
-        self._faults.clear()
-        ending = ".json" if wanted.tool is None else _name_ending(wanted.tool)
-        async for day in self._days(_ROOT, wanted, before):
-            stored = [name for name in await self._store.names(day) if name.endswith(ending)]
-            names = _in_order(_latest_revisions(stored), before)
-            for start in range(0, len(names), _READ_AT_ONCE):
-                batch = names[start : start + _READ_AT_ONCE]
-                for record in await asyncio.gather(*map(self._get, batch)):
-                    if record and wanted.fits(record):
-                        yield record
+        """Oldest first from the name `start` or, with `before`, back from that name.
+
+        It stops once it has read `most`, whether or not they fit. Unreadable ones raise at the end.
+        """
+        self.faults, self.stopped_at = [], None
+        async for batch in self._batches(wanted, before, start):
+            if most <= 0:
+                break
+            for record in await asyncio.gather(*map(self._get, batch)):
+                if record and wanted.fits(record):
+                    yield record
+            most, self.stopped_at = most - len(batch), batch[-1]
+        else:
+            self.stopped_at = None
         self.require_whole()
 
     def require_whole(self) -> None:
         """For a reader that stops before the end."""
-        if self._faults:
-            count, named = len(self._faults), " ".join(self._faults[:_FAULTS_NAMED])
+        if self.faults:
+            count, named = len(self.faults), " ".join(self.faults[:_FAULTS_NAMED])
             raise UnreadableRecords(f"Records that cannot be read are left out: {count:,}. {named}")
+
+    async def _batches(self, wanted: AuditFilter, before: str | None, start: str) -> AsyncIterator[list[str]]:
+        ending = ".json" if wanted.tool is None else _name_ending(wanted.tool.strip()).casefold()
+        async for day in self._days(_ROOT, wanted, before):
+            if day >= start[: len(day)]:
+                stored = [name for name in await self._store.names(day) if name.casefold().endswith(ending)]
+                names = [name for name in _in_order(_latest_revisions(stored), before) if name >= start]
+                for first in range(0, len(names), _READ_AT_ONCE):
+                    yield names[first : first + _READ_AT_ONCE]
 
     async def _days(self, folder: str, wanted: AuditFilter, before: str | None) -> AsyncIterator[str]:
         """Down through years and months, leaving alone those outside the dates."""
@@ -102,7 +119,7 @@ class Archive:
             stored = await self._store.get(name)
             return None if stored is None else read(AuditRecord, stored)
         except (Unreadable, UnreadableRun) as fault:
-            self._faults.append(f"{name}: {str(fault).rstrip('.')}.")
+            self.faults.append(f"{name}: {str(fault).rstrip('.')}.")
             return None
 
 

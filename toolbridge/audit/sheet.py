@@ -1,14 +1,22 @@
-"""Audit records as rows of CSV."""
+"""Audit records as CSV. The command line and the console both write this, so they give the same bytes."""
 
 import csv
 import io
+import json
+import re
 import unicodedata
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
+from toolbridge.errors import UnreadableRecords
 from toolbridge.presentation.audit import decision_lines, outcome_text, subject_text, version_lines
 from toolbridge.records.audit import AuditRecord
-from toolbridge.records.text import compact_json, visible
+from toolbridge.records.text import compact_json, visible, well_formed
+
+from .archive import Archive, AuditFilter
 
 _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
     "ended_at": lambda record: record.ended_at.astimezone(UTC).isoformat(),
@@ -31,13 +39,61 @@ _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
 }
 
 
-async def csv_lines(
-    records: AsyncIterable[AuditRecord], proof: Callable[[AuditRecord], str] | None
-) -> AsyncIterator[str]:
-    columns = _COLUMNS | ({"proof": proof} if proof else {})
-    yield _line(columns)
-    async for record in records:
-        yield _line(_as_text(value(record) or "") for value in columns.values())
+_MOST_VALUE_COLUMNS = 200
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+class Sheet:
+    """The heading names every argument, so the rows wait in a temporary file until all are read."""
+
+    def __init__(self, proof: Callable[[AuditRecord], str] | None) -> None:
+        self._columns = _COLUMNS | ({"proof": proof} if proof else {})
+        self._value_columns: dict[str, None] = {}
+        self._rows = SpooledTemporaryFile(64_000_000, mode="w+", encoding="ascii")  # noqa: SIM115
+
+    async def fill(self, archive: Archive, wanted: AuditFilter) -> None:
+        """A record that cannot be read gets a row that names it, after the others."""
+        with suppress(UnreadableRecords):
+            async for record in archive.read(wanted):
+                row = {name: _as_text(value(record) or "") for name, value in self._columns.items()}
+                self._add(row | self._values_of(record))
+        for fault in archive.faults:
+            self._add({"outcome": "unreadable", "effects": "unknown", "result": _as_text(fault)})
+
+    def lines(self) -> Iterator[bytes]:
+        """It can be read once."""
+        names = [*self._columns, *sorted(self._value_columns)]
+        with self._rows as rows:
+            rows.seek(0)
+            yield _line(map(_as_text, names)).encode(
+                "utf-8-sig"
+            )  # or Excel reads it in the machine's encoding
+            for row in map(json.loads, rows):
+                yield _line(row.get(name, "") for name in names).encode()
+
+    def _add(self, row: dict[str, str]) -> None:
+        self._rows.write(json.dumps(row) + "\n")
+
+    def _values_of(self, record: AuditRecord) -> dict[str, str]:
+        """A column for each argument, and for each field of a result that is an object."""
+        values: dict[str, Any] = {"arguments": record.call.arguments}
+        if record.call.result.startswith("{"):
+            with suppress(ValueError, RecursionError):
+                values["result"] = json.loads(record.call.result, parse_float=str, parse_int=str)
+        cells = dict(_cells(values))
+        for name in cells:
+            if len(self._value_columns) < _MOST_VALUE_COLUMNS:
+                self._value_columns[name] = None
+        return cells
+
+
+def _cells(values: dict[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _cells(value, f"{above}{name}.")
+        elif value is not None:
+            text = well_formed(value if isinstance(value, str) else compact_json(value))
+            yield well_formed(above + name), text if _NUMBER.fullmatch(text) else _as_text(text)
 
 
 def _as_text(cell: str) -> str:

@@ -15,6 +15,7 @@ from .output.terminal import say
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
+    from toolbridge.client.search.listing import Found
 
 T = TypeVar("T")
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")]
@@ -36,7 +37,10 @@ Context = Annotated[
 Files = Annotated[
     list[Path] | None, typer.Option("--file", metavar="PATH", help="A file to send with it. Repeatable.")
 ]
-Search = Annotated[str | None, typer.Option(metavar="TEXT", help="A run's ID, or any value in its context.")]
+Search = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Part of an ID, a title or a value, or NAME=VALUE.")
+]
+Scan = Annotated[int, typer.Option(min=1, metavar="N", help="How many --search reads in full.")]
 WithContext = Annotated[
     list[str] | None,
     typer.Option("--context", "-c", metavar="NAME=TEXT", help="Only with this in the context."),
@@ -89,6 +93,12 @@ def filters(
 ) -> dict[str, Any]:
     days = {"since": since and since.date(), "until": until and until.date()}
     return {"context": parse_context(context), **days, **others}
+
+
+def print_caveat(found: "Found[Any]") -> None:
+    if found.caveat:
+        further = f" To read more, add --scan {found.scan_more}." if found.scan_more else ""
+        say(found.caveat + further, stderr=True)
 
 
 def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:

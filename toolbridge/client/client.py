@@ -19,7 +19,7 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
-from toolbridge.records.runs import IDLE_TIMEOUT, About, Ending, RunState, Summary
+from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, Summary
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
@@ -31,7 +31,9 @@ from .chat import Chat
 from .reading.watch import snapshot
 from .run import Run
 from .search import inbox, listing
-from .search.filters import RequestFilter, RunFilter
+from .search.filters import SCAN, EndingSought, RequestFilter, RunFilter
+from .search.keys import KeyFilter, KeyState, find_keys, list_keys
+from .search.runs import find_runs
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 
@@ -172,13 +174,18 @@ class Client:
         agent: str | None = None,
         tool: str | None = None,
         state: RunState | None = None,
-        ending: Ending | None = None,
+        ending: EndingSought | None = None,
         since: date | None = None,
         until: date | None = None,
         limit: int = 50,
         offset: int = 0,
-    ) -> list[Summary]:
-        """Open runs, then the most recently ended. `search` is a run's ID or any value in its context."""
+        scan: int = SCAN,
+    ) -> listing.Found[Summary]:
+        """Open runs, then the most recently ended.
+
+        `search` looks for parts of values in the first `scan` runs, and for whole values in all. The list's
+        `caveat` says where it could not look.
+        """
         chosen = {
             "agent": agent,
             "tool": tool,
@@ -187,29 +194,54 @@ class Client:
             "since": since,
             "until": until,
         }
-        wanted = starting.checked(RunFilter, search=search, context=context, **chosen)
+        wanted = starting.checked(RunFilter, search=search, context=context, scan=scan, **chosen)
         with explained(self.temporal):
-            return await listing.runs(self.temporal, wanted, limit, offset)
+            return await find_runs(self.temporal, wanted, limit, offset)
 
-    async def costs(self, *, since: date | None = None) -> listing.Costs:
+    async def costs(self, *, since: date | None = None, until: date | None = None) -> listing.Costs:
         """Totals by UTC day, agent and model, over the runs that Temporal retains."""
         with explained(self.temporal):
-            return await listing.costs(self.temporal, since)
+            return await listing.costs(self.temporal, since, until)
 
     def audit(
         self,
         *,
+        search: str | None = None,
         tool: str | None = None,
         person: str | None = None,
+        approved_by: str | None = None,
         context: Mapping[str, Any] | None = None,
         since: date | None = None,
         until: date | None = None,
     ) -> AsyncIterator[AuditRecord]:
         """The archive's records, oldest first. It reads TOOLBRIDGE_STORE, and asks Temporal nothing."""
         wanted = starting.checked(
-            AuditFilter, tool=tool, person=person, context=context, since=since, until=until
+            AuditFilter,
+            search=search,
+            tool=tool,
+            person=person,
+            approved_by=approved_by,
+            context=context,
+            since=since,
+            until=until,
         )
         return Archive(Store(self.settings.store, self.temporal.data_converter.payload_codec)).read(wanted)
+
+    async def keys(
+        self,
+        *,
+        search: str | None = None,
+        tool: str | None = None,
+        state: KeyState | None = None,
+        limit: int = 50,
+        offset: int = 0,
+        scan: int = SCAN,
+    ) -> listing.Found[HeldKey]:
+        """The keys that are held, the newest first. The list's `caveat` says where it could not look."""
+        wanted = starting.checked(KeyFilter, search=search, tool=tool, state=state, scan=scan)
+        with explained(self.temporal):
+            listed = await list_keys(self.temporal, self.settings, scan)
+            return await find_keys(self.temporal, self.settings, wanted, listed, limit, offset)
 
     async def key(self, tool: str, key: object) -> HeldKey:
         """What holds a remembered key. `key` is what the tool's own `key` returns."""

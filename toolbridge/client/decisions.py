@@ -14,13 +14,15 @@ from temporalio.api.workflowservice.v1 import RequestCancelWorkflowExecutionRequ
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
+from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import Busy, DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.presentation.decisions import decision_noun
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
-from toolbridge.records.people import Void
+from toolbridge.records.objections import too_many_edits
+from toolbridge.records.people import Approvers, Void
 from toolbridge.records.runs import Cancelling, OpenRequests, Preview
 from toolbridge.records.tasks import Review
 from toolbridge.settings import Settings
@@ -32,6 +34,7 @@ from toolbridge.workflows.run.workflow import AgentRun
 from . import sending
 from .availability import Stall, are_serving
 from .reading import history_tail
+from .reading.events import recorded_events
 from .reading.execution import Execution, Unanswered
 from .reading.status import awaited_in_tree
 from .reading.watch import Snapshot, snapshot, watch
@@ -63,6 +66,26 @@ async def run_that_asked(temporal: Client, workflow_id: str, request_id: str) ->
         if request.id == request_id and request.workflow_id != workflow_id:
             return await snapshot(temporal, request.workflow_id)
     return seen
+
+
+async def run_that_waits(seen: Snapshot, call_id: str) -> Snapshot:
+    """A run's waits include its children's, and those are completed in the child.
+
+    Two runs can give a call the same ID. So waits that are over count too, or a webhook that is sent twice
+    could complete another child's call.
+    """
+    waits = (await awaited_in_tree(seen)).waits if seen.children else None
+    if not waits or any((wait.workflow_id, wait.call_id) == (seen.id, call_id) for wait in waits):
+        return seen
+    waits += [event.wait async for event in recorded_events(seen, 0) if event.wait]
+    runs = sorted({wait.workflow_id for wait in waits if wait.call_id == call_id})
+    if not runs or seen.id in runs:
+        return seen
+    if len(runs) > 1:
+        raise DecisionRefused(
+            f"Several sub-agents have this call. Send it to its own run: {' or '.join(runs)}."
+        )
+    return await snapshot(seen.temporal, runs[0])
 
 
 async def decide(
@@ -214,13 +237,18 @@ async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
     return Verdict(status="unconfirmed", message=message, at=datetime.now(UTC), decision=decision)
 
 
-async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
+async def preview(
+    seen: Snapshot, request_id: str, args: Arguments, settings: Settings | None = None
+) -> Preview:
+    """With `settings`, it also looks whether another run holds the key of these values."""
     edit = decision_of(request_id=request_id, action="approve", by="preview", args=args)
     queue = seen.description.task_queue
     task = None if seen.ended else await seen.execution.ask(AgentRun.edit_task, edit)
     if task is None:
         how = await seen.execution.ask(AgentRun.settled, request_id)
         raise DecisionRefused(f"Too late. {how}" if how else "No such request is open for approval.")
+    if refusal := too_many_edits(task.requests_so_far):
+        raise DecisionRefused(refusal)
     if not await are_serving(seen.temporal, queue):
         raise Unreachable(f"An edit is previewed by a worker. {Stall.of_absent(queue).text}")
     try:
@@ -238,10 +266,27 @@ async def preview(seen: Snapshot, request_id: str, args: Arguments) -> Preview:
         ) from None
     if review.status != "ask":
         raise DecisionRefused(f"The edit was refused: {review.text}")
-    groups = (review.deciders.groups or None) if review.deciders else None
+    if settings and review.key:
+        await _require_key_free(seen, KeyLockClient(seen.temporal, settings, task.tool, review.key))
+    approvers, now = review.deciders or Approvers(), datetime.now(UTC)
     return Preview(
-        args=review.args, text=review.text, quorum=review.quorum, seen=review.digest, groups=groups
+        args=review.args,
+        text=review.text,
+        quorum=review.quorum,
+        seen=review.digest,
+        groups=approvers.groups_after(now - (task.asked_at or now)) or None,
+        excluded=approvers.excluded,
     )
+
+
+async def _require_key_free(seen: Snapshot, lock: KeyLockClient) -> None:
+    held = await lock.read()
+    other = held.holder
+    if other and other.workflow_id != seen.id and (held.attempt or await lock.is_open(other)):
+        raise DecisionRefused(
+            f"The edit was refused: the run {other.workflow_id!r} holds the key of these values, "
+            f"and {held.tool} is done only once."
+        )
 
 
 async def cancel(seen: Snapshot, by: str | None, reason: str | None) -> None:

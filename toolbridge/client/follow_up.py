@@ -1,9 +1,9 @@
 """Finding out what has come of a decision or a cancellation."""
 
+from toolbridge.presentation.values import result_words
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
 from toolbridge.records.runs import FollowUp
-from toolbridge.records.text import clip
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .reading import history_tail
@@ -28,9 +28,16 @@ async def follow_up(seen: Snapshot, decision_id: str) -> FollowUp:
         return FollowUp(status="done", message=verdict.message)
     for event in await _later_events_of_call(seen, verdict):
         if event.kind == "call" and event.call.is_error:
-            return FollowUp(status="failed", message=f"It did not go through. {clip(event.call.result, 500)}")
+            return FollowUp(
+                status="failed",
+                message=f"It did not go through. {result_words(event.call.result, 500)}".strip(),
+            )
+        if event.kind == "call" and event.call.repeats:
+            return FollowUp(status="done", message="It repeats an earlier call, so it did not run again.")
         if event.kind == "call":
-            return FollowUp(status="done", message=f"It went through. {clip(event.call.result, 500)}")
+            return FollowUp(
+                status="done", message=f"It went through. {result_words(event.call.result, 200)}".strip()
+            )
         if event.kind == "settled":  # so any doubt before it is over
             break
         if event.kind == "request" and event.request.kind == "approval" and verdict.status == "settled":

@@ -1,5 +1,6 @@
 """Seeing what holds a remembered key, and making it forget."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from temporalio.client import Client, WorkflowUpdateFailedError
@@ -16,9 +17,18 @@ from .availability import explained
 from .starting import checked
 
 
+@dataclass(frozen=True)
+class Digest:
+    """In place of a key's own value, which a list of keys does not have."""
+
+    value: str
+
+
 def _lock(temporal: Client, settings: Settings, tool: str, key: object) -> KeyLockClient:
     try:
-        return KeyLockClient(temporal, settings, tool, key_digest(tool, key))
+        return KeyLockClient(
+            temporal, settings, tool, key.value if isinstance(key, Digest) else key_digest(tool, key)
+        )
     except TypeError:
         raise ToolbridgeError(f"A key is what the tool's `key` returns, and cannot be {key!r}.") from None
 
@@ -47,6 +57,8 @@ async def forget(
                 f"The key's holder has changed to the run {held.holder.workflow_id!r}. Look at it again."
             )
         forgetting.holder = held.holder.id
+        if isinstance(key, Digest):
+            forgetting.spelt = f"the key of: {held.purpose.title}" if held.purpose else key.value
         if held.owner and await holder.is_open(held.owner):
             raise ToolbridgeError(
                 f"The run {held.owner.workflow_id!r} is using this key. Decide or cancel it first."

@@ -71,9 +71,8 @@ class Run:
     async def preview(self, request_id: str, *, args: Arguments) -> Preview:
         """What the request would say with these arguments, and its quorum. It changes nothing."""
         async with self._reached():
-            return await decisions.preview(
-                await decisions.run_that_asked(self._temporal, self.id, request_id), request_id, args
-            )
+            seen = await decisions.run_that_asked(self._temporal, self.id, request_id)
+            return await decisions.preview(seen, request_id, args, self._settings)
 
     async def approve(
         self,
@@ -125,7 +124,8 @@ class Run:
         """
         completion = decisions.completion_of(call_id, result, error, by, attempt)
         async with self._reached():
-            return await decisions.complete(await snapshot(self._temporal, self.id), completion)
+            seen = await decisions.run_that_waits(await snapshot(self._temporal, self.id), completion.call_id)
+            return await decisions.complete(seen, completion)
 
     async def follow_up(self, decision_id: str) -> FollowUp:
         """What has come so far of the decision with this `verdict.decision.id`, and of its call."""

@@ -214,6 +214,7 @@ class SyncClient(_Sync, of=Client):
         runs = _awaited(Client.runs)
         costs = _awaited(Client.costs)
         audit = _iterated(Client.audit)
+        keys = _awaited(Client.keys)
         key = _awaited(Client.key)
         forget = _awaited(Client.forget)
         link = _plain(Client.link)

@@ -19,9 +19,10 @@ from toolbridge.errors import (
     UnreadableRecords,
     UnreadableRun,
 )
+from toolbridge.records import limits
 
 from .auth.middleware import Gatekeeper
-from .routes import api, audit, codec, edits, keys, lists, runs, sign_in, start
+from .routes import api, audit, codec, decisions, keys, lists, runs, sign_in, start
 from .site import Site
 from .views.rendering import problem
 
@@ -33,7 +34,7 @@ _STATUSES = {
     UnreadableRecords: 503,
 }
 _BODY_BYTES = 8_000_000  # Temporal's largest message, in base64, with room to spare
-_UPLOAD_BYTES = 70_000_000  # 50 MB of files, in base64
+_UPLOAD_BYTES = limits.UPLOAD_BYTES * 14 // 10  # in base64
 
 
 class _BodyLimit:
@@ -43,7 +44,12 @@ class _BodyLimit:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         takes_files = scope["path"] in ("/api/messages", "/api/runs", "/start")
-        await (self._with_files if takes_files else self._usual)(scope, receive, send)
+        request, answer = Request(scope), self._with_files if takes_files else self._usual
+        if int(request.headers.get("content-length", 0)) > (_UPLOAD_BYTES if takes_files else _BODY_BYTES):
+            most = limits.UPLOAD_BYTES if takes_files else _BODY_BYTES
+            why = f"This is too large: the limit is {most // 10**6} MB at once. Nothing was sent."
+            return await problem(request, 413, why)(scope, receive, send)
+        return await answer(scope, receive, send)
 
 
 def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
@@ -56,7 +62,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, audit, codec, edits, keys, lists, runs, sign_in, start):
+    for module in (api, audit, codec, decisions, keys, lists, runs, sign_in, start):
         app.include_router(module.router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))

@@ -1,29 +1,75 @@
-"""What a decision would do, and what someone decided."""
+"""What a decision would do, what has changed under it, and what someone decided."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
 
-from toolbridge.records.decisions import Decision, Request
+from toolbridge.records.base import digest
+from toolbridge.records.calls import Call, Halt
+from toolbridge.records.decisions import Action, Decision, Request
+from toolbridge.records.files import FileRef
+from toolbridge.records.objections import objection, second_vote
 from toolbridge.records.runs import Status
+from toolbridge.records.turns import UNREAD
 
+from .values import utc
+
+Choice = Literal["approve", "edit", "deny", "happened", "not_happened"]
+_ACTIONS: dict[Choice, Action] = {
+    "approve": "approve",
+    "edit": "approve",
+    "deny": "deny",
+    "happened": "resolve",
+    "not_happened": "resolve",
+}
 _NOUNS = {"approve": "an approval", "deny": "a denial", "resolve": "an answer"}
 
 
-def if_voted_for(request: Request, run: Status | None) -> str:
-    """What an approval would do now or, for a call in doubt, saying that it did not happen."""
-    now = datetime.now(UTC)
-    stopping = bool(run and (run.backlog.cancelled_by or (run.deadline and run.deadline <= now)))
+class Forecast(NamedTuple):
+    text: str
+    refused: bool = False
+
+
+def forecast(request: Request, run: Status | None, choice: Choice, by: str, now: datetime) -> Forecast:
+    """What the run would do with this decision, by the rules that it judges by."""
+    halt = _halt_of(run, now) if run else None
     ahead = [sent for sent in run.backlog.decisions if sent.request_id == request.id] if run else []
-    if request.kind == "approval" and stopping:
-        return "It will not run: the run is stopping."
+    refusal = objection(request, _ACTIONS[choice], now, halt)
+    if choice in ("approve", "not_happened"):
+        refusal = refusal or second_vote(by, [*request.votes, *(sent.by for sent in ahead)])
+    if refusal:
+        return Forecast(f"This would be refused. {refusal}", refused=True)
     if ahead:
-        return "An earlier decision waits for a worker. If the request stays open, yours may make it run."
-    if request.kind == "approval":
-        return if_approved(len(request.votes), request.quorum)
-    stopping = stopping or request.reruns is False
+        return Forecast(
+            "An earlier decision waits for a worker. Yours counts only if the request stays open."
+        )
+    match choice:
+        case "approve":
+            return Forecast(if_approved(len(request.votes), request.quorum))
+        case "edit":
+            voters = " and ".join(request.votes)
+            return Forecast(voters and f"The edit clears the approval of {voters}.")
+        case "deny":
+            return Forecast("It will not run.")
+        case "happened":
+            return Forecast("It will not run again, and the agent will be told that it succeeded.")
+        case "not_happened":
+            return Forecast(_if_not_happened(request, now, stopping=bool(halt) or request.reruns is False))
+
+
+def _halt_of(run: Status, now: datetime) -> Halt | None:
+    if run.backlog.cancelled_by:
+        return "cancelled"
+    if any(message.interrupt for message in run.backlog.messages):
+        return "interrupted"
+    return "deadline" if run.deadline and run.deadline <= now else None
+
+
+def _if_not_happened(request: Request, now: datetime, *, stopping: bool) -> str:
     if stopping:
         then = "It will not run again, since the run is stopping."
     elif request.may_land_until and request.may_land_until > now:
-        then = f"It will run again, but not before {request.may_land_until:%H:%M:%S} UTC."
+        then = f"It will run again, but not before {utc(request.may_land_until, seconds=True)}."
     else:
         then = "It will run again."
     if len(request.votes) + 1 < request.quorum:
@@ -32,6 +78,46 @@ def if_voted_for(request: Request, run: Status | None) -> str:
     return (
         then if stopping else f"{then} If the first attempt went through, or is only slow, it happens twice."
     )
+
+
+class Change(NamedTuple):
+    """Something that has happened since a request opened, which a person must read before they decide."""
+
+    id: str
+    kind: Literal["vote", "waiting", "queued"]
+    heading: str
+    text: str = ""
+    files: Sequence[FileRef] = ()
+
+
+def changes_since_asked(request: Request, run: Status | None) -> Iterator[Change]:
+    def id(*parts: object) -> str:
+        return digest(*parts)[:12]
+
+    for voter in request.votes:
+        voted = "approved" if request.kind == "approval" else "said that it did not happen"
+        yield Change(id("vote", voter), "vote", f"{voter} has {voted}.")
+    if run is None:
+        return
+    for sent in run.backlog.decisions:
+        if sent.request_id == request.id:
+            order = "Decisions are judged in the order that they were sent."
+            text = f"{decision_noun(sent)} waits for a worker. {order}"
+            yield Change(id("sent", sent.id, sent.by), "waiting", "Recorded, not yet confirmed:", text)
+    if by := run.backlog.cancelled_by:
+        doubt = request.kind == "in_doubt"
+        then = "It ends once this is resolved." if doubt else "A worker will withdraw this request."
+        yield Change(id("cancelled"), "waiting", f"{by} cancelled this run.", then)
+    for message in run.backlog.messages:
+        heading = "A newer message is queued, which the agent has not read:"
+        # One whose text a guard has yet to pass must be read again once it has.
+        yield Change(
+            id("message", message.id, message.text == UNREAD),
+            "queued",
+            heading,
+            message.text,
+            message.files or (),
+        )
 
 
 def if_approved(votes: int, quorum: int) -> str:
@@ -61,3 +147,17 @@ def edit_seen(decision: Decision) -> str | None:
     if not decision.seen and decision.args is None:
         return None
     return f"They {'saw' if decision.seen else 'did not see'} the edit's preview first."
+
+
+def decided_labels(call: Call) -> Iterator[str]:
+    """What became of a call, in few words. A vote that no longer counts is left out."""
+    counted = [v.decision for v in call.decisions if v.decision and v.status != "refused"]
+    if editor := next((decision.by for decision in reversed(counted) if edit_seen(decision)), None):
+        yield f"{editor} edited {call.tool}"
+    if call.approved_by:
+        yield f"{' and '.join(call.approved_by)} approved {call.tool}"
+    for decision in counted:
+        if decision.action != "approve":
+            yield f"{decision.by} {'denied' if decision.action == 'deny' else 'resolved'} {call.tool}"
+    if call.key_held:
+        yield f"its key {'refused' if call.is_error else 'answered'} {call.tool}"

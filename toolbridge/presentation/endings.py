@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from toolbridge.records.runs import Result, Stopped
+from toolbridge.records.runs import Result, RunState, Status, Stopped, Summary
 
 from .values import Tone, counted, spend_text
 
@@ -25,8 +25,39 @@ ENDINGS: dict[Stopped, EndingWords] = {
     "empty": EndingWords("Empty answer", "The model gave no answer"),
     "blocked": EndingWords("Blocked", "Blocked"),
     "interrupted": EndingWords("Interrupted", "Interrupted by a newer message"),
-    "failed": EndingWords("Failed", "The message failed"),
+    "failed": EndingWords("Failed", "The message failed", "bad"),
 }
+
+
+STATES: dict[RunState, Tone] = {
+    "running": "info",
+    "waiting": "warn",
+    "completed": "good",
+    "failed": "bad",
+    "cancelled": "",
+    "terminated": "bad",
+}
+
+
+def state_badges(run: Summary) -> list[tuple[str, Tone]]:
+    """The run's state and, if its latest message got no answer, why. The filters find it by either."""
+    backlog = run.backlog if isinstance(run, Status) and not run.closed_at else None
+    if run.state == "completed" and run.stopped == "failed":
+        return [("Failed", "bad")]
+    state: tuple[str, Tone] = run.state.capitalize(), STATES[run.state]
+    if backlog and (backlog.cancelled_by or backlog.closing):
+        state = "Cancelling" if backlog.cancelled_by else "Ending", "warn"
+    elif run.chat and run.state == "running":
+        state = "Open chat", "info"
+    if run.stopped in (None, "done"):
+        return [state]
+    ending = ENDINGS[run.stopped or "done"]
+    return [(state[0], "" if run.closed_at else state[1]), (ending.badge, ending.tone)]
+
+
+def state_text(run: Summary) -> str:
+    """In the words that the command line's filters take."""
+    return f"{run.state}, {run.stopped}" if run.stopped and not run.closed_at else run.stopped or run.state
 
 
 def result_text(result: Result) -> str:

@@ -3,9 +3,9 @@
 import sys
 from typing import NamedTuple
 
-from toolbridge.records.calls import Call, Finding
+from toolbridge.records.calls import RAISED, Call, Finding
 from toolbridge.records.decisions import Verdict
-from toolbridge.records.events import EndedEvent, Event
+from toolbridge.records.events import ABANDONED, EndedEvent, Event
 from toolbridge.records.runs import Result
 from toolbridge.records.text import clip
 
@@ -55,6 +55,8 @@ def event_words(event: Event, width: int = sys.maxsize) -> EventWords | None:
             return EventWords("agent", f"Step {event.step}, cut off", "strong", event.text)
         case "turn" | "text":
             return EventWords("agent", f"Step {event.step}", "strong", event.text)
+        case "retry" if event.text == ABANDONED:
+            return EventWords("model", "The model was stopped", "", "Its turn was no longer wanted.")
         case "retry":
             return EventWords("model", "A request to the model failed", "warn", event.text)
         case "request":
@@ -76,6 +78,8 @@ def event_words(event: Event, width: int = sys.maxsize) -> EventWords | None:
             return EventWords(
                 "child", f"Handed to {event.text}", "strong", f"{event.text} runs as {event.child}"
             )
+        case "attempt" if event.attempt.status == "refused" and event.attempt.detail.startswith(RAISED):
+            return EventWords("attempt", "The tool failed", "bad", event.attempt.detail)
         case "attempt":
             title = _FAILED_ATTEMPTS.get(event.attempt.status)
             return EventWords("attempt", title, "warn", event.attempt.detail) if title else None
@@ -122,6 +126,10 @@ def contradiction(finding: Finding) -> str:
 def _call(call: Call, width: int) -> EventWords:
     outcome, text = call.outcome or "", clip(f"{call.tool}: {call.result}", width)
     title = _OUTCOMES.get(outcome, outcome.capitalize())
+    if call.key_held and call.is_error:
+        title = "Refused by its key"
+    elif call.repeats:
+        title = "A repeat, not run again"
     return EventWords(outcome, title, "bad" if call.is_error else "good", text)
 
 

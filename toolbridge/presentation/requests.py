@@ -27,7 +27,7 @@ KINDS: dict[RequestKind, KindWords] = {
     ),
 }
 KEY_STATES: dict[str, str] = {
-    "free": "Nothing holds this key, so the next call gets its own turn.",
+    "free": "Nothing is held under exactly this tool and key, so such a call would get its own turn.",
     "claimed": "A call has it, and has attempted nothing.",
     "attempted": "It was attempted, and no outcome is known.",
     "done": "It happened, and will not happen again while this is kept.",
@@ -59,6 +59,11 @@ def about_call(request: Request) -> Iterator[Detail]:
     if request.may_land_until:
         landing = f"The lost attempt may still land until {utc(request.may_land_until, seconds=True)}."
         yield Detail("may_land_until", f'{landing} "It did not happen" runs nothing before then.', "warn")
+    if was := request.superseded:
+        before, now = was.preview, request.preview
+        if was.args != request.args:
+            before, now = f"{before} {compact_json(was.args)}", f"{now} {compact_json(request.args)}"
+        yield Detail("superseded", f"{superseded_heading(request)}\nThen: {before}\nNow:  {now}", "bad")
     if edit := request.edit:
         yield Detail("edit", f"{edit.by} edited it from {compact_json(edit.before)}", "info")
     origin = f"From {request.agent}, in the run {request.workflow_id}"
@@ -66,7 +71,15 @@ def about_call(request: Request) -> Iterator[Detail]:
     if request.context:
         yield Detail("context", f"Context: {context_text(request.context)}")
     for file in request.files or ():
-        yield Detail("files", f"File: {file_text(file)}")
+        yield Detail("files", f"File{', from an earlier message' if file.earlier else ''}: {file_text(file)}")
+
+
+def superseded_heading(request: Request) -> str:
+    assert request.superseded is not None
+    was = request.superseded
+    same = (was.preview, was.args) == (request.preview, request.args)
+    what = "The tool's parameters" if same else "It"
+    return f"Asked again. {what} changed after {' and '.join(was.approved_by)} approved it."
 
 
 def about_deciding(request: Request) -> Iterator[Detail]:

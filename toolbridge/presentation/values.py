@@ -1,11 +1,12 @@
 """Counts, times, files and costs as plain text."""
 
+import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
 from toolbridge.records.files import FileRef
-from toolbridge.records.text import compact_json
+from toolbridge.records.text import clip, compact_json
 from toolbridge.records.usage import Spend, cost_text
 
 Tone = Literal["", "info", "strong", "good", "warn", "bad"]
@@ -32,6 +33,18 @@ def _word(value: object) -> str:
 
 def file_text(file: FileRef) -> str:
     return f"{file.name} ({file.size:,} bytes, files/{file.digest})"
+
+
+def result_words(result: str, width: int) -> str:
+    """A tool's result for a passing glance: an object's plain values by name, and other text as it is."""
+    try:
+        value = json.loads(result, parse_float=str, parse_int=str)
+    except (ValueError, RecursionError):
+        return clip(result, width)
+    if isinstance(value, dict):
+        plain = ((name, item) for name, item in value.items() if isinstance(item, str | bool))
+        return clip(", ".join(f"{name.replace('_', ' ')}: {item}" for name, item in plain), width)
+    return clip(value, width) if isinstance(value, str) else ""
 
 
 def spend_text(spend: Spend) -> str:

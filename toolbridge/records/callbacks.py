@@ -1,5 +1,6 @@
 """A call that waits for word from outside, and that word."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, StrictInt, model_validat
 
 from . import limits
 from .base import Record, digest
-from .people import Name
+from .people import Name, barred
 
 _Text = Annotated[
     str, AfterValidator(lambda text: limits.require_text("result", text, limits.COMPLETION_BYTES))
@@ -24,6 +25,12 @@ class Wait(Record):
     until: datetime
     attempt: int | None = None
     """The `ctx.attempt` that returned it."""
+    groups: list[str] | None = None
+    """With `excluded`, who may decide the call, and so may end the wait from the console."""
+    excluded: str | None = None
+
+    def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
+        return barred(by, groups or (), self.groups or (), self.excluded)
 
     @property
     def id(self) -> str:

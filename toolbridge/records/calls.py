@@ -70,6 +70,10 @@ class Plan(Record):
 AttemptStatus = Literal["ok", "refused", "not_started", "no_worker", "unknown", "reset", "pending"]
 
 
+RAISED = "It raised "
+"""Begins the `detail` of an attempt whose tool raised something other than `ToolError`."""
+
+
 class Attempt(Record):
     status: AttemptStatus
     """Only after `unknown` and `reset` may the effect have happened without our knowing."""
@@ -91,6 +95,15 @@ class Finding(Shortened):
     """What the `result` guard gave the user to read, if it blocked the text."""
 
 
+class KeyHeld(Record):
+    """The key that kept a call from running."""
+
+    key: str
+    """Its digest."""
+    by: str
+    """The run that holds it."""
+
+
 class Call(Record):
     """The audit record of a call."""
 
@@ -110,6 +123,7 @@ class Call(Record):
     """The earlier call with the same key whose outcome this one took."""
     repeats: str | None = None
     """Set if a key answered this call, which then had no effect of its own: the run that made the effect."""
+    key_held: KeyHeld | None = None
     approved_by: list[str] = Field(default_factory=list)
     requests: list[Request] = Field(default_factory=list)
     decisions: list[Verdict] = Field(default_factory=list)

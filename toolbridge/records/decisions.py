@@ -26,6 +26,7 @@ Note = Annotated[
     BeforeValidator(lambda v: well_formed(v) if isinstance(v, str) else v),
 ]
 RequestKind = Literal["approval", "in_doubt"]
+Action = Literal["approve", "deny", "resolve"]
 
 
 class Edit(Record):
@@ -108,7 +109,7 @@ class Decision(Record):
     model_config = ConfigDict(extra="forbid")
 
     request_id: Name
-    action: Literal["approve", "deny", "resolve"]
+    action: Action
     by: Name
     args: Arguments | None = None
     reason: Note | None = None

@@ -14,6 +14,9 @@ from .messages import ToolCall
 from .runs import Result
 from .usage import Charge, Spend
 
+ABANDONED = "The model's turn was abandoned."
+"""The text of a `retry` event for a turn that an interrupt or a cancellation stopped."""
+
 
 class BaseEvent(Record):
     """Any field can be read on any event. It is `None` or empty unless the event's kind has it."""

@@ -29,6 +29,8 @@ class FileRef(Blob):
     """Why a model gets none of it or, if it has `scaled`, only a part."""
     guessed_encoding: Annotated[str, Field(max_length=40)] | None = None
     """Set for text that is neither ASCII nor Unicode."""
+    earlier: bool | None = None
+    """Among a run's latest files: it came before the message that is being answered."""
 
     @property
     def for_model(self) -> Blob:

@@ -80,6 +80,15 @@ class Intent(Record):
     """The call's place in the archive, if it has one."""
 
 
+class Purpose(Record):
+    """What a key was taken for. The key is stored only as a digest, so people find it by this."""
+
+    title: str
+    args: Arguments | None = None
+    """`None`, like `context`, if it is large."""
+    context: dict[str, Any] | None = None
+
+
 class Forgetting(Record):
     by: Name
     reason: Annotated[Note, AfterValidator(str.strip), Field(min_length=1)]
@@ -103,6 +112,8 @@ class HeldKey(Record):
     """The call that did attempt it."""
     intent: Intent | None = None
     """What that attempt was, while its outcome is unknown. Format 2 did not keep it."""
+    purpose: Purpose | None = None
+    """Format 2 did not keep it."""
     result: str | None = None
     """Set once the effect is known to have happened."""
     until: datetime | None = None
@@ -116,7 +127,7 @@ class HeldKey(Record):
         return self.owner or self.attempt
 
     def clear(self) -> None:
-        self.owner = self.attempt = self.intent = self.result = None
+        self.owner = self.attempt = self.intent = self.purpose = self.result = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -137,6 +148,7 @@ class KeyChange(Record):
     remember: timedelta
     at: AwareDatetime
     intent: Intent | None = None
+    purpose: Purpose | None = None
     replaces: str | None = None
     """The ID of an owner whose call is no longer open."""
     cleared: str | None = None

@@ -71,6 +71,8 @@ ATTRIBUTES = {
 
 CALLBACK = "callback"
 """What a run is waiting for if it has no request. Otherwise that is the kind of its request."""
+SUBAGENT = "subagent"
+"""What a run is waiting for if only a sub-agent below it has a request or a callback open."""
 
 IS_OPEN = (
     "ExecutionStatus NOT IN ('Completed', 'Failed', 'Canceled', 'Terminated', 'ContinuedAsNew', 'TimedOut')"

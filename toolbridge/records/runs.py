@@ -1,6 +1,7 @@
 """What goes into a run, and what comes out."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -25,7 +26,7 @@ from .decisions import Decision, Note, Request
 from .files import Files
 from .messages import unfenced
 from .names import AGENT_NAME
-from .people import Name
+from .people import Name, barred
 from .text import clip, public, well_formed
 from .usage import Spend, Usage
 
@@ -219,6 +220,8 @@ class Progress(Record):
     steps: int = 0
     spend: Spend = Spend()
     own_spend: Spend = Spend()
+    subagents: dict[str, Spend] = Field(default_factory=dict)
+    """Those at work, each with the part of `spend` that it has reported."""
     asked_at: int = 0
     """The event with which the latest user message began."""
     record: Result = Field(default_factory=Result)
@@ -314,6 +317,7 @@ class Summary(Record):
     chat: bool
     state: RunState
     stopped: Stopped | None = None
+    """For an open chat, it is set only while the latest message has ended without an answer."""
     started_at: datetime
     started_by: str | None = None
     parent: str | None = None
@@ -337,6 +341,8 @@ class Status(Summary):
     """A run as it is now."""
 
     steps: int = 0
+    subagents: dict[str, Spend] = Field(default_factory=dict)
+    """The IDs of those at work, each with its part of `spend`."""
     requests: list[Request] = Field(default_factory=list)
     conversation: list[RecentMessage] = Field(default_factory=list)
     """Its latest few messages."""
@@ -353,7 +359,13 @@ class Preview(Record):
     seen: str
     """Give it to `approve`, which then commits this preview or nothing."""
     groups: list[str] | None = None
-    """Those that these values are for, before any escalation."""
+    """Those that may decide these values now."""
+    excluded: str | None = None
+    """The run's starter, if they may not."""
+
+    def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
+        why = barred(by, groups or (), self.groups or (), self.excluded)
+        return why and f"You cannot approve these values. {why}"
 
 
 class FollowUp(Record):

@@ -85,6 +85,13 @@ class ReviewTask(CallTask):
     """People have approved it, perhaps before a deploy, so its arguments are validated again."""
 
 
+class EditTask(ReviewTask):
+    """The review of an edit, with what a client needs to predict how the run will judge that edit."""
+
+    asked_at: datetime | None = None
+    requests_so_far: int = 0
+
+
 class Review(Record):
     status: Literal["ask", "waived", "refused"]
     text: str = ""

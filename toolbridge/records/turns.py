@@ -164,6 +164,7 @@ class TurnFailure(Record):
     """It is final, but perhaps only for something that the conversation holds."""
     vague: bool | None = None
     """It reads as an outage, but some servers say the same of input that they cannot take."""
+    briefing: Briefing | None = None
     charge: Charge | None = None
 
     @property

@@ -79,6 +79,15 @@ class Spend(Record):
             reset=self.reset or other.reset,
         )
 
+    def __sub__(self, other: "Spend") -> "Spend":
+        return self + Spend(
+            turns=-other.turns,
+            usage=Usage(**{kind: -count for kind, count in other.usage}),
+            priced=-other.priced,
+            unpriced_turns=-other.unpriced_turns,
+            lost_attempts=-other.lost_attempts,
+        )
+
 
 def dollars(cost: Decimal | None) -> str:
     return "unpriced" if cost is None else f"${cost.normalize():f}"

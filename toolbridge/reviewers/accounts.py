@@ -16,7 +16,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.base import explain
+from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
+from toolbridge.records.objections import second_vote
 from toolbridge.records.people import Groups, Name, Revocation, legible, person
 
 Role = Literal["viewer", "reviewer", "webhook"]
@@ -40,9 +42,12 @@ class Person(BaseModel):
     def may_decide(self) -> bool:
         return self.role == "reviewer"
 
-    def why_not(self, request: Request) -> str | None:
+    def why_not(self, request: Request | Wait) -> str | None:
         """What to tell them, if they may not decide it."""
         return request.why_not(self.name, self.groups) if self.may_decide else "Only a reviewer can decide."
+
+    def has_voted(self, request: Request) -> bool:
+        return second_vote(self.name, request.votes) is not None
 
 
 class Entry(Person):

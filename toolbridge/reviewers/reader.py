@@ -7,16 +7,27 @@ from datetime import date
 from typing import TypeVar
 
 from cachetools import TTLCache
+from temporalio.client import Client as TemporalClient
 
 from toolbridge.client.availability import are_serving, explained
 from toolbridge.client.client import Client
 from toolbridge.client.reading import history_tail
-from toolbridge.client.reading.status import combined, own_backlog, own_status, progress_of, with_runs_above
+from toolbridge.client.reading.status import (
+    combined,
+    own_backlog,
+    own_status,
+    progress_of,
+    with_runs_above,
+    with_runs_below,
+)
 from toolbridge.client.reading.watch import Snapshot, snapshot
 from toolbridge.client.search import inbox, listing
 from toolbridge.client.search.filters import RequestFilter, RunFilter
+from toolbridge.client.search.keys import KeyFilter, find_keys, list_keys
+from toolbridge.client.search.runs import Row, find_runs, scan
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Request
+from toolbridge.records.keys import HeldKey
 from toolbridge.records.runs import Progress, Status, Summary
 from toolbridge.temporal.presence import Offered, offered
 
@@ -45,15 +56,28 @@ class Reader:
 
     async def runs(
         self, wanted: RunFilter, limit: int, offset: int, *, optional: bool = False
-    ) -> list[Summary]:
+    ) -> listing.Found[Summary]:
+        async def shared_scan(temporal: TemporalClient, where: str, most: int) -> list[Row]:
+            key = "scan", where, most
+            return await self._shared.read(key, lambda: scan(temporal, where, most), optional=optional)
+
         key = "runs", wanted.model_dump_json(), limit, offset
         with explained(self._temporal):
             return await self._shared.read(
-                key, lambda: listing.runs(self._temporal, wanted, limit, offset), optional=optional
+                key, lambda: find_runs(self._temporal, wanted, limit, offset, shared_scan), optional=optional
             )
 
-    async def costs(self, since: date | None) -> listing.Costs:
-        return await self._shared.read(("costs", since), lambda: self._client.costs(since=since))
+    async def keys(self, wanted: KeyFilter, limit: int, offset: int) -> listing.Found[HeldKey]:
+        temporal, settings = self._temporal, self._client.settings
+        with explained(temporal):
+            listed = await self._shared.read(
+                ("keys", wanted.scan), lambda: list_keys(temporal, settings, wanted.scan)
+            )
+            return await find_keys(temporal, settings, wanted, listed, limit, offset)
+
+    async def costs(self, since: date | None, until: date | None = None) -> listing.Costs:
+        key = "costs", since, until
+        return await self._shared.read(key, lambda: self._client.costs(since=since, until=until))
 
     async def offered(self, kind: Offered) -> set[str]:
         queue = self._client.settings.task_queue
@@ -74,7 +98,14 @@ class Reader:
         return await listing.summary(self._temporal, (await self.snapshot(id)).description.raw_info)
 
     async def status(self, seen: Snapshot) -> Status:
-        return await self._with_runs_above(seen, await self.of_run(seen, "status", own_status))
+        status = await self._with_runs_above(seen, await self.of_run(seen, "status", own_status))
+        return await with_runs_below(seen, status, lambda run: self.of_run(run, "progress", progress_of))
+
+    async def as_it_is_now(self, run_id: str, request_id: str) -> tuple[Request | None, Status]:
+        """A request from its own run, since the inbox lags. It is `None` if it is no longer open."""
+        seen = await self.snapshot(run_id)
+        status = await self._with_runs_above(seen, await self.of_run(seen, "status", own_status))
+        return next((request for request in status.requests if request.id == request_id), None), status
 
     async def _with_runs_above(self, seen: Snapshot, status: Status) -> Status:
         backlog = await with_runs_above(

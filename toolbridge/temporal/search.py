@@ -1,14 +1,16 @@
-"""Finding runs by their context, with digests in a search attribute and no customer's text.
+"""What a search finds, and the digests by which Temporal can find a run with no customer's text.
 
 The digests only narrow a search. Whoever searches checks each run that they find against its real context.
 """
 
 import hmac
 import json
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel, model_validator
 from temporalio.converter import PayloadCodec
 
 from toolbridge.records.text import public
@@ -32,8 +34,65 @@ def has_values(context: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     return set(_pairs(wanted)) <= set(_pairs(public(context)))
 
 
-def has_text(context: Mapping[str, Any], text: str) -> bool:
-    return _folded(text) in _leaves(public(context))
+class Search:
+    """What someone typed, which means the same for requests, runs, keys and the archive.
+
+    Letter case never matters. `name=value` finds that whole value under that name, at any depth. Otherwise
+    each word must be part of some text or value.
+    """
+
+    def __init__(self, typed: str) -> None:
+        name, equals, value = typed.partition("=")
+        self.whole_value = value if equals else typed
+        """What to ask the index for, which knows only whole values."""
+        self._pair = (_comparable(name), _comparable(value)) if equals else None
+        self._words = [_comparable(typed)] if equals else _comparable(typed).split()
+
+    def finds(self, texts: Iterable[str | None], *fields: Mapping[str, Any] | None) -> bool:
+        named = [(_comparable(name), _comparable(value)) for each in fields for name, value in _named(each)]
+        everything = "\n".join([*map(_comparable, filter(None, texts)), *(value for _, value in named)])
+        return self._pair in named or all(word in everything for word in self._words)
+
+
+def _comparable(value: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", _written(value)).casefold().split())
+
+
+def _named(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """Each plain value, with the nearest name above it."""
+    if isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from _named(item, inner)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _named(item, name)
+    elif value is not None:
+        yield name, value
+
+
+class Filter(BaseModel):
+    """What requests, runs and the archive are all filtered by. All that is set must hold."""
+
+    search: str | None = None
+    context: Sought | None = None
+    """These exact names and values."""
+    tool: str | None = None
+    since: date | None = None
+    until: date | None = None
+    """With `since`, a range of UTC days."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            self.since, self.until = self.until, self.since
+        return self
+
+    def matches(
+        self, texts: Iterable[str | None], context: Mapping[str, Any] | None, *args: Mapping[str, Any]
+    ) -> bool:
+        if self.context and not has_values(context or {}, self.context):
+            return False
+        return not self.search or Search(self.search).finds(texts, public(context or {}), *args)
 
 
 class Index:
@@ -80,9 +139,5 @@ def _pairs(context: Mapping[str, Any]) -> Iterator[str]:
     return (json.dumps([name, _written(value)]) for name, value in context.items())
 
 
-def _leaves(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None:
-        yield _folded(value)
+def _leaves(context: Mapping[str, Any]) -> Iterator[str]:
+    return (_folded(value) for _, value in _named(context))

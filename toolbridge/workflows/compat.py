@@ -92,6 +92,10 @@ class Change(StrEnum):
     """A reset marks the run's cost as short, and an attempt whose usage is lost counts toward `max_cost`."""
     SCREENING = "3: screening"
     """A title, a chat's `history` and its queued messages pass the guards before anyone is shown them."""
+    EARLIER_FILES = "3: earlier files"
+    """A request says which of its files came with an earlier message."""
+    CHAT_ENDING = "3: chat ending"
+    """An open chat shows lists that its latest message got no answer."""
 
 
 # Records that forbid unknown fields. A signal or an input that a release refused stays refused on replay.

@@ -139,7 +139,10 @@ class ModelActivities:
             tools = tools if model.objections(agent.brief(instructions, with_reader), "auto") else with_reader
         brief = agent.brief(instructions, tools)
         sent = messages if task.probe is None else only(messages, task.probe)
-        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard)
+        after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
+        briefing = briefing_of(agent, brief, after_hook=after_hook)
+        changed = briefing if briefing.digest != task.known_briefing else None
+        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, changed)
         if task.probe is not None:
             return answer.as_turn("")
         completion, charge, latency, _ = answer
@@ -153,9 +156,7 @@ class ModelActivities:
         except HookFailed as error:
             raise _failure(str(error), TurnFailure(kind="final", hook_failed=True, charge=charge)) from None
         turn.unseen = answer.unseen or None
-        after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
-        briefing = briefing_of(agent, brief, after_hook=after_hook)
-        if briefing.digest != task.known_briefing:  # beside a very large turn, it waits for the next
+        if changed:  # beside a very large turn, it waits for the next
             fits = len(turn.to_json()) + len(briefing.to_json()) <= limits.PLANNED_TURN_BYTES
             turn.briefing = briefing if fits else None
         return turn
@@ -167,9 +168,14 @@ class ModelActivities:
         return answer.as_turn(well_formed(clip(answer.completion.text.strip(), limits.ANSWER_CHARS)))
 
     async def _ask(
-        self, model: Model, prompt: Prompt, on_text: Callable[[str], None], guard: AnswerGuard
+        self,
+        model: Model,
+        prompt: Prompt,
+        on_text: Callable[[str], None],
+        guard: AnswerGuard,
+        briefing: Briefing | None = None,
     ) -> _Answer:
-        """One request."""
+        """One request. If it fails, `briefing` goes with the failure, to show what the model was given."""
         at = datetime.now(UTC)
         async with self._clients.using(model) as provider:
             try:
@@ -186,6 +192,7 @@ class ModelActivities:
                     persistent=error.persistent or None,
                     rejected=error.rejected or None,
                     vague=error.vague or None,
+                    briefing=briefing,
                     charge=self._charge(model, at, error.usage) if error.billed else None,
                 )
                 raise _failure(await guard.passed_error(message_of(error)), failure) from None

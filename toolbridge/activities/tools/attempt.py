@@ -22,6 +22,7 @@ from toolbridge.activities.runtime.long_texts import shortened
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.tool_files import text_and_files
 from toolbridge.activities.runtime.user_code import TimedOut, fault_of, message_of
+from toolbridge.records.calls import RAISED
 from toolbridge.records.tasks import Report, ToolTask
 from toolbridge.tools import values
 from toolbridge.tools.context import Pending, ToolContext, ToolError
@@ -176,8 +177,10 @@ def _raised(task: ToolTask, error: Exception) -> Report:
     if isinstance(error, _HeldTooLong):
         return _not_in_time()
     is_read = task.effect == "read"
-    if isinstance(error, ToolError) or (is_read and isinstance(error, ValueError | LookupError)):
+    if isinstance(error, ToolError):
         return Report(status="refused", text=message_of(error))
+    if is_read and isinstance(error, ValueError | LookupError):
+        return Report(status="refused", text=message_of(error), detail=f"{RAISED}{type(error).__name__}.")
     timed_out = isinstance(error, TimedOut)
     what = message_of(error) if timed_out else f"It failed with {type(error).__name__}."
     report = Report(

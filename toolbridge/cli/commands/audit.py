@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolbridge.cli.common import AsJson, OfTool, Since, Until, WithContext, filters
+from toolbridge.cli.common import AsJson, OfTool, Search, Since, Until, WithContext, filters
 from toolbridge.cli.output.terminal import print_json, say, table
 from toolbridge.errors import ToolbridgeError
 
 if TYPE_CHECKING:
+    from toolbridge.audit.archive import Archive, AuditFilter
     from toolbridge.records.audit import AuditRecord
 
     Records = AsyncIterator[AuditRecord]
@@ -34,11 +35,15 @@ def keygen(as_json: AsJson = False) -> None:
 
 
 def audit(
+    search: Search = None,
     since: Since = None,
     until: Until = None,
     tool: OfTool = None,
     person: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only what they started or decided.")
+    ] = None,
+    approved_by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what ran on their approval.")
     ] = None,
     context: WithContext = None,
     verify: Annotated[
@@ -67,15 +72,19 @@ def audit(
         proofs[proof := verification_of(record, settings.trusted_keys)] += 1
         return proof
 
-    wanted = checked(AuditFilter, **filters(context, since, until, tool=tool, person=person))
+    chosen = filters(context, since, until, search=search, tool=tool, person=person, approved_by=approved_by)
+    wanted = checked(AuditFilter, **chosen)
     asyncio.run(_warn_of_gap())
     store = Store(settings.store, Codec(settings.encryption_keys) if settings.encryption_keys else None)
-    show = _print_json if as_json else _print_csv if as_csv else _print_table
-    asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
+    if as_csv:  # as the console's does, the sheet has its `proof` column whenever there are keys
+        asyncio.run(_print_csv(Archive(store), wanted, prove if settings.trusted_keys else None))
+    else:
+        show = _print_json if as_json else _print_table
+        asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
     tally = ", ".join(f"{count:,} {proof}" for proof, count in sorted(proofs.items()))
-    if proofs.keys() - set(SOUND):
+    if verify and proofs.keys() - set(SOUND):
         raise ToolbridgeError(f"Not every record is proved: {tally}.")
-    if tally:
+    if verify and tally:
         say(f"Checked: {tally}.", stderr=True)
 
 
@@ -99,11 +108,12 @@ async def _print_json(records: "Records", prove: "Prove") -> None:
         print("[]" if opening == "[" else "\n]")
 
 
-async def _print_csv(records: "Records", prove: "Prove") -> None:
-    from toolbridge.audit.sheet import csv_lines
+async def _print_csv(archive: "Archive", wanted: "AuditFilter", prove: "Prove") -> None:
+    from toolbridge.audit.sheet import Sheet
 
-    async for line in csv_lines(records, prove):
-        sys.stdout.buffer.write(line.encode())
+    await (sheet := Sheet(prove)).fill(archive, wanted)
+    sys.stdout.buffer.writelines(sheet.lines())
+    archive.require_whole()
 
 
 async def _print_table(records: "Records", prove: "Prove") -> None:

@@ -122,7 +122,7 @@ def approve(
     async def send(found: "Run") -> "Verdict":
         read = seen
         if edited is not None and not seen and interactive() and not as_json:
-            read = await confirmed(await found.preview(request, args=edited))
+            read = await confirmed(await found.preview(request, args=edited), decider(by))
             if read is None:
                 raise DecisionRefused("Nothing was changed.")
         return await found.approve(request, **decider(by), args=edited, seen=read)

@@ -11,11 +11,13 @@ from toolbridge.cli.common import (
     OfAgent,
     OfTool,
     RunId,
+    Scan,
     Search,
     Since,
     Until,
     WithContext,
     filters,
+    print_caveat,
     with_client,
 )
 from toolbridge.cli.output.terminal import print_json, say, table
@@ -36,19 +38,23 @@ def list_runs(
     agent: OfAgent = None,
     tool: OfTool = None,
     state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
-    ending: Annotated[str | None, typer.Option(help="Only those that ended so, such as max_cost.")] = None,
+    ending: Annotated[
+        str | None, typer.Option(help="Only those that ended so, such as max_cost or unanswered.")
+    ] = None,
     since: Since = None,
     until: Until = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
+    scan: Scan = 2000,
     as_json: AsJson = False,
 ) -> None:
     """List runs: open ones, then the most recently ended."""
+    from toolbridge.presentation.endings import state_text
     from toolbridge.presentation.requests import wait_text
     from toolbridge.presentation.values import context_text
     from toolbridge.records.text import clip
 
     wanted = filters(context, since, until, search=search, agent=agent, tool=tool, state=state, ending=ending)
-    runs = with_client(lambda client: client.runs(**wanted, limit=limit))
+    runs = with_client(lambda client: client.runs(**wanted, limit=limit, scan=scan))
     if as_json:
         print_json(runs)
     elif runs:
@@ -56,8 +62,8 @@ def list_runs(
             [
                 r.id,
                 r.agent,
-                r.stopped or r.state,
-                f"{r.started_at:%m-%d %H:%M}",
+                state_text(r),
+                f"{r.started_at:%Y-%m-%d %H:%M}",
                 clip(context_text(r.context or {}), 30),
                 "unknown" if r.unreadable else _cost(r.spend) + " (partial)" * r.partial,
                 "(cannot be read here)"
@@ -71,6 +77,7 @@ def list_runs(
             say(str(Incomplete(unreadable, runs)), stderr=True)
     else:
         say("No runs.")
+    print_caveat(runs)
 
 
 async def status_and_events(client: "Client", id: str) -> "tuple[Status, list[Event]]":
@@ -97,7 +104,7 @@ async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status,
     with explained(client.temporal, id):
         seen = await snapshot(client.temporal, client.run(id).id)
         status, events = await status_of(seen), await event_page(seen, before)
-        if stall := await seen.stall():
+        if stall := await seen.stall_in_tree():
             say(stall.text, stderr=True)
         return status, events
 
@@ -115,6 +122,9 @@ def show(
     step: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Print what the model was given at this step.")
     ] = None,
+    event: Annotated[
+        int | None, typer.Option(min=0, metavar="SEQ", help="The same, for a request that gave no turn.")
+    ] = None,
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
@@ -125,8 +135,8 @@ def show(
     from . import runs
 
     async def work(client: "Client") -> None:
-        if step:
-            given = await model_request_at(client.temporal, client.run(id).id, step)
+        if step or event is not None:
+            given = await model_request_at(client.temporal, client.run(id).id, step or 0, event)
             return (
                 print_json(given.model_dump(mode="json", exclude={"more"}))
                 if as_json
@@ -138,7 +148,7 @@ def show(
         status, events = await (status_and_events(client, id) if everything else _page(client, id, before))
         by_run = {status.id: events, **await events_of_children(client, events)}
         if as_json:
-            calls = [event.call for event in events if event.call]
+            calls = [each.call for each in events if each.call]
             shown = {
                 run: [e.model_dump(mode="json", exclude_none=True) for e in told]
                 for run, told in by_run.items()
@@ -152,13 +162,13 @@ def show(
     with_client(work)
 
 
-def costs(since: Since = None, as_json: AsJson = False) -> None:
+def costs(since: Since = None, until: Until = None, as_json: AsJson = False) -> None:
     """Total tokens and cost across runs, by day, agent and model."""
     from toolbridge.client.search.listing import readable_part
     from toolbridge.records.usage import Spend
 
-    first = since.date() if since else None
-    rows, lack = with_client(lambda client: readable_part(client.costs(since=first)))
+    first, last = (day.date() if day else None for day in (since, until))
+    rows, lack = with_client(lambda client: readable_part(client.costs(since=first, until=last)))
     total = sum((row.spend for row in rows), Spend())
     if as_json:
         shown = [{"day": r.day, "agent": r.agent, "model": r.model, **r.spend.model_dump()} for r in rows]

@@ -54,8 +54,10 @@ def lines(event: Event, *, width: int) -> list[Line]:
         case "finding" if event.finding.contradicts:
             return [(label, style, words.text), ("ALARM", "bold red", contradiction(event.finding))]
         case "call":
-            return [(label, style, words.text), *file_lines(event.call.files)]
-        case "attempt" if event.attempt.status == "refused":  # the call's result is the next line
+            held = event.call.key_held
+            key = [("key", "dim", f"held by the run {held.by}")] if held else []
+            return [(label, style, words.text), *key, *file_lines(event.call.files)]
+        case "attempt" if event.attempt.status == "refused" and words.tone != "bad":  # the result follows
             return []
         case "answer":
             return [] if event.ending == "done" else [(label, style, _prose(words.text) or f"{words.title}.")]

@@ -3,19 +3,22 @@
 import asyncio
 import sys
 import termios
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from toolbridge.cli.common import decider
 from toolbridge.client.run import Run
 from toolbridge.errors import DecisionRefused, ToolbridgeError
-from toolbridge.presentation.decisions import if_approved, if_voted_for
+from toolbridge.presentation.decisions import Choice, changes_since_asked, forecast, if_approved
 from toolbridge.presentation.requests import any_of
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Request, Verdict
-from toolbridge.records.runs import Preview
+from toolbridge.records.runs import Preview, Status
 from toolbridge.records.text import compact_json, visible
 
-from .lines import backlog_lines, how_to_decide, print_line
+from .lines import how_to_decide, print_line
 from .live import OnRequest
 from .terminal import interactive, say
 
@@ -62,13 +65,33 @@ def offer(by: str | None, *, stderr: bool = False) -> OnRequest:
 
 
 async def _decide(run: Run, request: Request, who: dict[str, Any]) -> Verdict | None:
-    status = await run.status()
-    request = next((now for now in status.requests if now.id == request.id), request)  # with its votes
-    if barred := request.why_not(**who):
-        raise DecisionRefused(barred)
-    for line in backlog_lines(status.backlog, request.id):
-        print_line(line)
-    print_line(("if yes" if request.kind == "approval" else "if no", "dim", if_voted_for(request, status)))
+    choice: Choice = "approve" if request.kind == "approval" else "not_happened"
+    status, read = await run.status(), set[str]()
+    while True:
+        request = _as_in(status, request)
+        if barred := request.why_not(**who):
+            raise DecisionRefused(barred)
+        for change in changes_since_asked(request, status):
+            if change.id not in read:
+                read.add(change.id)
+                print_line((change.kind, "yellow", f"{change.heading} {change.text}".rstrip()))
+        then = forecast(request, status, choice, who["by"], datetime.now(UTC))
+        print_line(("if yes" if request.kind == "approval" else "if no", "dim", then.text))
+        if (send := await _answer(run, request, who)) is None:
+            return None
+        status = await run.status()
+        if all(change.id in read for change in changes_since_asked(_as_in(status, request), status)):
+            return await send()
+        print_line(("not sent", "red", "Something changed while you were deciding."))
+
+
+def _as_in(status: Status, request: Request) -> Request:
+    """With its latest votes."""
+    return next((now for now in status.requests if now.id == request.id), request)
+
+
+async def _answer(run: Run, request: Request, who: dict[str, Any]) -> Callable[[], Awaitable[Verdict]] | None:
+    """The decision that the person typed, not yet sent."""
     while True:
         answer = await _choose(
             _QUESTIONS[request.kind], _ANSWERS | (_EDIT if request.kind == "approval" else {})
@@ -76,15 +99,17 @@ async def _decide(run: Run, request: Request, who: dict[str, Any]) -> Verdict | 
         if not answer:
             return None
         if request.kind == "in_doubt":
-            return await run.resolve(request.id, **who, happened=answer == "y")
+            return partial(run.resolve, request.id, **who, happened=answer == "y")
         if answer == "y":
-            return await run.approve(request.id, **who)
+            return partial(run.approve, request.id, **who)
         if answer == "n":
-            return await run.deny(request.id, **who, reason=await ask("Why? The agent reads this: ") or None)
+            return partial(
+                run.deny, request.id, **who, reason=await ask("Why? The agent reads this: ") or None
+            )
         try:
             args = await _edited(request)
-            if seen := await confirmed(await run.preview(request.id, args=args)):
-                return await run.approve(request.id, **who, args=args, seen=seen)
+            if seen := await confirmed(await run.preview(request.id, args=args), who):
+                return partial(run.approve, request.id, **who, args=args, seen=seen)
         except ToolbridgeError as fault:
             print_line(("refused", "red", str(fault)))
 
@@ -122,7 +147,9 @@ def print_preview(preview: Preview) -> None:
     print_line(("", "", if_approved(0, preview.quorum)))
 
 
-async def confirmed(preview: Preview) -> str | None:
+async def confirmed(preview: Preview, who: dict[str, Any]) -> str | None:
     """What to send as `seen`, if the person agrees to the preview."""
+    if barred := preview.why_not(**who):
+        raise DecisionRefused(barred)
     print_preview(preview)
     return preview.seen if await _choose("Approve this edit? [y]es or [n]o: ", _ANSWERS) == "y" else None

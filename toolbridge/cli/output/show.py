@@ -4,6 +4,7 @@ import shlex
 import sys
 
 from toolbridge.presentation.decisions import edit_seen
+from toolbridge.presentation.endings import state_text
 from toolbridge.presentation.values import context_text, counted, spend_text
 from toolbridge.records.events import Event
 from toolbridge.records.messages import Message, files_of
@@ -33,7 +34,7 @@ _WHOLE = sys.maxsize  # an audit record is never cut
 def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
     events = by_run[status.id]
-    say((status.id, "bold"), f"  {status.agent}  {status.stopped or status.state}  ", (link or "", "dim"))
+    say((status.id, "bold"), f"  {status.agent}  {state_text(status)}  ", (link or "", "dim"))
     by = f" by {status.started_by}" if status.started_by else ""
     say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
     if status.context:
@@ -75,7 +76,8 @@ def _print_events(id: str, agent: str, by_run: EventsByRun, indent: str) -> None
 
 
 def _plain_lines(event: Event) -> list[Line]:
-    return lines(event.model_copy(update={"calls": []}), width=_WHOLE)
+    given = [("", "", f"To see what it was given, add --event {event.seq}.")] if event.kind == "retry" else []
+    return [*lines(event.model_copy(update={"calls": []}), width=_WHOLE), *given]
 
 
 def _audit_lines(event: Event) -> list[Line]:
@@ -99,7 +101,7 @@ def _audit_lines(event: Event) -> list[Line]:
 
 def print_model_request(given: ModelRequest) -> None:
     if given.tools is None:
-        print_line(("", "dim", "The worker that made this step recorded no instructions and no tools."))
+        print_line(("", "dim", "The instructions and tools of this request were not recorded."))
     if given.instructions:
         print_line(("system", "bold", given.instructions))
     for tool in given.tools or ():

@@ -73,7 +73,7 @@ async def live_events(
                 behind = False
             except Busy:
                 behind, stall = True, Stall.of_busy(seen.description.task_queue)
-        stall, text = stall or await seen.stall(), await seen.live_text()
+        stall, text = stall or await seen.stall_in_tree(), await seen.live_text()
         if stall and stall != told.get("stall"):
             yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall.text, busy=stall.busy)
         if text and text != told.get("text") and text.step != told.get("step"):

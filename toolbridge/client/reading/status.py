@@ -8,6 +8,7 @@ from toolbridge.client.search import listing
 from toolbridge.errors import NoSuchRun
 from toolbridge.records.runs import Backlog, OpenRequests, Progress, Receipt, Status, Summary
 from toolbridge.records.turns import UNREAD
+from toolbridge.records.usage import Spend
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import history_tail
@@ -73,7 +74,24 @@ async def awaited_in_tree(seen: Snapshot) -> OpenRequests:
 async def status_of(seen: Snapshot) -> Status:
     status = await own_status(seen)
     status.backlog = await with_runs_above(seen, status.backlog)
-    return status
+    return await with_runs_below(seen, status)
+
+
+async def with_runs_below(
+    seen: Snapshot, status: Status, read: Callable[[Snapshot], Awaitable[Progress]] = progress_of
+) -> Status:
+    """A sub-agent reports its cost only when it waits or ends, so those at work are asked."""
+
+    async def up_to_date(known: Status | Progress) -> tuple[Spend, dict[str, Spend]]:
+        total, children = known.spend, dict(known.subagents)
+        for id, reported in known.subagents.items():
+            with suppress(NoSuchRun), explained(seen.temporal, id):  # it has yet to begin
+                children[id], _ = await up_to_date(await read(await snapshot(seen.temporal, id)))
+                total = total - reported + children[id]
+        return total, children
+
+    spend, subagents = await up_to_date(status)
+    return status.model_copy(update={"spend": spend, "subagents": subagents})
 
 
 async def own_status(seen: Snapshot) -> Status:
@@ -96,6 +114,7 @@ def combined(summary: Summary, progress: Progress, unread: Backlog) -> Status:
     now = {
         "spend": progress.spend,
         "own_spend": progress.own_spend,
+        "subagents": progress.subagents,
         "partial": False,
         "context": summary.context if progress.context is None else progress.context,
         "steps": progress.steps,

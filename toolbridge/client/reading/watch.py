@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
 
@@ -81,6 +81,23 @@ class Snapshot:
                 return Stall.of_absent(queue)
         return Stall.of_busy(queues[0]) if queues else None
 
+    async def stall_in_tree(self) -> Stall | None:
+        """Its own, or else that of a sub-agent which it waits for."""
+        stall = await self.stall()
+        for child in self.children:
+            with suppress(NoSuchRun), explained(self.temporal, child):  # it has yet to begin
+                stall = stall or await (await snapshot(self.temporal, child)).stall_in_tree()
+        return stall
+
+    @property
+    def under_way(self) -> list[str]:
+        """The names of the activities that a worker is running for it."""
+        return [
+            activity.activity_type.name
+            for activity in self.description.raw_description.pending_activities
+            if activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+        ]
+
     async def live_text(self) -> LiveText | None:
         for activity in self.description.raw_description.pending_activities:
             wanted = activity.state != PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
@@ -125,7 +142,7 @@ def warning_of_stalls(temporal: Client, workflow_id: str, noun: str) -> Iterator
             pause = min(pause * 1.5, 60)
             try:
                 with explained(temporal, workflow_id):
-                    stall = await (await snapshot(temporal, workflow_id)).stall()
+                    stall = await (await snapshot(temporal, workflow_id)).stall_in_tree()
             except ToolbridgeError as error:
                 stall = Stall(str(error))
             if stall and stall != told:

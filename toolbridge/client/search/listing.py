@@ -1,6 +1,6 @@
 """Reading many runs at once from Temporal's visibility store. None of it needs a worker."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import ContextVar
 from datetime import UTC, date
 from typing import TypeVar, cast
@@ -19,10 +19,9 @@ from toolbridge.records import names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary, Title
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
-from toolbridge.temporal.search import Index
 from toolbridge.workflows.run import visibility
 
-from .filters import LATEST, RunFilter
+from .filters import LATEST
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -38,13 +37,22 @@ pace: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("pace", defa
 """Awaited before each page of rows, by a caller that rations its visibility calls."""
 
 
-def query_for(where: str) -> str:
-    return f"WorkflowType = '{names.WORKFLOW}' AND {where}"
+class Found(list[T]):
+    caveat: str | None = None
+    """Where the search could not look, if there is such a place."""
+    scan_more: int | None = None
+    """Set if a larger `scan`, such as this one, would look further."""
 
 
-async def rows(temporal: Client, where: str, page_size: int = 1000) -> AsyncIterator[WorkflowExecutionInfo]:
+def query_for(where: str, workflow: str = names.WORKFLOW) -> str:
+    return f"WorkflowType = '{workflow}' AND {where}"
+
+
+async def rows(
+    temporal: Client, where: str, page_size: int = 1000, *, workflow: str = names.WORKFLOW
+) -> AsyncGenerator[WorkflowExecutionInfo, None]:
     """Raw rows, since the SDK's own iterator decodes every row's attributes whether or not it is used."""
-    query = query_for(where)
+    query = query_for(where, workflow)
     request = ListWorkflowExecutionsRequest(namespace=temporal.namespace, query=query, page_size=page_size)
     while True:
         if wait_for_turn := pace.get():
@@ -98,7 +106,7 @@ async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
     return run
 
 
-async def _listed(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
+async def listed(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
     try:
         return await summary(temporal, info)
     except UnreadableRun as cause:  # one such run must not hide all the others
@@ -115,14 +123,14 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
             "title": about.title if about else "",
             "chat": bool(about and about.chat),
             "state": state,
-            "stopped": attributes.get(visibility.ENDING) if state == "completed" else None,
+            "stopped": attributes.get(visibility.ENDING) if state in ("completed", "running") else None,
             "started_at": info.start_time.ToDatetime(UTC),
             "started_by": about.by if about else None,
             "parent": about.parent if about else None,
             "closed_at": info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
             "spend": (sheet or SpendSheet()).total,
             "own_spend": (sheet or SpendSheet()).own,
-            "partial": _is_partial(info),
+            "partial": _is_partial(info) or attributes.get(visibility.WAITING) == names.SUBAGENT,
             "context": about.context if about else None,
         }
     )
@@ -131,35 +139,8 @@ def _summary(info: WorkflowExecutionInfo, about: About | None, sheet: SpendSheet
 def _is_partial(info: WorkflowExecutionInfo) -> bool:
     """A run writes what it has spent when it waits for a person and when it ends by itself."""
     written = info.search_attributes.indexed_fields
-    waits = names.WAITING_ATTRIBUTE in written and written[names.WAITING_ATTRIBUTE].data.startswith(b'"')
-    return not (waits or names.ENDING_ATTRIBUTE in written)
-
-
-async def runs(temporal: Client, wanted: RunFilter, limit: int, offset: int = 0) -> list[Summary]:
-    index = Index(temporal.data_converter.payload_codec)
-    try:
-        return await _runs(temporal, wanted.query(index), wanted, limit, offset)
-    except SearchUnavailable:
-        by_id = wanted.search and not (wanted.tool or wanted.context)  # which needs no index
-        if by_id and (found := await _runs(temporal, wanted.query(None), wanted, limit, offset)):
-            return found
-        raise
-
-
-async def _runs(temporal: Client, where: str, wanted: RunFilter, limit: int, offset: int) -> list[Summary]:
-    found: list[Summary] = []
-    met: set[str] = set()
-    # A search can pass over many rows, and each page of them is one of the few visibility calls allowed.
-    page_size = 1000 if wanted.search or wanted.context else min(offset + limit + 1, 1000)
-    async for info in rows(temporal, where, page_size):
-        if info.execution.workflow_id not in met:  # a reset leaves an older twin
-            met.add(info.execution.workflow_id)
-            run = await _listed(temporal, info)
-            if wanted.fits_context(run.id, run.context):
-                found.append(run)
-        if len(found) >= offset + limit:
-            break
-    return found[offset:]
+    marks = names.WAITING_ATTRIBUTE, names.ENDING_ATTRIBUTE
+    return not any(name in written and written[name].data.startswith(b'"') for name in marks)
 
 
 class Costs(list[SpendRow]):
@@ -167,7 +148,7 @@ class Costs(list[SpendRow]):
     """How many runs may have spent more than the rows say: those that are `partial`, or were reset."""
 
 
-async def costs(temporal: Client, since: date | None) -> Costs:
+async def costs(temporal: Client, since: date | None, until: date | None = None) -> Costs:
     where = LATEST
     if since:
         where += f" AND ({names.IS_OPEN} OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
@@ -192,7 +173,7 @@ async def costs(temporal: Client, since: date | None) -> Costs:
             partial.add(id)
         for row in sheet.rows:
             row.spend.reset = sheet.reset
-            if since is None or row.day >= since.isoformat():
+            if (since or date.min).isoformat() <= row.day <= (until or date.max).isoformat():
                 total = totals.setdefault((row.day, row.agent, row.model), row)
                 if total is not row:
                     total.spend += row.spend

@@ -5,16 +5,19 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends, HTTPException, Query
 
-from toolbridge.client.search.filters import RequestFilter, RunFilter
+from toolbridge.client.search.filters import SCAN, EndingSought, RequestFilter, RunFilter
+from toolbridge.client.search.keys import KeyFilter, KeyState
 from toolbridge.client.starting import checked
 from toolbridge.records.decisions import RequestKind
-from toolbridge.records.runs import Ending, RunState
+from toolbridge.records.runs import RunState
 
 Blank = Literal[""]  # a form sends the fields that were left empty too
+Typed = Annotated[str, Query(description="Part of an ID, a title or a value, or NAME=VALUE.")]
+HowMany = Annotated[int, Query(description="How many `search` reads in full.")]
 
 
 async def _common(
-    search: Annotated[str, Query(description="A run's ID, or any whole value in its context.")] = "",
+    search: Typed = "",
     context: Annotated[list[str] | None, Query(description="NAME=TEXT. All must match.")] = None,
     agent: str = "",
     tool: str = "",
@@ -30,8 +33,10 @@ async def _common(
         "tool": tool,
         "since": since,
         "until": until,
+        "context": {
+            name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in context)
+        },
     }
-    chosen["context"] = dict(pair.split("=", 1) for pair in context)  # type: ignore[assignment]
     return {name: value for name, value in chosen.items() if value}
 
 
@@ -42,9 +47,20 @@ async def _requests(common: Common, kind: RequestKind | Blank = "") -> RequestFi
     return checked(RequestFilter, **common, kind=kind or None)
 
 
-async def _runs(common: Common, state: RunState | Blank = "", ending: Ending | Blank = "") -> RunFilter:
-    return checked(RunFilter, **common, state=state or None, ending=ending or None)
+async def _runs(
+    common: Common, state: RunState | Blank = "", ending: EndingSought | Blank = "", scan: HowMany = SCAN
+) -> RunFilter:
+    return checked(RunFilter, **common, state=state or None, ending=ending or None, scan=scan)
 
 
+async def _keys(
+    search: Typed = "", tool: str = "", state: KeyState | Blank = "", scan: HowMany = SCAN
+) -> KeyFilter:
+    return checked(
+        KeyFilter, search=search.strip() or None, tool=tool or None, state=state or None, scan=scan
+    )
+
+
+WantedKeys = Annotated[KeyFilter, Depends(_keys)]
 WantedRequests = Annotated[RequestFilter, Depends(_requests)]
 WantedRuns = Annotated[RunFilter, Depends(_runs)]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -10,11 +11,13 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolbridge.client.reading.events import event_page
 from toolbridge.client.reading.model_request import model_request_at
+from toolbridge.client.reading.watch import Snapshot
 from toolbridge.console.site import Here, RunId
 from toolbridge.console.views.rendering import page, templates
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.decoding import type_for_browsers
-from toolbridge.records.events import Event
+from toolbridge.records import names
+from toolbridge.records.events import Event, LiveEvent
 from toolbridge.records.files import PLAIN_IMAGES
 from toolbridge.records.turns import ModelRequest
 from toolbridge.store.files import load_file
@@ -45,31 +48,47 @@ async def run_page(
     seen = await site.reader.snapshot(id)
     status, events = await site.reader.status(seen), []
     if "x-live" not in request.headers:  # the script wants the status; events reach it by the stream
-        events = await site.reader.of_run(seen, ("story", before), partial(event_page, before=before))
+        events = await site.reader.of_run(seen, ("events", before), partial(event_page, before=before))
     last = events[-1].seq or 0 if events else -1
     return page(
         request,
         "run.html",
         run=status,
-        story=list(map(Narrator(id).draw, events)),
+        events=list(map(Narrator(id).draw, events)),
         first=events[0].seq if events else 0,
         last=last,
         latest_turn=next((event.seq for event in reversed(events) if event.kind == "turn"), last + 1),
         before=before,
+        doing=_doing(seen),
+        unserved=[] if seen.ended else await site.reader.unserved_queues(),
         link=site.client.link(id),
     )
 
 
-@router.get("/stories/{id:path}", include_in_schema=False)
-async def child_story(site: Here, id: RunId) -> dict[str, object]:
-    """A child's latest events, for its parent's page."""
-    seen = await site.reader.snapshot(id)
-    events = await site.reader.of_run(seen, ("story", None), event_page)
-    return {
-        "events": list(map(Narrator(id).draw, events)),
-        "first": events[0].seq if events else 0,
-        "ended": seen.ended,
-    }
+def _doing(seen: Snapshot) -> list[str]:
+    tools = dict.fromkeys(name for name in seen.under_way if not name.startswith("toolbridge."))
+    return ["Asking the model…"] * (names.MODEL in seen.under_way) + [f"Running {tool}…" for tool in tools]
+
+
+@router.get("/nested/{id:path}", include_in_schema=False)
+async def nested_events(site: Here, id: RunId, start: int = 0) -> dict[str, object]:
+    """A sub-agent's events from `start`, and what it is doing now, for its parent's page.
+
+    The page polls for these, since a browser has too few connections to give each sub-agent a stream.
+    """
+    seen, narrator = await site.reader.snapshot(id), Narrator(id)
+    events = await site.reader.of_run(seen, ("events", None), event_page)
+    drawn = {event.seq or 0: narrator.draw(event) for event in events}
+    text = await seen.live_text()
+    writing = text and LiveEvent(kind="text", at=datetime.now(UTC), step=text.step, text=text.text)
+    html = templates.get_template("nested.html").render(
+        id=id,
+        left_out=min(drawn, default=0) - start,
+        events=[html for seq, html in drawn.items() if seq >= start],
+        writing=writing and narrator.draw(writing),
+        doing=_doing(seen),
+    )
+    return {"html": html, "next": max(drawn, default=start - 1) + 1, "ended": seen.ended}
 
 
 @router.get("/live/{id:path}", response_class=EventSourceResponse, include_in_schema=False)
@@ -109,14 +128,21 @@ async def _until(stopping: asyncio.Event, events: AsyncIterator[Event]) -> Async
 
 
 @router.get("/api/steps/{step}/{id:path}", response_model_exclude={"more"})
-async def get_step(site: Here, step: Step, id: RunId) -> ModelRequest:
-    """The instructions, tools and messages that the model was given at a step."""
-    return await model_request_at(site.client.temporal, site.client.run(id).id, step)
+async def get_step(site: Here, step: Step, id: RunId, event: int | None = None) -> ModelRequest:
+    """The instructions, tools and messages that the model was given at a step.
+
+    For a request that failed or was stopped, `event` is the `seq` of its `retry` event.
+    """
+    return await model_request_at(site.client.temporal, site.client.run(id).id, step, event)
 
 
 @router.get("/steps/{step}/{id:path}", include_in_schema=False)
-async def step_page(site: Here, request: Request, step: Step, id: RunId) -> Response:
-    return page(request, "step.html", id=id, step=step, given=await get_step(site, step, id))
+async def step_page(
+    site: Here, request: Request, step: Step, id: RunId, event: int | None = None
+) -> Response:
+    return page(
+        request, "step.html", id=id, step=step, event=event, given=await get_step(site, step, id, event)
+    )
 
 
 @router.get("/api/files/{digest}", response_class=Response)

@@ -11,7 +11,7 @@ from toolbridge.console.auth.access import Reviewer
 from toolbridge.console.forms.edit import parse_object
 from toolbridge.console.site import Here
 from toolbridge.console.views.formats import segment
-from toolbridge.console.views.rendering import page
+from toolbridge.console.views.rendering import page, wants_page
 from toolbridge.errors import ToolbridgeError, Unreachable
 
 from .api import NewRun, Upload, begin
@@ -53,6 +53,8 @@ async def start(site: Here, who: Reviewer, request: Request, form: Annotated[Sta
         )
         run = await begin(site, who, new, may_repeat=True)
     except ToolbridgeError as fault:
+        if not wants_page(request):  # its script sent it, so the form still has its files
+            raise
         agents = [] if isinstance(fault, Unreachable) else await site.known_agents()
         return page(request, "start.html", 400, form=form, agents=agents, fault=str(fault))
     return RedirectResponse(f"/runs/{segment(run.id)}", 303)

@@ -1,12 +1,12 @@
 // Sends a chat's messages in order. The box is emptied at once, so that the next message can be typed.
 
 import { refresh } from "./live.js";
-import { post, warn } from "./server.js";
+import { post, requireRoomFor, warn } from "./server.js";
 
 const NO_ANSWER = "No answer came, so this may or may not have been sent. Sending it again is safe.";
 
 let sending = Promise.resolve();
-let unsent = null; // the same text keeps its ID, so that sending it again after a lost reply is answered once
+let unsent = null; // the very same message keeps its ID, so that sending it again after a lost reply is answered once
 
 document.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing || event.shiftKey || !event.target.matches(".composer textarea")) return;
@@ -22,7 +22,7 @@ document.addEventListener("submit", (event) => {
   const chosen = [...form.files.files];
   if (!text.trim() && !chosen.length) return;
   const interrupt = event.submitter?.name === "interrupt";
-  const id = unsent?.text === text ? unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
+  const id = unsent?.content === contentOf(text, interrupt, chosen) ? unsent.id : crypto.getRandomValues(new Uint32Array(3)).join("-");
   [form.text.value, form.files.value, form.ariaBusy, unsent] = ["", "", "true", null];
   form.querySelector("[role=alert]").hidden = true;
   const mine = (sending = sending.then(async () => {
@@ -31,6 +31,9 @@ document.addEventListener("submit", (event) => {
     refresh();
   }));
 });
+
+const contentOf = (text, interrupt, files) =>
+  JSON.stringify([text, interrupt, files.map(({ name, size, lastModified }) => [name, size, lastModified])]);
 
 const uploadOf = (file) =>
   new Promise((resolve, reject) => {
@@ -42,12 +45,13 @@ const uploadOf = (file) =>
 
 async function send(form, message, chosen) {
   try {
+    requireRoomFor(chosen, form);
     await post("/api/messages", { ...message, files: await Promise.all(chosen.map(uploadOf)) });
   } catch (error) {
     const again = new DataTransfer();
     for (const file of [...chosen, ...form.files.files]) again.items.add(file);
     form.files.files = again.files;
-    unsent = message;
+    unsent = { id: message.id, content: contentOf(message.text, message.interrupt, chosen) };
     form.text.value = [message.text, form.text.value].filter(Boolean).join("\n");
     warn(form.querySelector("[role=alert]"), error.status < 500 ? `Not sent. ${error.message}` : NO_ANSWER, error.status);
   }

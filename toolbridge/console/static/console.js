@@ -1,6 +1,7 @@
 import "./chat.js";
 import { followChildren } from "./children.js";
 import "./dialogs.js";
+import "./forms.js";
 import { keepFresh, localise, reloadOnceAvailable } from "./live.js";
 import { followSent } from "./sent.js";
 import { follow } from "./timeline.js";

@@ -1,10 +1,12 @@
 // Keeps the page's [data-live] parts equal to the server's, without disturbing whoever is working in them.
 
-import { ANOTHER_PERSON, ask, pause, reloadSaying, warn } from "./server.js";
+import { reloadSaying } from "./notices.js";
+import { ANOTHER_PERSON, ask, pause, warn } from "./server.js";
 
+const MINUTE = { year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" };
 const FORMATS = {
-  day: new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" }),
-  clock: new Intl.DateTimeFormat([], { timeStyle: "medium" }),
+  minute: new Intl.DateTimeFormat([], MINUTE),
+  second: new Intl.DateTimeFormat([], { ...MINUTE, second: "2-digit" }),
 };
 
 // Requests settled from this page. The inbox lags, and must not bring them back.
@@ -14,7 +16,7 @@ export function localise(root) {
   for (const time of root.querySelectorAll("time")) {
     const at = new Date(time.dateTime);
     time.textContent = FORMATS[time.dataset.show].format(at);
-    time.title = at.toLocaleString();
+    time.title = at.toUTCString();
   }
 }
 
@@ -44,13 +46,15 @@ export function refresh() {
 async function redraw() {
   const offline = document.getElementById("offline");
   try {
-    const held = document.querySelector(".request:has(dialog[open])")?.dataset.key ?? "";
+    const card = document.querySelector(".request[data-run]:has(dialog[open])")?.dataset;
+    const held = card ? encodeURIComponent(`${card.key} ${card.run}`) : "";
     const response = await ask(location.href, { headers: { "X-Live": "1", "X-Open-Request": held } });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     localise(fresh);
     document.title = fresh.title;
     for (const part of document.querySelectorAll("[data-live]")) patch(part, fresh.getElementById(part.id));
     offline.hidden = true;
+    document.dispatchEvent(new Event("redrawn"));
   } catch (error) {
     const idle = ![...document.querySelectorAll("dialog, .composer")].some(inUse);
     if (error.status === ANOTHER_PERSON && idle) return reloadSaying(error.message);
@@ -79,6 +83,7 @@ function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   } else if (!("keep" in old.dataset)) {
+    delete old.dataset.gone;
     if (!old.matches("details, dialog, form")) patchAttributes(old, fresh); // theirs say what the person is doing
     patchChildren(old, fresh);
   }
@@ -99,7 +104,9 @@ function patchChildren(parent, fresh) {
     patch(old, node);
     return old;
   });
-  for (const old of spare) inUse(old) ? markGone(old) : old.remove();
+  const focused = spare.find((old) => !inUse(old) && old.contains(document.activeElement));
+  const heirs = focused ? neighboursOf(focused) : null;
+  for (const old of spare) inUse(old) ? (old.dataset.gone = "") : old.remove();
   // Moving a node would close its dialog or drop its focus, so the others move around it.
   let next = null;
   for (const node of nodes.reverse()) {
@@ -107,15 +114,21 @@ function patchChildren(parent, fresh) {
     if (!stays && (node.parentNode !== parent || node.nextSibling !== next)) parent.insertBefore(node, next);
     next = node;
   }
+  if (heirs) focusFirstOf(heirs);
+}
+
+// The requests after this node's own, and then those before it, nearest first.
+export function neighboursOf(node) {
+  const cards = [...document.querySelectorAll(".request")];
+  const at = cards.indexOf(node.closest(".request"));
+  return at < 0 ? [] : [...cards.slice(node.matches(".request") ? at + 1 : at), ...cards.slice(0, at).reverse()];
+}
+
+// A heading and not a button, so that a repeated key decides nothing.
+export function focusFirstOf(cards) {
+  const heading = cards.find((card) => card.isConnected)?.querySelector("h2");
+  heading ? heading.focus() : document.getElementById("main").focus({ preventScroll: true });
 }
 
 const inUse = (node) =>
-  node.matches?.("dialog[open], :has(dialog[open])") || (node.matches?.(".composer") && (node.text.value || node.ariaBusy));
-
-function markGone(node) {
-  const alert = node.querySelector("dialog[open] [role=alert]");
-  if (alert?.hidden && node.matches(".request") && !node.querySelector("form[aria-busy]")) {
-    alert.textContent = "This is no longer waiting: someone may have decided it. If so, sending will tell you who.";
-    alert.hidden = false;
-  }
-}
+  node.matches?.("dialog[open], :has(dialog[open])") || (node.matches?.(".composer") && (node.text.value || node.files.files.length || node.ariaBusy));

@@ -1,6 +1,7 @@
 // Follows what this person has decided or cancelled, until it has an outcome. The browser keeps the list.
 
-import { ask, element, pause, toast } from "./server.js";
+import { notify, withdraw } from "./notices.js";
+import { ask, pause } from "./server.js";
 
 const TONES = { unconfirmed: "warn", under_way: "info", in_doubt: "warn", done: "good", failed: "bad" };
 const PREFIX = `toolbridge.sent ${JSON.stringify(document.body.dataset.person)} `;
@@ -11,39 +12,41 @@ const entries = () => keys().map((key) => JSON.parse(localStorage[key])).sort((a
 const isOver = ({ status }) => status === "done" || status === "failed";
 const save = (entry) => localStorage.setItem(entry.key, JSON.stringify(entry));
 
-export function remember(run, decision, subject, verdict) {
-  const entry = { key: PREFIX + (decision ?? run), run, decision, subject, at: Date.now() };
-  save({ ...entry, status: "under_way", shown: verdict === "unconfirmed", message: "It waits for a worker." });
-  draw();
+export function follow(run, subject, verdict) {
+  const decision = verdict?.decision.id;
+  const shown = verdict?.status === "unconfirmed";
+  const message = verdict?.message ?? "It was sent.";
+  const entry = { key: PREFIX + (decision ?? run), run, decision, subject, at: Date.now(), shown, message };
+  save({ ...entry, status: shown ? "unconfirmed" : "under_way" });
+  tell(JSON.parse(localStorage[entry.key]));
 }
 
-// What goes well at once is told in passing. Anything else stays on the page until it is dismissed.
-async function update(entry) {
-  const query = new URLSearchParams({ id: entry.run, ...(entry.decision && { decision: entry.decision }) });
+// What goes well at once is told in passing. Anything else stays until it is dismissed.
+function tell(entry) {
+  const { key, run, subject, status, message, shown } = entry;
+  const link = { href: `/runs/?${new URLSearchParams({ id: run })}`, textContent: "See the run" };
+  const onDismiss = () => (isOver(entry) ? localStorage.removeItem(key) : save({ ...entry, dismissed: status }));
+  notify(key, { subject, message, link, tone: TONES[status], stays: shown, onDismiss });
+}
+
+async function update({ key, run, decision }) {
+  const query = new URLSearchParams({ id: run, ...(decision && { decision }) });
   const outcome = await ask(`/api/outcomes/?${query}`).then((response) => response.json(), () => null);
-  if (!(outcome && entry.key in localStorage)) return;
+  const entry = JSON.parse(localStorage.getItem(key)); // another tab may have changed it meanwhile
+  if (!(outcome && entry)) return;
   const waited = outcome.status === "unconfirmed" && Date.now() - entry.at > 3000;
   const shown = entry.shown || waited || ["in_doubt", "failed"].includes(outcome.status);
+  if (outcome.status === "unconfirmed" && entry.status === "unconfirmed") return; // the verdict said more
   if (shown || outcome.status !== "done") return save({ ...entry, ...outcome, shown });
-  localStorage.removeItem(entry.key);
-  toast(outcome.message);
+  localStorage.removeItem(key);
+  tell({ ...entry, ...outcome });
 }
 
-let drawn = "";
+let staying = [];
 function draw() {
-  const shown = entries().filter((entry) => entry.shown);
-  if (drawn === (drawn = JSON.stringify(shown))) return;
-  document.getElementById("sent").replaceChildren(...shown.map(row));
-}
-
-function row({ key, run, subject, status, message }) {
-  const words = element("p", { className: "text" });
-  const link = element("a", { href: `/runs/?${new URLSearchParams({ id: run })}`, textContent: run });
-  words.append(element("strong", { textContent: subject }), " (", link, "): ", message);
-  const onclick = () => (localStorage.removeItem(key), draw());
-  const item = element("li", { className: `note ${TONES[status]}` });
-  item.append(words, element("button", { className: "quiet", textContent: "Dismiss", onclick }));
-  return item;
+  const now = entries().filter((entry) => entry.shown && entry.dismissed !== entry.status);
+  for (const { key } of staying) if (!now.some((entry) => entry.key === key)) withdraw(key);
+  (staying = now).forEach(tell);
 }
 
 export async function followSent() {

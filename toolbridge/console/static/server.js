@@ -28,16 +28,9 @@ export function warn(note, message, status) {
   note.append(" ", link, " in a new tab, and this one will carry on.");
 }
 
-export function toast(message) {
-  const note = element("p", { textContent: message });
-  document.getElementById("toasts").append(note);
-  setTimeout(() => note.remove(), 8000);
+// Checked before sending, since a browser reports a refused upload only as a broken connection.
+export function requireRoomFor(files, form) {
+  const [size, most] = [files.reduce((sum, file) => sum + file.size, 0), Number(form.dataset.mostBytes)];
+  const words = `These files have ${Math.ceil(size / 1e6)} MB, and the limit is ${most / 1e6} MB at once.`;
+  if (size > most) throw Object.assign(new Error(words), { status: 413 });
 }
-
-export function reloadSaying(message) {
-  sessionStorage.notice = message;
-  location.reload();
-}
-
-if (sessionStorage.notice) toast(sessionStorage.notice);
-delete sessionStorage.notice;

@@ -48,13 +48,15 @@ export function follow(timeline) {
   keepEndInView();
 }
 
-// Until the reader scrolls up, and again once they are back at the end.
+// The page opens on the run's state and buttons. It follows the end once the reader has gone there.
 function keepEndInView() {
   const page = document.documentElement;
-  let [following, was] = [true, scrollY];
+  let [following, was] = [false, scrollY];
   addEventListener("scroll", () => {
     following = innerHeight + scrollY >= page.scrollHeight - 40 || (following && scrollY >= was);
     was = scrollY;
   });
-  new ResizeObserver(() => following && scrollTo(0, page.scrollHeight)).observe(document.body);
+  document.addEventListener("submit", ({ target }) => (following ||= target.matches(".composer")));
+  const follow = () => following && !document.querySelector("dialog[open]") && scrollTo(0, page.scrollHeight);
+  new ResizeObserver(follow).observe(document.body);
 }

@@ -9,6 +9,10 @@ from decimal import Decimal
 from toolbridge.records.runs import SpendRow
 from toolbridge.records.usage import Spend
 
+from .formats import places_for
+
+_FOUR_CENTS = Decimal("0.04")  # an axis that is lower has quarters of under a cent
+
 
 @dataclass(frozen=True)
 class Slice:
@@ -36,6 +40,7 @@ class Chart:
         self.by_agent_and_model = _totals(rows, lambda row: f"{row.agent} · {row.model}")
         self.by_day = _totals(rows, lambda row: row.day)
         self.ceiling = _round_up(max((spend.priced for spend in self.by_day.values()), default=Decimal(0)))
+        self.places = places_for([self.total.priced if self.ceiling >= _FOUR_CENTS else self.ceiling])
         self.bars = [self._bar(rows, first + timedelta(days=n)) for n in range(days)]
 
     def _bar(self, rows: list[SpendRow], day: date) -> Bar:

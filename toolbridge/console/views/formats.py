@@ -1,13 +1,16 @@
 """Values as a person reads them. These are the templates' filters."""
 
 import re
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
-from toolbridge.records.text import visible
+from toolbridge.presentation.values import utc
+from toolbridge.records.text import compact_json, visible
 from toolbridge.records.usage import Spend, Usage
 
 _NOT_PLAIN = re.compile(r"[^ -~\n\t]")
@@ -31,6 +34,15 @@ def prose(text: str) -> Markup:
     return exact(text, _USUAL_IN_PROSE)
 
 
+def short_and_long(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The first values that fit two lines of a phone, and the others."""
+    short, room = {}, 80
+    for name, value in values.items():
+        if (size := len(name) + len(compact_json(value)) + 4) <= room:
+            short[name], room = value, room - size
+    return short, {name: value for name, value in values.items() if name not in short}
+
+
 def span(time: timedelta) -> str:
     seconds = max(time.total_seconds(), 0)
     if seconds < 1:
@@ -47,24 +59,29 @@ def remaining(until: datetime) -> timedelta:
     return until - datetime.now(UTC)
 
 
-def moment(at: datetime, show: str = "day") -> Markup:
+def moment(at: datetime, show: str = "minute") -> Markup:
     """In UTC, until the page's script puts it in the reader's time zone."""
-    return Markup('<time datetime="{}" data-show="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(
-        at.isoformat(timespec="seconds"), show, at
+    return Markup('<time datetime="{}" data-show="{}">{}</time>').format(
+        at.isoformat(timespec="seconds"), show, utc(at, seconds=show == "second")
     )
 
 
-def money(amount: Decimal) -> str:
+def places_for(amounts: Iterable[Decimal]) -> int:
+    """Figures that are read together have the same decimals: cents, unless all are under a dollar."""
+    return 4 if 0 < max(amounts, default=0) < 1 else 2
+
+
+def money(amount: Decimal, places: int | None = None) -> str:
     """A turn can cost a fraction of a cent, which must not read as nothing."""
-    if 0 < amount < Decimal("0.0001"):
-        return "<$0.0001"
-    return f"${amount:,.4f}" if 0 < amount < 1 and amount != round(amount, 2) else f"${amount:,.2f}"
+    places = places or places_for([amount])
+    least = Decimal(1).scaleb(-places)
+    return f"<${least}" if 0 < amount < least else f"${amount:,.{places}f}"
 
 
-def cost(spend: Spend) -> str:
+def cost(spend: Spend, places: int | None = None) -> str:
     if not spend.unpriced_turns:
-        return f"At least {money(spend.priced)}" if spend.short else money(spend.priced)
-    return f"{money(spend.priced)} + unpriced" if spend.priced else "Unpriced"
+        return f"At least {money(spend.priced, places)}" if spend.short else money(spend.priced, places)
+    return f"{money(spend.priced, places)} + unpriced" if spend.priced else "Unpriced"
 
 
 def tokens(usage: Usage) -> str:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -9,11 +11,26 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from toolbridge.console.forms.edit import changes, exact_json, form_fields
-from toolbridge.presentation.decisions import decision_noun, decision_sentence, edit_seen, if_voted_for
-from toolbridge.presentation.endings import ENDINGS
+from toolbridge.presentation.audit import decision_lines, outcome_text, subject_text
+from toolbridge.presentation.decisions import (
+    Forecast,
+    changes_since_asked,
+    decision_noun,
+    decision_sentence,
+    edit_seen,
+    forecast,
+)
+from toolbridge.presentation.endings import state_badges
 from toolbridge.presentation.events import contradiction, event_words
-from toolbridge.presentation.requests import KEY_STATES, KINDS, any_of, details, votes_text
-from toolbridge.presentation.values import counted
+from toolbridge.presentation.requests import (
+    KEY_STATES,
+    KINDS,
+    any_of,
+    details,
+    superseded_heading,
+    votes_text,
+)
+from toolbridge.presentation.values import counted, utc
 from toolbridge.records import limits
 from toolbridge.records.signatures import shown_as
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed
@@ -29,14 +46,17 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals.update(
-    ENDINGS=ENDINGS,
+    Forecast=Forecast,
     KEY_STATES=KEY_STATES,
     KINDS=KINDS,
     changes=changes,
     details=details,
     event_words=event_words,
     form_fields=form_fields,
-    if_voted_for=if_voted_for,
+    forecast=forecast,
+    changes_since_asked=changes_since_asked,
+    now=partial(datetime.now, UTC),
+    state_badges=state_badges,
     limits=limits,
     shown_as=shown_as,
     Spend=Spend,
@@ -49,6 +69,8 @@ templates.filters.update(
     decision_sentence=decision_sentence,
     edit_seen=edit_seen,
     votes_text=votes_text,
+    superseded_heading=superseded_heading,
+    short_and_long=formats.short_and_long,
     excerpt=excerpt,
     tokens=formats.tokens,
     compact_json=compact_json,
@@ -62,6 +84,10 @@ templates.filters.update(
     money=formats.money,
     cost=formats.cost,
     counted=counted,
+    utc=utc,
+    decision_lines=decision_lines,
+    outcome_text=outcome_text,
+    subject_text=subject_text,
     segment=formats.segment,
 )
 
@@ -71,6 +97,12 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     can_sign_out = request.app.state.site.access.has_session(request)
     html = templates.get_template(template).render(person=person, can_sign_out=can_sign_out, **values)
     return HTMLResponse(html, status)
+
+
+def link(request: Request, **place: object) -> str:
+    """Another page of this list, with the same filters."""
+    url = request.url.remove_query_params(["after", "before", "page"])
+    return "?" + url.include_query_params(**{name: value for name, value in place.items() if value}).query
 
 
 def wants_page(request: Request) -> bool:

@@ -123,7 +123,7 @@ def _learn(call: CallMachine, attempt: AttemptState, report: Report) -> None:
 
 
 def _begin_wait(call: CallMachine, attempt: AttemptState, report: Report) -> None:
-    record = call.record
+    record, approvers = call.record, call.gate.terms.deciders
     attempt.waits, attempt.wait = (
         True,
         Wait(
@@ -133,6 +133,8 @@ def _begin_wait(call: CallMachine, attempt: AttemptState, report: Report) -> Non
             note=clip(report.text, _NOTE_CHARS),
             until=call.now() + (report.wait or timedelta(0)),
             attempt=attempt.number,
+            groups=approvers.groups_after(approval.waited(call, call.now())) or None,
+            excluded=approvers.excluded,
         ),
     )
     call.journal.add("pending", call_id=record.id, wait=attempt.wait)
@@ -221,10 +223,11 @@ class AttemptExecutor(OnToolsQueue):
     def start(self) -> asyncio.Future[Any]:
         call, kinds = self.call, workflow.ActivityCancellationType
         approvers, is_read = " and ".join(call.record.approved_by), call.policy.effect == "read"
+        edited = f"Edited by {call.gate.edit.by} · " if call.gate.edit else ""
         return self.start_activity(
             call.record.tool,
             self.task_for(latest(call)),
-            f"Approved by {approvers}: {call.record.title}" if approvers else call.record.title,
+            f"{edited}Approved by {approvers}: {call.record.title}" if approvers else call.record.title,
             result_type=Report,
             activity_id=call.record.id,
             schedule_to_start_timeout=self.queue_timeout,

@@ -17,7 +17,7 @@ from toolbridge.records.base import Arguments
 from toolbridge.records.children import HaltCheck
 from toolbridge.records.decisions import Decision, Edit, Request, Verdict
 from toolbridge.records.keys import KeyAnswer
-from toolbridge.records.people import person
+from toolbridge.records.objections import objection, second_vote, too_many_edits
 from toolbridge.records.signatures import SIGNATURE_ERRORS, Subject
 from toolbridge.records.tasks import KeyTask, Report, Review
 from toolbridge.records.text import clip, compact_json
@@ -34,12 +34,6 @@ if TYPE_CHECKING:
 Status = Literal["settled", "counted", "refused"]
 _AUDITED_REFUSALS = 20  # for each call; the run's events hold every one
 _MOST_UNJUDGED = 100  # the largest quorum
-_TOO_LATE = {
-    "blocked": "Too late. A guard blocked the message.",
-    "interrupted": "Too late. The user interrupted with a new message.",
-    "cancelled": "Too late. The run was cancelled or passed its deadline.",
-    "deadline": "Too late. The run was cancelled or passed its deadline.",
-}
 
 
 def received(call: CallMachine, decision: Decision) -> None:
@@ -121,18 +115,9 @@ def _objection(call: CallMachine, decision: Decision) -> str | None:
     request = _request(call)
     if call.has_evidence:
         return "Too late. Its outcome has just been reported."
-    if request.kind == "in_doubt":
-        wrong = decision.action != "resolve"
-        return "This call is in doubt. Find out whether it happened, and resolve it." if wrong else None
-    if decision.action == "resolve":
-        return "This call has not run. Approve or deny it."
-    if request.expires_at and decision.sent_at and decision.sent_at > request.expires_at:
-        return "Too late. It was sent after the request expired."
-    if halt := call.journal.halt:
-        return _TOO_LATE[halt]
-    if _edits(call, decision) and len(call.record.requests) > limits.EDITS_PER_CALL:
-        return f"The limit of {limits.EDITS_PER_CALL} edits for a call is reached."
-    return None
+    if refusal := objection(request, decision.action, decision.sent_at, call.journal.halt):
+        return refusal
+    return too_many_edits(len(call.record.requests)) if _edits(call, decision) else None
 
 
 def _deny(call: CallMachine, decision: Decision) -> None:
@@ -159,8 +144,8 @@ def _confirm(call: CallMachine, decision: Decision) -> None:
 
 def _vote(call: CallMachine, decision: Decision) -> None:
     request = _request(call)
-    if person(decision.by) in map(person, request.votes):
-        return _rule(call, decision, "refused", f"{decision.by} has voted; it takes someone else.")
+    if refusal := second_vote(decision.by, request.votes):
+        return _rule(call, decision, "refused", refusal)
     request.votes.append(decision.by)
     voters = " and ".join(request.votes)
     if len(request.votes) < request.quorum:
@@ -223,6 +208,7 @@ class _EditKeyExecutor(idempotency.KeyExecutor):
         assert review is not None and review.key is not None  # noqa: PT018
         task.key, task.instead_of = review.key, task.key
         task.change.claimant = idempotency.as_owner(self.call, review.args)
+        task.change.purpose = idempotency.purpose(self.call, review.args, review.text)
         return task
 
 

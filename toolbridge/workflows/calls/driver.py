@@ -113,7 +113,10 @@ class CallDriver:
         self._keep_working()
         self._announce()
         self._archive_ended()
-        self._visibility.waiting_for(self.calls.requests, self.calls.waits)
+        below = any(
+            told.requests or told.waits or told.more for told in subagents.updates_of(self.calls.states)
+        )
+        self._visibility.waiting_for(self.calls.requests, self.calls.waits, subagent=below)
         if self._journal.state.parent:
             spend = subagents.spent_so_far(self._journal, self.calls.states)
             self._parent.tell(self.calls.awaited_in_tree(), spend)

@@ -14,10 +14,18 @@ from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
 from toolbridge.records.base import Arguments, Record, digest
-from toolbridge.records.calls import Finding, Outcome
-from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, Intent, KeyAnswer, KeyChange, KeyOwner
+from toolbridge.records.calls import Finding, KeyHeld, Outcome
+from toolbridge.records.keys import (
+    REMEMBERED_CHARS,
+    REMEMBERED_FOR,
+    Intent,
+    KeyAnswer,
+    KeyChange,
+    KeyOwner,
+    Purpose,
+)
 from toolbridge.records.tasks import KeyTask
-from toolbridge.records.text import clip, cut
+from toolbridge.records.text import clip, compact_json, cut, describe, public
 from toolbridge.workflows import activities
 
 from . import recording
@@ -28,6 +36,7 @@ if TYPE_CHECKING:
     from .machine import CallMachine, OpenCall
 
 _LOCK_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
+_PURPOSE_CHARS = 2_000  # a list of keys reads a thousand of these at once
 
 
 class KeyState(Record):
@@ -58,6 +67,17 @@ def intent(call: CallMachine) -> Intent:
         waits=bool(call.policy.waits),
         timeout=call.policy.timeout,
         record_id=call.state.record_id or recording.record_id(call),
+    )
+
+
+def purpose(call: CallMachine, args: Arguments, preview: str) -> Purpose:
+    def if_small(values: Arguments) -> Arguments | None:
+        return values if len(compact_json(values)) <= _PURPOSE_CHARS else None
+
+    return Purpose(
+        title=clip(preview or describe(call.record.tool, args), 500),
+        args=if_small(args),
+        context=if_small(public(call.journal.state.context)),
     )
 
 
@@ -104,6 +124,7 @@ def defers_to_another_call(call: CallMachine) -> bool:
     ):  # it is giving the key back, and the lock will say how
         return True
     if first.record.arguments != record.arguments:
+        record.key_held = KeyHeld(key=key.digest, by=call.journal.workflow_id)
         call.end("error", clash(record.tool, None))
         return True
     record.shared_from = first.record.id
@@ -197,6 +218,8 @@ def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None
         call.note(f"The run {other.workflow_id!r} has this key.")
     outcome, text = ending_for(call, answer, call.record.arguments)
     call.journal.heed_guard(answer.blocked)
+    assert call.state.key is not None
+    call.record.key_held = KeyHeld(key=call.state.key.digest, by=other.workflow_id)
     call.record.repeats = other.workflow_id if answer.status == "done" else None
     if outcome == "ok" and other.shares_run_with(as_owner(call)) and other.call_id != call.record.id:
         call.record.shared_from = other.call_id
@@ -265,6 +288,7 @@ class KeyExecutor(Executor):
             claimant=as_owner(call),
             remember=call.policy.remember or REMEMBERED_FOR,
             at=call.now(),
+            purpose=purpose(call, call.record.arguments, call.gate.terms.preview),
             cleared=inherited[-1] if inherited else None,
         )
         if call.stage is Stage.WRITING_INTENT:

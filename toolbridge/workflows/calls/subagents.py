@@ -262,6 +262,15 @@ def updates_of(calls: list[OpenCall]) -> list[SubagentUpdate]:
     return [call.subagent.update for call in calls if call.subagent and call.subagent.update]
 
 
+def last_reported(calls: list[OpenCall]) -> dict[str, Spend]:
+    """What each child that has no result yet last said that it had spent, by its run's ID."""
+    return {
+        call.record.child: call.subagent.update.spend if call.subagent.update else Spend()
+        for call in calls
+        if call.record.child and call.subagent and not call.subagent.result
+    }
+
+
 def spent_so_far(journal: Journal, calls: list[OpenCall]) -> Spend:
     """With what the children that are still open have last reported."""
     return sum((update.spend for update in updates_of(calls)), journal.state.spend.total)

@@ -10,7 +10,7 @@ from toolbridge.records.messages import ToolResult
 from toolbridge.records.people import Approvers, Void
 from toolbridge.records.runs import OpenRequests
 from toolbridge.records.signatures import Subject
-from toolbridge.records.tasks import LateReport, ReviewTask
+from toolbridge.records.tasks import EditTask, LateReport
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
 from toolbridge.workflows.model.transcript import keep_long_text
@@ -130,13 +130,19 @@ class Calls:
             finding = attempts.late_finding(self._journal.state, late, [])
             self._journal.add("finding", call_id=late.call_id, finding=finding)
 
-    def edit_task(self, request_id: str, args: Arguments) -> ReviewTask | None:
+    def edit_task(self, request_id: str, args: Arguments) -> EditTask | None:
         """The review that this edit would get, for another workflow to run. `None` if it is not open."""
         scope = self._journal.call_scope().model_copy(update={"workflow_id": self._journal.workflow_id})
-        for request in self.requests:
-            if request.id == request_id and request.kind == "approval":
-                return ReviewTask(
-                    scope=scope, call_id=request.call_id, tool=request.tool, args=args, edited=True
+        for call in self.states:
+            if (request := call.gate.request) and request.id == request_id and request.kind == "approval":
+                return EditTask(
+                    scope=scope,
+                    call_id=request.call_id,
+                    tool=request.tool,
+                    args=args,
+                    edited=True,
+                    asked_at=call.gate.asked_at,
+                    requests_so_far=len(call.record.requests),
                 )
         return None
 

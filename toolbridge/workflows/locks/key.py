@@ -35,13 +35,14 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
         if held.owner and held.owner.id == asker.id:
             held.owner = None
             if change.action == "free" and not anothers_attempt:
-                held.attempt = held.intent = None
+                held.attempt = held.intent = held.purpose = None
     elif held.owner and held.owner.id not in (asker.id, change.replaces):
         return KeyAnswer(status="open", other=held.owner)
     else:
         held.owner, held.until = asker, change.at + change.remember
         if anothers_attempt:
             return KeyAnswer(status="doubt", other=held.attempt, intent=held.intent, salt=held.salt)
+        held.purpose = change.purpose
         if change.action == "begin":
             held.attempt, held.intent = asker, change.intent
     return KeyAnswer(status="granted", forgotten=held.forgotten, salt=held.salt, asker=asker.attempt_id)

@@ -12,6 +12,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from toolbridge.records import limits, names
+from toolbridge.records.events import ABANDONED
 from toolbridge.records.parts import Spans
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Phase, SummaryTask, Turn, TurnFailure, TurnTask
@@ -34,6 +35,7 @@ from toolbridge.workflows.run.visibility import after_decisions
 from toolbridge.workflows.run.waiting import Waiter
 
 from .fallback import Fallback
+from .steps import Steps
 from .transcript import Transcript
 
 _UNUSABLE_TURNS = 5
@@ -70,7 +72,7 @@ class Halted(Exception):
 
 
 class CutOff(Halted):
-    """The user interrupted a turn, of which they had seen this much."""
+    """An interrupt or a cancellation stopped a turn, of which the user had seen this much."""
 
     def __init__(self, text: str, charge: Charge, latency: timedelta) -> None:
         super().__init__()
@@ -86,7 +88,8 @@ class Unanswered(Exception):
 
 
 class Requests:
-    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter) -> None:
+    def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, steps: Steps) -> None:
+        self._steps = steps
         self._journal, self._transcript, self._waiter = journal, transcript, waiter
 
     async def ask(
@@ -155,19 +158,20 @@ class Requests:
         step = journal.state.step + 1
         activity = self._start(ask, model, step)
         await self._waiter.wait_for(activity, unless=lambda: journal.interrupted)
-        interrupted_turn = journal.interrupted and not ask.aside
+        interrupted_turn = (journal.interrupted or journal.cancelled) and not ask.aside
         seen = await self._text_seen(activity, step) if interrupted_turn else ""
         if activity.done():
             turn: Turn = activity.result()
             bill(journal, turn.charge, answered=True)
             return turn
         abandon(activity)
-        if interrupted_turn:
+        if interrupted_turn and (journal.interrupted or seen.strip()):
             journal.state.step = step  # its activity keeps this ID until its worker has heard
         charge = self._lost_charge(model)
         if seen.strip():
             raise CutOff(seen, charge, workflow.now() - began)
-        journal.add("retry", text="The model's turn was abandoned.", charge=charge, model=self._name(model))
+        self._note_no_turn(ask)
+        journal.add("retry", text=ABANDONED, charge=charge, model=self._name(model))
         raise Halted
 
     def _start(self, ask: Ask, model: int, step: int) -> "asyncio.Future[Any]":
@@ -202,7 +206,7 @@ class Requests:
 
     async def _text_seen(self, activity: "asyncio.Future[Any]", step: int) -> str:
         """Readers get live text from the activity's heartbeat, so the latest one has all that they saw."""
-        if activity.done() or self._journal.cancelled or not self._journal.format.has(Change.CUT_OFF_ANSWER):
+        if activity.done() or not self._journal.format.has(Change.CUT_OFF_ANSWER):
             return ""
         reading = workflow.start_local_activity(
             names.LIVE_TEXT,
@@ -211,7 +215,9 @@ class Requests:
             start_to_close_timeout=timedelta(seconds=3),
             retry_policy=RetryPolicy(maximum_attempts=2),
         )
-        if not await self._waiter.finished(reading) or reading.exception():
+        while not reading.done():  # even in a run that is cancelled
+            await self._waiter.until(reading.done)
+        if reading.exception():
             return ""
         if (text := reading.result()) is None:  # the turn has just ended, and its result is on its way
             await self._waiter.wait_for(activity)
@@ -229,8 +235,14 @@ class Requests:
             )
         text = clip(f"{self._name(model)}: {why(error)}", limits.NOTE_CHARS)
         if ask.probe is None or failure.charge or not failure.is_refusal:  # else it is the probe's answer
+            self._journal.state.briefing = failure.briefing or self._journal.state.briefing
+            self._note_no_turn(ask)
             self._journal.add("retry", text=text, charge=failure.charge, model=self._name(model))
         return failure, text
+
+    def _note_no_turn(self, ask: Ask) -> None:
+        if not ask.aside:
+            self._steps.note_no_turn(self._journal.state)
 
     def _name(self, model: int) -> str:
         return self._journal.exchange.settings.models[model]

@@ -17,19 +17,27 @@ class _Step:
     hook_text: str
 
 
+def _step_of(state: State) -> _Step:
+    return _Step(state.messages, len(state.messages), state.briefing, state.instructions or "")
+
+
 class Steps:
     def __init__(self) -> None:
         self._steps: dict[int, _Step] = {}
+        self._without_turn: dict[int, _Step] = {}
+        """By the `seq` of the event that tells of it, since the next request has the same step number."""
 
     def note(self, state: State) -> None:
         """Call it before the step's own turn is added."""
-        self._steps[state.step] = _Step(
-            state.messages, len(state.messages), state.briefing, state.instructions or ""
-        )
+        self._steps[state.step] = _step_of(state)
 
-    def model_request(self, step: int, start: int) -> ModelRequest | None:
+    def note_no_turn(self, state: State) -> None:
+        """Call it just before the `retry` event of a request that failed or was stopped."""
+        self._without_turn[state.events] = _step_of(state)
+
+    def model_request(self, step: int, start: int, event: int | None) -> ModelRequest | None:
         """With as many messages from `start` as fit a payload."""
-        if (noted := self._steps.get(step)) is None:
+        if (noted := self._steps.get(step) if event is None else self._without_turn.get(event)) is None:
             return None
         given, size = ModelRequest(messages=[]), 0
         if (briefing := noted.briefing) and start == 0:

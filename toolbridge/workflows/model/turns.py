@@ -28,7 +28,7 @@ _CUT_OFF = "[The user interrupted you, so your last answer was cut off. They saw
 class Turns:
     def __init__(self, journal: Journal, transcript: Transcript, waiter: Waiter, steps: Steps) -> None:
         self._journal, self._transcript, self._steps = journal, transcript, steps
-        self._requests = Requests(journal, transcript, waiter)
+        self._requests = Requests(journal, transcript, waiter, steps)
         self._summaries = Summaries(journal, transcript, self._requests)
         self._released = ReleasedCompaction(journal, transcript)
         self._search = partial(Search, journal, transcript, self._requests)

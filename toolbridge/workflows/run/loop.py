@@ -205,10 +205,17 @@ class Loop:
             if not (state.title or state.step or text == UNREAD):
                 self.visibility.name_after(text)
         self.journal.add("message", text=text, files=say.files, replaces=say.replaces)
+        self.visibility.unanswered(None)
         if prepared.blocked is None and prepared.failure is None:
+            self._mark_files_as_earlier(but=say.files or [])
             if say.replaces:
                 self.transcript.append(regenerating.begin(state, state.exchange, say))
             self._add_message(text, say.files or [], prepared.attachments or [])
+
+    def _mark_files_as_earlier(self, but: list[FileRef]) -> None:
+        if self.state.files and self.journal.format.has(Change.EARLIER_FILES):
+            kept = (file for file in self.state.files if all(file.digest != new.digest for new in but))
+            self.state.files = [file.model_copy(update={"earlier": True}) for file in kept]
 
     def _add_message(self, text: str, files: list[FileRef], read: list[Attachment]) -> None:
         """What the model is told of each file follows by itself, so that a vendor can refuse it alone."""
@@ -236,6 +243,7 @@ class Loop:
         state.exchange = None
         if state.idle_timeout:
             self.visibility.spent()
+            self.visibility.unanswered(None if stopped in ("done", "interrupted") else stopped)
         return exchange.result
 
     def _continue_if_long(self) -> None:

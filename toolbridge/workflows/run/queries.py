@@ -15,7 +15,7 @@ from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
 from toolbridge.records.runs import OpenRequests, Progress, Receipt, RecentMessage, Result
 from toolbridge.records.signatures import Subject
-from toolbridge.records.tasks import LateReport, ReviewTask
+from toolbridge.records.tasks import EditTask, LateReport
 from toolbridge.records.text import excerpt, public
 from toolbridge.records.turns import ModelRequest
 from toolbridge.workflows.calls import attempts, recording, subagents
@@ -40,6 +40,7 @@ class Queries:
             steps=state.step,
             spend=subagents.spent_so_far(self._journal, self._loop.calls.states),
             own_spend=state.spend.own,
+            subagents=subagents.last_reported(self._loop.calls.states),
             asked_at=state.asked_at,
             record=exchange.result if exchange else Result(),
             context=public(state.context),
@@ -98,7 +99,7 @@ class Queries:
         return self._journal.state.receipts.get(message_id)
 
     @workflow.query
-    def edit_task(self, edit: Decision) -> ReviewTask | None:
+    def edit_task(self, edit: Decision) -> EditTask | None:
         """It takes a record, since Temporal would sort a plain object's keys and so change the preview."""
         return self._loop.calls.edit_task(edit.request_id, edit.args or {})
 
@@ -124,9 +125,9 @@ class Queries:
         return self._journal.state.instructions or ""
 
     @workflow.query
-    def model_request(self, step: int, start: int) -> ModelRequest | None:
-        """`None` if this execution did not make that step."""
-        return self._loop.steps.model_request(step, start)
+    def model_request(self, step: int, start: int, event: int | None) -> ModelRequest | None:
+        """`None` if this execution did not make that step or, with `event`, that failed request."""
+        return self._loop.steps.model_request(step, start, event)
 
     @workflow.query
     def wants_key(self, claimant: KeyOwner, key: str) -> bool:

@@ -14,12 +14,14 @@ from temporalio.common import (
     TypedSearchAttributes,
 )
 
+from toolbridge.presentation.decisions import decided_labels
+from toolbridge.presentation.requests import KINDS, details
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import OpenRequests, QueueLoad, Title, title_of
-from toolbridge.records.text import clip, compact_json, visible
+from toolbridge.records.text import clip, visible
 from toolbridge.records.usage import cost_text
 from toolbridge.temporal.labels import fenced
 from toolbridge.workflows.compat import Change
@@ -40,7 +42,6 @@ _INDEX_ENTRIES = 135  # an attribute holds 2 KB
 _DETAILED = 3
 _LISTED_WAITS = 10
 _DETAIL_CHARS = 1200
-_RULINGS = {"approve": "approved", "deny": "denied", "resolve": "resolved"}
 
 
 class Visibility:
@@ -50,10 +51,10 @@ class Visibility:
         self._awaited = ""
         self._queue_load = self.queue_load() if workflow.info().continued_run_id else QueueLoad()
 
-    def waiting_for(self, requests: list[Request], waits: list[Wait]) -> None:
+    def waiting_for(self, requests: list[Request], waits: list[Wait], *, subagent: bool = False) -> None:
         """Publish the lists' and the inbox's view of this run, if it has changed."""
         awaited = OpenRequests(requests=requests, waits=waits[:_LISTED_WAITS] or None)
-        if self._shown == (version := version_of(awaited)):
+        if self._shown == (version := version_of(awaited) + names.SUBAGENT * subagent):
             return
         self._shown = version
         workflow.upsert_memo(
@@ -65,12 +66,14 @@ class Visibility:
             self._set(WAITING.value_set(kind), EXPIRES.value_set(due))
         elif waits:
             self._set(WAITING.value_set(names.CALLBACK), EXPIRES.value_set(min(wait.until for wait in waits)))
+        elif subagent:
+            self._set(WAITING.value_set(names.SUBAGENT), EXPIRES.value_unset())
         else:
             self._set(WAITING.value_unset(), EXPIRES.value_unset())
-        details = [*map(_instructions, requests[:_DETAILED]), *map(_how_to_complete, waits[:_DETAILED])]
-        if more := len(requests) + len(waits) - len(details):
-            details.append(f"{more} more: `toolbridge show` lists them.")
-        self._awaited = "\n\n".join(details)
+        parts = [*map(_instructions, requests[:_DETAILED]), *map(_how_to_complete, waits[:_DETAILED])]
+        if more := len(requests) + len(waits) - len(parts):
+            parts.append(f"{more} more: `toolbridge show` lists them.")
+        self._awaited = "\n\n".join(parts)
         self.progressed()
 
     def name_after(self, first_message: str) -> None:
@@ -97,6 +100,12 @@ class Visibility:
 
     def spent(self) -> None:
         workflow.upsert_memo({names.SPEND_MEMO: self._journal.state.spend})
+
+    def unanswered(self, how: str | None) -> None:
+        """A chat's latest message ended this way with no answer. `None` takes that back."""
+        shown = workflow.info().typed_search_attributes.get(ENDING)
+        if how != shown and self._journal.format.has(Change.CHAT_ENDING):
+            self._set(ENDING.value_set(how) if how else ENDING.value_unset())
 
     def ended(self, how: str) -> None:
         self.spent()
@@ -169,13 +178,7 @@ def _tool_entries(journal: Journal) -> list[str]:
 def after_decisions(journal: Journal) -> str:
     """Ends the label of a model's turn. A signal has no label, and a denial starts nothing else."""
     since_turn = takewhile(lambda event: event.kind not in ("turn", "message"), reversed(journal.events))
-    told = [
-        f"{verdict.decision.by} {_RULINGS[verdict.decision.action]} {event.call.tool}"
-        for event in since_turn
-        if event.call
-        for verdict in event.call.decisions
-        if verdict.status != "refused" and verdict.decision
-    ]
+    told = [words for event in since_turn if event.call for words in decided_labels(event.call)]
     return f" · after {', '.join(told)}" if told else ""
 
 
@@ -186,25 +189,13 @@ def _instructions(request: Request) -> str:
         signal["action"] = "approve"
         other = 'To deny, send `"action": "deny"` and a `"reason"`.'
     else:
-        heading = "In doubt: did this happen?"
+        heading = KINDS[request.kind].question
         signal |= {"action": "resolve", "happened": True}
         other = 'If it did not, send `"happened": false`, and it runs again unless the run is stopping.'
-    whole = f"{request.preview}\n{json.dumps(request.args, ensure_ascii=False, indent=2)}"
-    if request.doubt:
-        whole += f"\n{request.doubt}"
-    if request.may_land_until:
-        other += f" The lost attempt may still land until {request.may_land_until:%H:%M:%S} UTC."
-    if request.edit:
-        whole += f"\n{request.edit.by} edited it from {compact_json(request.edit.before)}"
     if request.groups:
-        whole += f"\nFor someone in {' or '.join(request.groups)}"
         signal["groups"] = ["YOUR GROUP"]
-    if request.excluded:
-        whole += f"\nNot for {request.excluded}, who started the run"
-    if request.files:
-        whole += f"\nFiles, shown in the console: {', '.join(file.name for file in request.files)}"
-    if request.context:
-        whole += f"\nContext: {clip(compact_json(request.context), 200)}"
+    about = (detail.text for detail in details(request, without={"agent", "votes"}))
+    whole = "\n".join([request.preview, json.dumps(request.args, ensure_ascii=False, indent=2), *about])
     seen = visible(whole[: _DETAIL_CHARS + 1])
     if len(seen) > _DETAIL_CHARS:
         other += " The call is cut short above: read all of it in the console before you decide."
