@@ -60,6 +60,10 @@ async def _first_post_only(chat, text, post=Chat.post, **options):
         await post(chat, text, **options)
 
 
+async def _cancel_as_bob(run, by, cancel=Run.cancel):
+    await cancel(run, by="bob")
+
+
 def _first_receipt(attempt):
     return attempt.app.ledger.attempts[0].receipt
 
@@ -96,6 +100,16 @@ CONTROLS = {
         replacing(Client, "forget", _nothing),
         ["forgetting"],
         [TICKET, Step("forget"), TICKET],
+    ),
+    "forgetting_is_archived": (
+        replacing(Client, "forget", _nothing),
+        ["forgetting"],
+        [TICKET, Step("forget")],
+    ),
+    "a_cancel_is_archived": (
+        replacing(Run, "cancel", _cancel_as_bob),
+        ["approvals"],
+        [TICKET, Step("cancel")],
     ),
     "an_accepted_message_is_read": (
         replacing(Chat, "post", _first_post_only),

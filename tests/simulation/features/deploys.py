@@ -17,9 +17,9 @@ class Deploys(Feature):
     @step(2)
     async def deploy(self):
         world = self.world
-        if not self.ledger.messages:
-            raise Impossible
         change = world.pick("change", [None, *(c for each in world.features.values() for c in each.changes)])
+        if not (change or self.ledger.messages):
+            raise Impossible
         changes = world.app.changes ^ {change} - {None}
         world.tell(f"a new worker starts, with {sorted(changes) or 'the first declarations'}")
         await world.start_worker(changes)

@@ -1,6 +1,8 @@
 """The bank returns a payment, and a person has its key forgotten so that it can be paid again."""
 
-from tests.simulation.feature import Feature, Impossible, check, step
+from tests.simulation.feature import Feature, check, step
+
+_REASON = "The bank returned it."
 
 
 class Forgetting(Feature):
@@ -9,24 +11,30 @@ class Forgetting(Feature):
 
     def __init__(self, world):
         super().__init__(world)
-        self._forgotten_at = {}
+        self._seen, self._forgotten_at = [], {}
 
     @step(3)
     async def forget(self):
-        if "idempotent" in self.world.features:
-            raise Impossible
-        client = self.world.client
-        payment = self.world.pick_one(
-            "payment", [each for each in self.ledger.attempts if each.state == "paid"]
-        )
+        payment = self.world.pick_one("payment", [a for a in self.ledger.attempts if a.state == "paid"])
 
-        async def forget():
-            if (await client.key("refund", payment.order)).state == "done" and payment.state == "paid":
+        async def look_and_forget():
+            held = await self.world.client.key("refund", payment.order)
+            if held.state == "done" and payment.state == "paid":
                 payment.state = "returned"
-                await client.forget("refund", payment.order, by="ann", reason="The bank returned it.")
-                self._forgotten_at[payment] = self.ledger.tick()
+                self._seen.append((payment, held.holder.id))
+                await self._forget(payment, held.holder.id)
 
-        self.world.send(f"ann forgets the key of {payment}, if it is done", forget())
+        self.world.send(f"ann forgets the key of {payment}, if it is done", look_and_forget())
+
+    @step(2)
+    async def forget_again(self):
+        """From a page that was opened before. It must not free a later payment."""
+        payment, holder = self.world.pick_one("payment", self._seen)
+        self.world.send(f"ann forgets the key of {payment} again", self._forget(payment, holder))
+
+    async def _forget(self, payment, holder):
+        await self.world.client.forget("refund", payment.order, by="ann", reason=_REASON, held_by=holder)
+        self._forgotten_at.setdefault(payment, self.ledger.tick())
 
     @check
     async def forgetting_is_a_new_beginning(self):
@@ -34,3 +42,9 @@ class Forgetting(Feature):
             for payment in self.ledger.receipts_in(told.text):
                 if self._forgotten_at.get(payment, told.at) < told.message.original.at:
                     yield f"The model read {told.text!r}, though {payment} had been returned and forgotten."
+
+    @check
+    async def forgetting_is_archived(self):
+        found = self.world.client.audit(tool="toolbridge.forget", person="ann")
+        if len([each async for each in found if each.call.result == _REASON]) < len(self._forgotten_at):
+            yield "The archive lacks a key that was forgotten, or by whom, or why."

@@ -29,3 +29,14 @@ class Halts(Feature):
                     yield f"{attempt} ran on an approval that was sent after the {halt.kind}."
                 elif any(halt.at < calm < attempt.at for calm in ledger.calm_at):
                     yield f"{attempt} began well after the {halt.kind}."
+
+    @check
+    async def a_cancel_is_archived(self):
+        """After another intervention, the run may already have been stopping when the cancel came."""
+        if [each.kind for each in self.ledger.interventions] == ["cancel"]:
+            client, id = self.world.client, self.ledger.interventions[0].workflow_id
+            found = [
+                each.run.workflow_id async for each in client.audit(tool="toolbridge.cancel", person="ann")
+            ]
+            if id not in found and (await client.run(id).status()).state == "cancelled":
+                yield f"The archive does not say that ann cancelled {id}."

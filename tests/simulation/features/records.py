@@ -45,11 +45,10 @@ class Records(Feature):
 
     @check
     async def the_archive_sums_to_the_payments(self):
-        """After a reset, a call that ends again has a second record."""
-        calls = {(r.run.workflow_id, r.call.id): r.call async for r in self.world.client.audit(tool="refund")}
-        counted = [call for call in calls.values() if call.outcome == "ok" and not call.repeats]
-        if len(counted) > len(self.ledger.payments):
-            yield f"The archive counts {len(counted)} payments, and the bank {len(self.ledger.payments)}."
+        effects = [record.effects async for record in self.world.client.audit(tool="refund")]
+        known, paid = sum(filter(None, effects)), len(self.ledger.payments)
+        if not known <= paid <= known + effects.count(None):
+            yield f"The archive's effects are {effects}, and the bank made {paid} payments."
 
 
 def _is_of(call, attempt):
