@@ -22,6 +22,8 @@ class Message:
     fates: list = field(default_factory=list)
     """What the bank does with its next attempts. After those it pays."""
     turns: list = field(default_factory=list)
+    script: object = None
+    """It gives the turns for a message, so that another can have the same."""
     parent: "Message | None" = None
     accepted_at: float = math.inf
 

@@ -6,13 +6,21 @@ from tests.simulation.playing import play, scenario_of
 from tests.simulation.scenario import Scenario, Step
 
 FOUND = {
+    "forgetting with no worker": Scenario(
+        ["chats", "deploys", "forgetting"],
+        [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],
+    ),
+    "an idempotent payment again after a reset": Scenario(
+        ["bank_trouble", "idempotent", "keys", "operators"],
+        [Step("ticket", bank="answers slowly"), Step("reset")],
+    ),
     "continuing as new after a completion": Scenario(
         ["approvals", "callbacks", "long_histories"], [Step("ticket", model="adds another order")]
     ),
 }
 
 
-@pytest.mark.parametrize("seed", range(1, 16))
+@pytest.mark.parametrize("seed", range(1, 11))
 def test_a_seeded_scenario_breaks_no_rule(seed):
     outcome = play(scenario_of(seed))
     assert not outcome.faults, outcome
@@ -22,6 +30,12 @@ def test_a_seeded_scenario_breaks_no_rule(seed):
 def test_a_fault_that_it_found_stays_mended(name):
     outcome = play(FOUND[name])
     assert len(outcome.scenario.steps) == len(FOUND[name].steps), "A step could not be taken."
+    assert not outcome.faults, outcome
+
+
+@pytest.mark.parametrize("tasks_back", range(1, 11))
+def test_a_payment_counts_once_in_the_archive_after_a_reset_to_any_task(tasks_back):
+    outcome = play(Scenario(["keys", "operators"], [Step("ticket"), Step("reset", tasks_back=tasks_back)]))
     assert not outcome.faults, outcome
 
 

@@ -103,7 +103,8 @@ class World:
         fate, script = self.pick("bank", self.offered("fates")), self.pick("model", self.offered("scripts"))
         refund = call("refund", order=self.pick("order", "AAB"), cents=self.pick("cents", (50, 50, 900)))
         message = self.ledger.add_message(root, customer, fates=[fate])
-        message.turns = self.offered("scripts")[script](message, refund)
+        message.script = partial(self.offered("scripts")[script], refund=refund)
+        message.turns = message.script(message)
         return message, f"{message.id}, for which the model {script}: {refund.arguments}"
 
     def requests(self, kind):

@@ -31,6 +31,8 @@ class AuditRecord(Record):
     record_id: str | None = None
     revision: int | None = None
     """Set if a late result has completed the record. Only the highest is read."""
+    may_repeat: bool | None = None
+    """Another record's attempt had the same idempotency key, so either may have had the effect."""
 
     @classmethod
     def of_act(
@@ -65,6 +67,8 @@ class AuditRecord(Record):
         call = self.call
         if self.is_act or self.effect == "read" or call.child:
             return 0
+        if self.may_repeat:
+            return None
         unexpected = {f.attempt for f in call.findings if f.status == "happened" and f.contradicts}
         if call.outcome is None:
             statuses = {attempt.status for attempt in call.attempts}

@@ -13,9 +13,10 @@ class Regenerating(Feature):
 
     @step(3)
     async def regenerate(self):
-        said = [m for m in self.ledger.messages.values() if m.root == "chat" and m.turns and not m.parent]
+        said = [m for m in self.ledger.messages.values() if m.root == "chat" and m.script]
         first = self.world.pick_one("message", [m for m in said if m.accepted_at < self.ledger.tick()])
-        again = self.ledger.add_message("chat", "c1", turns=first.turns)
+        again = self.ledger.add_message("chat", "c1", script=first.script)
+        again.turns = again.script(again)
         self._replaced[again] = first
         chat = self.world.features["chats"].handle()
         sending = chat.submit(again.text, again.id, replaces=first.id)

@@ -66,6 +66,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def run_in_executor(self, executor, function, *args):
         return self.create_task(_at_once(function, *args))
 
+    def call_exception_handler(self, context):
+        """Workers die with their futures unread, which asyncio would log long afterwards."""
+
     def _process_events(self, events):
         pass
 

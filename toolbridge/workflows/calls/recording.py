@@ -49,6 +49,8 @@ def record_of(call: CallMachine) -> AuditRecord:
         since = max(attempt.started_at for attempt in call.attempts if attempt.origin == "own")
         running = Attempt(status="unknown", detail="Its run ended first.", started_at=since, ended_at=now)
         record = record.model_copy(update={"attempts": [*record.attempts, running]})
+    if _counted_before_reset(call):
+        record = record.model_copy(update={"repeats": record.repeats or call.journal.workflow_id})
     return AuditRecord(
         ended_at=now if record.duration is None else record.started_at + record.duration,
         run=call.journal.origin,
@@ -56,13 +58,23 @@ def record_of(call: CallMachine) -> AuditRecord:
         effect=call.policy.effect,
         call=record,
         record_id=call.state.record_id or record_id(call),
+        may_repeat=(bool(record.attempts) and any(lost.owner for lost in call.unknown)) or None,
     )
+
+
+def _counted_before_reset(call: CallMachine) -> bool:
+    """An attempt that began before a reset is in the record of the undone part, and must count once."""
+    reset_at = call.journal.state.reset_at
+    happened = (attempt for attempt in call.attempts if attempt.state == "happened")
+    is_second = reset_at is not None and call.state.record_id in (None, record_id(call))
+    return is_second and any(reset_at and attempt.started_at < reset_at for attempt in happened)
 
 
 def hand_over_ended(call: CallMachine) -> asyncio.Future[None] | None:
     """The run waits for this, which takes Temporal alone, and never the store."""
     record, policy = call.record, call.state.policy
-    attempted = policy and policy.effect != "read" and (record.attempts or record.findings)
+    evidence = record.attempts or record.findings or record.completions
+    attempted = policy and policy.effect != "read" and evidence
     if not (call.state.record_id or ((record.requests or attempted) and call.journal.facts.archives())):
         return None
     # A copy, since the call's record can still change before the task runs.
@@ -76,7 +88,9 @@ async def _hand_over(record: AuditRecord, spare_id: str | None) -> None:
             archival = workflow.get_external_workflow_handle(record.workflow_id)
             return await archival.signal(names.ENDED, record.pack())
         # It was written in a part of the run that a reset has undone, so this is a second record.
-        record = record.model_copy(update={"record_id": digest(spare_id, record.ended_at.timestamp())[:24]})
+        record.record_id = digest(spare_id, record.ended_at.timestamp())[:24]
+        if record.call.outcome == "ok":
+            record.call.repeats = record.call.repeats or record.run.workflow_id
     return await start_archival(record)
 
 
