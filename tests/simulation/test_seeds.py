@@ -11,8 +11,8 @@ FOUND = {
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],
     ),
     "an idempotent payment again after a reset": Scenario(
-        ["bank_trouble", "idempotent", "keys", "operators"],
-        [Step("ticket", bank="answers slowly"), Step("reset")],
+        ["bank_trouble", "chats", "idempotent", "keys", "operators"],
+        [Step("say", bank="answers slowly"), Step("reset")],
     ),
     "continuing as new after a completion": Scenario(
         ["approvals", "callbacks", "long_histories"], [Step("ticket", model="adds another order")]
