@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from toolbridge.tools.approval import Approval
     from toolbridge.tools.context import NOT_HAPPENED, Pending, RunContext, ToolContext, ToolError
     from toolbridge.tools.guard import Blocked, Guard
+    from toolbridge.tools.limit import Budget, Limit
+    from toolbridge.tools.old_key import OldKey
     from toolbridge.tools.tool import Tool, tool
 
 __all__ = [
@@ -25,13 +27,16 @@ __all__ = [
     "Agent",
     "Approval",
     "Blocked",
+    "Budget",
     "Chat",
     "Client",
     "DecisionRefused",
     "File",
     "Guard",
+    "Limit",
     "Model",
     "NoSuchRun",
+    "OldKey",
     "Pending",
     "Request",
     "Result",
@@ -66,6 +71,8 @@ _HOMES = {
     "tools.approval": ("Approval",),
     "tools.context": ("NOT_HAPPENED", "Pending", "RunContext", "ToolContext", "ToolError"),
     "tools.guard": ("Blocked", "Guard"),
+    "tools.limit": ("Budget", "Limit"),
+    "tools.old_key": ("OldKey",),
     "tools.tool": ("Tool", "tool"),
 }
 

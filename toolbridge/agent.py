@@ -22,6 +22,7 @@ from toolbridge.records.names import AGENT_NAME, READ_TOOL
 from toolbridge.tools.approval import Approval, RunHook
 from toolbridge.tools.context import Pending
 from toolbridge.tools.guard import Guard
+from toolbridge.tools.limit import Budget, require_distinct
 from toolbridge.tools.options import require_count, require_duration, require_hook
 from toolbridge.tools.tool import AnyTool, Tool
 from toolbridge.tools.tool import tool as declare_tool
@@ -56,6 +57,7 @@ class Agent:
         context_budget: int = 800_000,
         deps: OpenDeps | None = None,
         guard: Guard | None = None,
+        budgets: Sequence[Budget] = (),
     ) -> None:
         self.name = name
         self.model_hook = model if callable(model) else None
@@ -75,6 +77,7 @@ class Agent:
         self.context_budget = context_budget
         self.deps = deps
         self.guard = Guard() if guard is None else guard
+        self.budgets = budgets
         try:
             self._check()
         except (TypeError, ValueError) as error:
@@ -92,6 +95,7 @@ class Agent:
             raise TypeError("instructions must be a string, or a hook that returns one.")
         if not isinstance(self.guard, Guard):
             raise TypeError("guard must be a Guard, such as Guard(message=mask_cards).")
+        require_distinct("budgets", self.budgets, Budget)
         if self.deps is not None:
             _require_deps(self.deps)
         for tool in self.tools:

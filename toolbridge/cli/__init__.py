@@ -70,6 +70,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "resolve": decisions.resolve,
         "audit": audit.audit,
     },
+    "Limits": {"limits": limits.limits, "pause": limits.pause, "resume": limits.resume},
     "Test": {"check": check.check, "smoke": smoke.smoke, "export": export.export},
 }
 for panel, commands in _PANELS.items():

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
+from copy import copy
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,8 @@ from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import PayloadLimitsConfig
 
+from toolbridge.activities.runtime.quotas import quota_uses
+from toolbridge.activities.tools.pauses import PauseReader
 from toolbridge.audit.archive import Archive, AuditFilter
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.files.file import File
@@ -19,13 +22,16 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
+from toolbridge.records.pauses import Pause
+from toolbridge.records.quotas import QuotaUse
 from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, Summary
+from toolbridge.records.tenants import Reach, checked_tenant
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
-from . import keys, starting
+from . import keys, pausing, starting
 from .availability import explained, unreachable
 from .chat import Chat
 from .reading.watch import snapshot
@@ -74,6 +80,24 @@ class Client:
     def __init__(self, temporal: temporalio.client.Client, settings: Settings) -> None:
         self.temporal = temporal
         self.settings = settings
+        self._tenant: str | None = None
+        self._reach = Reach()
+
+    def tenant(self, name: str) -> "Client":
+        """A client that reaches only this tenant's runs, keys, files, records and costs."""
+        try:
+            checked_tenant(name)
+        except ValueError as error:
+            raise ToolbridgeError(str(error)) from None
+        if not self._reach.has(name):
+            raise ToolbridgeError(f"This client does not reach the tenant {name!r}.")
+        confined = copy(self)
+        confined._tenant, confined._reach = name, Reach.of([name])  # noqa: SLF001
+        return confined
+
+    def _id(self, id: str | None, prefix: str) -> str:
+        """Every run that this client names passes here."""
+        return starting.workflow_id(self._tenant, id, prefix)
 
     async def start(
         self,
@@ -94,7 +118,7 @@ class Client:
         given = starting.start_of(
             agent=agent, by=by, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
         )
-        id = starting.checked_id(id, "run")
+        id = self._id(id, "run")
         with explained(self.temporal, id):
             if not await starting.start(self.temporal, self.settings.task_queue, id, given):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
@@ -106,7 +130,7 @@ class Client:
         return self.run(id)
 
     def run(self, id: str) -> Run:
-        return Run(self.temporal, starting.checked_id(id, "run"), self.settings)
+        return Run(self.temporal, self._id(id, "run"), self.settings)
 
     def chat(
         self,
@@ -131,7 +155,7 @@ class Client:
             history=history or None,
             max_cost=max_cost,
         )
-        id = starting.checked_id(id, "chat")
+        id = self._id(id, "chat")
         return Chat(
             self.temporal,
             id,
@@ -245,7 +269,7 @@ class Client:
 
     async def key(self, tool: str, key: object) -> HeldKey:
         """What holds a remembered key. `key` is what the tool's own `key` returns."""
-        return await keys.show(self.temporal, self.settings, tool, key)
+        return await keys.show(self.temporal, self.settings, self._tenant, tool, key)
 
     async def forget(
         self, tool: str, key: object, *, by: str, reason: str, held_by: str | None = None
@@ -255,8 +279,39 @@ class Client:
         With `held_by`, the run that the person saw holding it, it is refused if another holds it now.
         """
         return await keys.forget(
-            self.temporal, self.settings, tool, key, by=by, reason=reason, held_by=held_by
+            self.temporal, self.settings, self._tenant, tool, key, by=by, reason=reason, held_by=held_by
         )
+
+    async def pause(
+        self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str
+    ) -> Pause:
+        """Once it returns, calls of that tool or agent wait. With neither, every effect does."""
+        target = {"tool": tool, "agent": agent, "tenant": self._tenant}
+        with explained(self.temporal):
+            return await pausing.pause(self.temporal, self.settings, **target, by=by, reason=reason)
+
+    async def resume(
+        self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str = ""
+    ) -> None:
+        """Lift the pause that was made with the same `tool` and `agent`."""
+        target = {"tool": tool, "agent": agent, "tenant": self._tenant}
+        with explained(self.temporal):
+            await pausing.resume(self.temporal, self.settings, **target, by=by, reason=reason)
+
+    async def pauses(self) -> list[Pause]:
+        """Those in force. A tenant's client also lists those that hold for all tenants."""
+        with explained(self.temporal):
+            active = (await PauseReader(self.temporal, self.settings).read()).active
+        return [pause for pause in active if pause.tenant is None or self._reach.has(pause.tenant)]
+
+    async def limits(self) -> list[QuotaUse]:
+        """Each limit and budget that has something used or reserved in its window. It can lag by a second."""
+        with explained(self.temporal):
+            uses = await quota_uses(self.temporal, self.settings)
+        # One that is shared shows what other tenants have used.
+        return [
+            use for use in uses if (self._reach == Reach() if use.shared else self._reach.has(use.tenant))
+        ]
 
     def link(self, id: str) -> str | None:
         """The run's page in the Temporal UI, if it is known where that is."""

@@ -24,26 +24,34 @@ class Digest:
     value: str
 
 
-def _lock(temporal: Client, settings: Settings, tool: str, key: object) -> KeyLockClient:
+def _lock(temporal: Client, settings: Settings, tenant: str | None, tool: str, key: object) -> KeyLockClient:
     try:
         return KeyLockClient(
-            temporal, settings, tool, key.value if isinstance(key, Digest) else key_digest(tool, key)
+            temporal, settings, tool, key.value if isinstance(key, Digest) else key_digest(tool, key, tenant)
         )
     except TypeError:
         raise ToolbridgeError(f"A key is what the tool's `key` returns, and cannot be {key!r}.") from None
 
 
-async def show(temporal: Client, settings: Settings, tool: str, key: object) -> HeldKey:
+async def show(temporal: Client, settings: Settings, tenant: str | None, tool: str, key: object) -> HeldKey:
     with explained(temporal):
-        held = await _lock(temporal, settings, tool, key).read()
+        held = await _lock(temporal, settings, tenant, tool, key).read()
     return held.model_copy(update={"intent": None})  # it has the whole context, private names too
 
 
 async def forget(
-    temporal: Client, settings: Settings, tool: str, key: object, *, by: str, reason: str, held_by: str | None
+    temporal: Client,
+    settings: Settings,
+    tenant: str | None,
+    tool: str,
+    key: object,
+    *,
+    by: str,
+    reason: str,
+    held_by: str | None,
 ) -> HeldKey:
     """`held_by` is the holder's run, or the holder's own `id`, which tells two calls of one chat apart."""
-    holder = _lock(temporal, settings, tool, key)
+    holder = _lock(temporal, settings, tenant, tool, key)
     spelt = clip(", ".join(map(str, key if isinstance(key, tuple) else [key])), limits.NOTE_CHARS)
     forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC), spelt=well_formed(spelt))
     with explained(temporal):

@@ -18,6 +18,7 @@ from toolbridge.records.base import explain
 from toolbridge.records.files import FileRef
 from toolbridge.records.people import Name
 from toolbridge.records.runs import About, ChatMessage, Start
+from toolbridge.records.tenants import own_id, tenant_of, under
 from toolbridge.settings import Settings
 from toolbridge.store.files import save_files
 from toolbridge.store.objects import Store
@@ -47,6 +48,12 @@ def checked_id(id: str | None, prefix: str) -> str:
     if not (isinstance(id, str) and id.isprintable() and 0 < len(id.encode()) <= limits.ID_BYTES):
         raise ToolbridgeError(f"A run's ID is printable text of 1 to {limits.ID_BYTES} bytes.")
     return id
+
+
+def workflow_id(tenant: str | None, id: str | None, prefix: str) -> str:
+    """With no tenant, an ID that names one reaches that tenant's run."""
+    own = own_id(id) if isinstance(id, str) and tenant in (None, tenant_of(id)) else id
+    return under(tenant or tenant_of(id or ""), checked_id(own, prefix))
 
 
 def checked_by(by: str | None) -> str | None:

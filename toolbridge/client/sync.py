@@ -217,4 +217,10 @@ class SyncClient(_Sync, of=Client):
         keys = _awaited(Client.keys)
         key = _awaited(Client.key)
         forget = _awaited(Client.forget)
+        pause = _awaited(Client.pause)
+        resume = _awaited(Client.resume)
+        pauses = _awaited(Client.pauses)
+        limits = _awaited(Client.limits)
         link = _plain(Client.link)
+
+        def tenant(self, name: str) -> "SyncClient": ...

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from toolbridge import NOT_HAPPENED, Approval, ToolContext, ToolError, tool
+from toolbridge import NOT_HAPPENED, Approval, Limit, ToolContext, ToolError, tool
 
 from . import outbox, payments
 from .database import transaction, usd
@@ -68,11 +68,21 @@ def who_decides(args: Refund, ctx: ToolContext) -> list[str]:
     return ["finance"] if refundable_cents(args.order_id, args.reason, ctx) > FINANCE_OVER_CENTS else []
 
 
+A_CUSTOMERS_DAY = Limit(
+    "refunds-for-a-customer",
+    count=3,
+    window=timedelta(days=1),
+    per=lambda args, ctx: customer_of(ctx),
+    over=Approval(groups=["leads"]),
+)
+
+
 @tool(
     effect="idempotent",
     queue="payments",
     # One refund for an order, however often and wherever it is asked for.
     key=lambda args, ctx: args.order_id,
+    limits=[A_CUSTOMERS_DAY],
     approval=Approval(
         preview=describe_refund,
         quorum=people_needed,

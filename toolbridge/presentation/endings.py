@@ -18,6 +18,7 @@ ENDINGS: dict[Stopped, EndingWords] = {
     "done": EndingWords("Done", "Answered", "good"),
     "max_steps": EndingWords("Step limit", "Stopped at the limit on steps"),
     "max_cost": EndingWords("Cost limit", "Stopped at the limit on cost"),
+    "budget": EndingWords("Over budget", "Stopped, since a budget is used up"),
     "deadline": EndingWords("Past deadline", "Stopped at the deadline"),
     "refused": EndingWords("Model refused", "The model refused"),
     "truncated": EndingWords("Cut off", "The answer was cut off"),

@@ -7,6 +7,7 @@ from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.text import compact_json
 
+from .quotas import excess_text
 from .values import Tone, context_text, file_text, utc
 
 
@@ -64,6 +65,8 @@ def about_call(request: Request) -> Iterator[Detail]:
         if was.args != request.args:
             before, now = f"{before} {compact_json(was.args)}", f"{now} {compact_json(request.args)}"
         yield Detail("superseded", f"{superseded_heading(request)}\nThen: {before}\nNow:  {now}", "bad")
+    if request.over:
+        yield Detail("over", excess_text(request.over), "bad")
     if edit := request.edit:
         yield Detail("edit", f"{edit.by} edited it from {compact_json(edit.before)}", "info")
     origin = f"From {request.agent}, in the run {request.workflow_id}"
@@ -110,4 +113,6 @@ def any_of(groups: list[str]) -> str:
 
 
 def wait_text(wait: Wait) -> str:
+    if wait.paused:
+        return f"{wait.note} (since {utc(wait.until)})"
     return f"{wait.note} (until {utc(wait.until)})"

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 from typing import Literal, Self
 
 import zstandard
+from pydantic import computed_field
 
 from . import names
 from .base import Record, digest
 from .calls import Call, Effect, Finding
 from .decisions import Decision
 from .signatures import Origin
+from .tenants import tenant_of
 
 _BEGAN = ("ok", "pending", "unknown")
 _ACT = "toolbridge."  # no tool's name can begin so
@@ -50,6 +52,11 @@ class AuditRecord(Record):
             started_at=at,
         )
         return cls(ended_at=at, run=run, effect="once", call=call)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.run.workflow_id)
 
     @property
     def is_act(self) -> bool:

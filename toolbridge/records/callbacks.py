@@ -16,7 +16,7 @@ _Text = Annotated[
 
 
 class Wait(Record):
-    """A call whose tool returned `Pending`."""
+    """A call whose tool returned `Pending`, or that is paused."""
 
     workflow_id: str
     call_id: str
@@ -25,6 +25,8 @@ class Wait(Record):
     until: datetime
     attempt: int | None = None
     """The `ctx.attempt` that returned it."""
+    paused: bool | None = None
+    """The call has not begun, and waits for a pause to end. `until` is then when it was held."""
     groups: list[str] | None = None
     """With `excluded`, who may decide the call, and so may end the wait from the console."""
     excluded: str | None = None

@@ -47,6 +47,12 @@ class Policy(Record):
     """Its annotation says that it may return `Pending`."""
     agent: str | None = None
     """Set if it runs that agent as a child."""
+    limited: bool | None = None
+
+    @property
+    def acts(self) -> bool:
+        """A read changes nothing, and the attempt of a sub-agent's call only passes the checks."""
+        return self.effect != "read" and not self.agent
 
 
 class Plan(Record):
@@ -63,6 +69,8 @@ class Plan(Record):
     """`args` was recovered from damaged text, which the record keeps."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the `problem`."""
+    is_old_key: bool | None = None
+    """`key` is the tool's `old_key`, since an attempt was made under that."""
     deciders: Approvers | None = None
     """For a doubt about a call that nobody has been asked to approve."""
 

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictBool,
+    computed_field,
     model_validator,
 )
 
@@ -17,6 +18,8 @@ from . import limits
 from .base import Arguments, Record
 from .files import FileRef
 from .people import Escalation, Groups, Name, barred
+from .quotas import Excess
+from .tenants import tenant_of
 from .text import well_formed
 
 # Half of an emoji in a reason must not cost a reviewer their denial.
@@ -85,8 +88,15 @@ class Request(Record):
     """The run's starter, if they may not decide."""
     escalations: list[Escalation] | None = None
     """Those whose wait has passed."""
+    over: Excess | None = None
+    """Set if people are asked because the call would pass a limit."""
     salt: str | None = None
     """That of the call's key. Signatures cover it, so that no approval pays under two idempotency keys."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.workflow_id)
 
     def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
         """Why this person may not decide it, if they may not."""

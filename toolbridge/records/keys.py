@@ -16,16 +16,20 @@ REMEMBERED_FOR = timedelta(days=90)
 REMEMBERED_CHARS = 20_000
 
 
-def key_digest(tool: str, key: object) -> str:
-    """A tool's key as it is stored, which is also the idempotency key of its calls."""
-    parts = key if isinstance(key, tuple) else (key,)
+def parts_of(hook: str, value: object) -> list[str]:
+    """What `key` or `per` returned, as text."""
+    parts = value if isinstance(value, tuple) else (value,)
     # Anything else may print differently in another process, and so pay twice; None would pay once for all.
     if not parts or not all(isinstance(p, str | int | UUID | Decimal) and p != "" for p in parts):
         raise TypeError(
-            f"`key` must return a non-empty string, a number, a UUID or a tuple of them, not {key!r}"
+            f"`{hook}` must return a non-empty string, a number, a UUID or a tuple of them, not {value!r}"
         )
-    spelt = [f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts]
-    return digest(tool, *spelt)[:40]
+    return [f"{p.normalize():f}" if isinstance(p, Decimal) else str(p) for p in parts]
+
+
+def key_digest(tool: str, key: object, tenant: str | None = None) -> str:
+    """A tool's key as it is stored, which is also the idempotency key of its calls."""
+    return digest(*([[tenant]] if tenant else []), tool, *parts_of("key", key))[:40]
 
 
 def idempotency_key(key: str, salt: str | None) -> str:
@@ -155,6 +159,8 @@ class KeyChange(Record):
     """The `attempt_id` of another call whose attempt this one has found harmless."""
     result: str | None = None
     salt: str | None = None
+    nothing_began: bool | None = None
+    """With `claim`: the attempt that this call announced was held back."""
 
 
 class KeyAnswer(Shortened):

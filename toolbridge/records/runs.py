@@ -27,6 +27,7 @@ from .files import Files
 from .messages import unfenced
 from .names import AGENT_NAME
 from .people import Name, barred
+from .tenants import tenant_of
 from .text import clip, public, well_formed
 from .usage import Spend, Usage
 
@@ -34,6 +35,7 @@ Stopped = Literal[
     "done",
     "max_steps",
     "max_cost",
+    "budget",
     "deadline",
     "refused",
     "truncated",
@@ -335,6 +337,11 @@ class Summary(Record):
     """Without the names that begin with `_`."""
     unreadable: str | None = None
     """Why this process cannot read the run, if it cannot. Then `title`, `chat` and `spend` are unknown."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.id)
 
 
 class Status(Summary):

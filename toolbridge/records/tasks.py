@@ -13,7 +13,10 @@ from .decisions import Decision
 from .files import FileRef
 from .keys import HeldKey, KeyChange, KeyOwner, Tree
 from .long_texts import Shortened
+from .pauses import Pause, PauseSubject
 from .people import Approvers, person
+from .quotas import Excess, Hold, Holder
+from .tenants import tenant_of
 from .text import clip
 
 
@@ -62,6 +65,8 @@ class Scope(Record):
     """Set only where the activity belongs to another workflow than the run."""
     parent: str | None = None
     """For a sub-agent, the run that handed it its task."""
+    above: list[str] | None = None
+    """The agents of that run and of those above it."""
     started_by: str | None = None
     prompt: str | None = None
     long_prompt: bool | None = None
@@ -78,11 +83,17 @@ class CallTask(Record):
     salt: str | None = None
     """That of the key, if it has ever been forgotten."""
 
+    def pause_subject(self, workflow_id: str, policy: Policy) -> PauseSubject:
+        agents = [self.scope.agent, *(self.scope.above or ())]
+        return PauseSubject(tenant=tenant_of(workflow_id), agents=agents, tools=[self.tool], acts=policy.acts)
+
 
 class ReviewTask(CallTask):
     edited: bool = False
     again: bool = False
     """People have approved it, perhaps before a deploy, so its arguments are validated again."""
+    over: Excess | None = None
+    """Set to ask that limit's `over` in place of the tool's own gate."""
 
 
 class EditTask(ReviewTask):
@@ -108,6 +119,8 @@ class Review(Record):
     """What the `result` guard gave the user to read, if it blocked the refusal."""
     halt: Halt | None = None
     """For an edit in a sub-agent: set if a run above it has halted."""
+    over: Excess | None = None
+    """The task's, with the amount of these arguments."""
 
     @property
     def digest(self) -> str:
@@ -185,6 +198,9 @@ class ToolTask(CallTask):
     """The sub-agent that the call was planned to run."""
     claimant: KeyOwner | None = None
     """The call as its key's lock knows it."""
+    holds: list[Hold] | None = None
+    limit_rules: str | None = None
+    """A digest of the limits in which that room was reserved."""
 
 
 class ResultTask(CallTask):
@@ -213,6 +229,19 @@ class KeyTask(Record):
     """What this call has learned of attempts that it inherited, by the IDs of their audit records."""
 
 
+class LimitTask(CallTask):
+    holder: Holder
+    holds: list[Hold]
+    """What the call has reserved so far, which it gives up if it no longer needs it."""
+
+
+class LimitAnswer(Record):
+    holds: list[Hold]
+    rules: str | None = None
+    refusal: str | None = None
+    blocked: str | None = None
+
+
 class KeyHandover(Record):
     """Keys that a run of format 1 or 2 held by itself, for their locks to take over."""
 
@@ -234,6 +263,10 @@ class Report(Shortened):
     """In formats 1 and 2: the run ID that the latest reset made."""
     halt: Halt | None = None
     """Set if it did not begin because a run above this one has halted."""
+    paused: Pause | None = None
+    """Set if it did not begin because of this."""
+    recount: bool | None = None
+    """With `stricter`: the tool's limits are not those in which the call has room."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the message."""
     tool_ended: bool | None = None

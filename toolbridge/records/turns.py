@@ -154,7 +154,8 @@ class Turn(Record):
 class TurnFailure(Record):
     """The details of a failed model activity."""
 
-    kind: Literal["transient", "final", "overflow"]
+    kind: Literal["transient", "final", "overflow", "budget"]
+    """With `budget`, no model was asked. If there is a `retry_after`, other turns have yet to be settled."""
     retry_after: timedelta | None = None
     persistent: bool | None = None
     """No outage, so waiting will hardly mend it: a reply that cannot be read is one such."""

@@ -18,10 +18,13 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, ServiceClient
 from temporalio.worker import WorkflowInterceptorClassInput
 
+from toolbridge.activities.runtime.quotas import quota_uses
 from toolbridge.activities.runtime.registry import Registry
+from toolbridge.activities.tools.pauses import PauseReader
 from toolbridge.agent import Agent
 from toolbridge.errors import ToolbridgeError
 from toolbridge.logs import CORE_LOGS
+from toolbridge.presentation.quotas import share_used
 from toolbridge.records import names
 from toolbridge.records.calls import Outcome
 from toolbridge.records.decisions import RequestKind
@@ -97,6 +100,10 @@ class Metrics(Instrument):
         self._latency = meter.create_histogram_float(_LATENCY, "How long a model took to answer")
         self._waiting = meter.create_gauge(
             "toolbridge_waiting_runs", "Runs that wait for a person or a callback"
+        )
+        self._paused = meter.create_gauge("toolbridge_pauses", "Pauses in force")
+        self._used = meter.create_gauge_float(
+            "toolbridge_limit_use_ratio", "How full a limit or a budget is, for whoever has used most of it"
         )
         self._counted_at = meter.create_gauge(
             "toolbridge_waiting_counted_at_seconds", "When the waiting runs were last counted"
@@ -179,12 +186,25 @@ class Metrics(Instrument):
         while True:
             try:
                 counts = await self._count(f"{runs} AND {names.WAITING_ATTRIBUTE} IS NOT NULL")
-                for agent, kind in product(self._registry.agents, (*get_args(RequestKind), names.CALLBACK)):
+                for agent, kind in product(
+                    self._registry.agents, (*get_args(RequestKind), names.CALLBACK, names.PAUSED)
+                ):
                     self._waiting.set(counts[agent, kind], {"agent": agent, "kind": kind})
+                await self._count_limits()
                 self._counted_at.set(int(time.time()))
             except RPCError as error:
                 logger.warning("The waiting runs could not be counted: %s", error.message)
             await asyncio.sleep(settings.metrics_interval_seconds)
+
+    async def _count_limits(self) -> None:
+        """Tenants and customers are no labels, or each would add a series."""
+        registry = self._registry
+        self._paused.set(len((await PauseReader(self._temporal, registry.settings).read()).active))
+        fullest = dict.fromkeys(registry.quota_names, 0.0)
+        for use in await quota_uses(self._temporal, registry.settings) if fullest else ():
+            fullest[use.kind, use.name] = max(fullest.get((use.kind, use.name), 0.0), share_used(use))
+        for (kind, name), share in fullest.items():
+            self._used.set(share, {"kind": kind, "name": name})
 
     async def _count(self, query: str) -> Counter[tuple[str | None, str | None]]:
         """One listing for all agents, since Temporal allows few calls a second and cannot group by ours."""

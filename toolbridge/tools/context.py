@@ -26,6 +26,7 @@ class RunContext(Generic[Deps]):
     started_by: str | None = None
     prompt: str = ""
     """The user's latest message, as the `message` guard left it."""
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)

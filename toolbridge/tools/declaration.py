@@ -1,19 +1,22 @@
 """A tool's options, checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypedDict, get_args
 
-from toolbridge.records import limits
+from toolbridge.records.base import digest
 from toolbridge.records.calls import Effect, Policy
 from toolbridge.records.keys import REMEMBERED_FOR
+from toolbridge.records.limits import RESULT_CHARS, SHOWN_CHARS
 
 from .approval import Approval, Args, Hook, RunHook
 from .callables import Target
 from .context import Pending
+from .limit import Limit, require_distinct
+from .old_key import OldKey
 from .options import require_count, require_duration, require_hook
 from .parameters import Parameters
 
@@ -31,6 +34,8 @@ class OptionsFor(TypedDict, Generic[Args], total=False):
     settle: timedelta | None
     key: Hook[Args, object] | None
     remember: timedelta | None
+    old_key: OldKey | None
+    limits: Sequence[Limit]
     enabled: RunHook[bool] | None
     queue: str | None
     timeout: timedelta
@@ -58,11 +63,13 @@ class Declaration:
     settle: timedelta | None = None
     key: Hook[Any, object] | None = None
     remember: timedelta | None = None
+    old_key: OldKey | None = None
+    limits: Sequence[Limit] = ()
     enabled: RunHook[bool] | None = None
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
     attempts: int | None = None
-    max_result_chars: int = limits.SHOWN_CHARS
+    max_result_chars: int = SHOWN_CHARS
     strict: bool = False
 
     def __post_init__(self) -> None:
@@ -81,6 +88,9 @@ class Declaration:
             if self.key is None:
                 raise ValueError("remember needs a key, which names what must happen once")
             require_duration("remember", self.remember)
+        if self.old_key is not None and not (self.key and isinstance(self.old_key, OldKey)):
+            raise TypeError("old_key must be an OldKey, and needs a key")
+        require_distinct("limits", self.limits, Limit)
         if self.queue is not None and not (
             isinstance(self.queue, str) and 0 < len(self.queue.strip()) <= 200
         ):
@@ -90,11 +100,22 @@ class Declaration:
         require_hook("reconcile", self.reconcile)
         require_duration("timeout", self.timeout)
         require_count("attempts", 1 if self.attempts is None else self.attempts, most=100)
-        require_count("max_result_chars", self.max_result_chars, most=limits.RESULT_CHARS)
+        require_count("max_result_chars", self.max_result_chars, most=RESULT_CHARS)
 
     @cached_property
     def gate(self) -> Approval[Any] | None:
         return Approval() if self.approval is True else self.approval or None
+
+    @property
+    def may_be_reviewed(self) -> bool:
+        return self.gate is not None or any(limit.over for limit in self.limits)
+
+    @cached_property
+    def limit_rules(self) -> str | None:
+        rules = sorted(
+            (each.name, each.shared, each.per is None, each.caps.to_json().decode()) for each in self.limits
+        )
+        return digest(rules)[:16] if rules else None
 
     @cached_property
     def policy(self) -> Policy:
@@ -110,4 +131,5 @@ class Declaration:
             remember=self.remember or (REMEMBERED_FOR if self.key else None),
             waits=(not self.agent and Target(self.fn).may_return(Pending)) or None,
             agent=self.agent and self.agent.name,
+            limited=bool(self.limits) or None,
         )

@@ -35,7 +35,7 @@ def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
         faithful = False
     if faithful:
         return shown, value
-    if tool.declaration.gate:
+    if tool.declaration.may_be_reviewed:
         raise InvalidArguments(
             "This tool's parameter types change or hide these values, so a reviewer cannot be shown what "
             "it would receive. Its developer must mend that."
@@ -46,7 +46,7 @@ def validate(tool: AnyTool, written: Arguments) -> tuple[Arguments, Any]:
 def rebuild(tool: AnyTool, recorded: Arguments) -> Any:
     """The value for recorded arguments, by a worker whose declaration of the tool may be newer."""
     value = tool.declaration.parameters.build(recorded)
-    if tool.declaration.gate:
+    if tool.declaration.may_be_reviewed:
         received = _without_added_nulls(tool.declaration.parameters.show(value), recorded)
         if _unordered(received) != _unordered(recorded):
             raise InvalidArguments("The tool has changed, and would not receive the reviewed values.")

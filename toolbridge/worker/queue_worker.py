@@ -14,10 +14,13 @@ from toolbridge.activities.model.live_text import read_live_text
 from toolbridge.activities.model.screen import ScreenActivities
 from toolbridge.activities.model.turn import ModelActivities
 from toolbridge.activities.runtime.ancestors import check_halt_above
+from toolbridge.activities.runtime.quotas import check_holders
 from toolbridge.activities.runtime.registry import LookupActivities, Registry
 from toolbridge.activities.tools.attempt import ToolActivities
 from toolbridge.activities.tools.idempotency import KeyActivities
 from toolbridge.activities.tools.late_results import Delivery
+from toolbridge.activities.tools.limits import LimitActivities
+from toolbridge.activities.tools.pauses import PauseReader, wake_paused
 from toolbridge.activities.tools.reconcile import ReconcileActivities
 from toolbridge.activities.tools.results import ResultActivities
 from toolbridge.errors import ToolbridgeError
@@ -27,6 +30,8 @@ from toolbridge.telemetry.metrics import alarm_counter
 from toolbridge.temporal.presence import announcing
 from toolbridge.workflows.archive import Archival
 from toolbridge.workflows.locks.key import KeyLock
+from toolbridge.workflows.locks.pauses import PauseLog
+from toolbridge.workflows.locks.quota import QuotaLock
 from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -34,7 +39,7 @@ from . import deps
 from .interceptors import GivingRules, OnlyOwnAgentsEagerly
 from .production import require_safeguards
 
-WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyLock]
+WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyLock, PauseLog, QuotaLock]
 
 
 class QueueWorker:
@@ -63,12 +68,17 @@ class QueueWorker:
     def activities(self) -> list[Callable[..., Any]]:
         """The main queue has all that its calls queue has, since a run of format 1 sent it everything."""
         registry = self._registry
-        tools = map(ToolActivities(registry, self._delivery).named, registry.tool_names(self.declared_queue))
+        pauses = PauseReader(self._temporal, registry.settings)
+        tools = map(
+            ToolActivities(registry, self._delivery, pauses).named, registry.tool_names(self.declared_queue)
+        )
         served: list[Callable[..., Any]] = [*tools, ReconcileActivities(registry).reconcile]
         if self.declared_queue == registry.settings.task_queue:
             keys, results = KeyActivities(registry), ResultActivities(registry)
             served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
             served += [keys.change, keys.adopt, keys.owner_is_open]
+            served += [(limits := LimitActivities(registry)).reserve, limits.settle, check_holders]
+            served += [pauses.check, wake_paused]
             served += [results.accept, results.subagent_result, check_halt_above]
         if self._models:
             lookups = LookupActivities(registry)

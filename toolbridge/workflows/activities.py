@@ -21,6 +21,8 @@ GRACE = timedelta(seconds=10)
 # A hook that itself fails is given up sooner, by its activity.
 HOOK_RETRIES = RetryPolicy(maximum_attempts=10, maximum_interval=timedelta(seconds=8))
 
+LOCK_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
+
 # A busy queue gives out work that is under way before the first turns of new runs.
 CALL_PRIORITY = Priority(priority_key=1)
 LATER_TURN_PRIORITY = Priority(priority_key=2)

@@ -1,5 +1,6 @@
 """Asking a tool's `Approval` about one call."""
 
+from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
@@ -25,6 +26,10 @@ class Gate:
         self.approval = tool.declaration.gate or Approval()
         self.when_failed = False
         self._tool, self._args, self._contexts, self._call_id, self._key = tool, args, contexts, call_id, key
+
+    def ask_instead(self, other: Approval[Any]) -> None:
+        """The tool's own preview is kept, so that one vote can count for both."""
+        self.approval = replace(other, preview=self.approval.preview or other.preview)
 
     async def waived(self) -> bool:
         try:

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from toolbridge.activities.model.planning import key_of
 from toolbridge.activities.runtime.ancestors import halt_above
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import final_from, message_of
+from toolbridge.activities.tools.keys import key_of, keys_of
+from toolbridge.activities.tools.limits import amount_of
 from toolbridge.records import names
 from toolbridge.records.tasks import Review, ReviewTask
 from toolbridge.tools import values
@@ -54,14 +55,28 @@ def _takes_as_approved(tool: AnyTool, task: ReviewTask) -> bool:
     return False
 
 
+async def _key_after_edit(tool: AnyTool, value: object, task: ReviewTask, contexts: Contexts) -> str | None:
+    if task.key and task.key in await keys_of(tool, value, contexts, task.call_id):
+        return task.key
+    key, _ = await key_of(tool, value, contexts, task.call_id)
+    return key
+
+
 async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Review:
     args, key = task.args, task.key
     if not _takes_as_approved(tool, task) if task.again else task.edited:
         args, value = values.validate(tool, args)
-        key = await key_of(tool, value, contexts, task.call_id)
-    gate = Gate(tool, args, contexts, task.call_id, key)
+        key = await _key_after_edit(tool, value, task, contexts)
+    gate, over = Gate(tool, args, contexts, task.call_id, key), task.over
+    if over:
+        limit = next((each for each in tool.declaration.limits if each.name == over.limit), None)
+        if limit is None or limit.over is None:
+            raise ToolError("Not run: the tool's limits have changed. Call it again.")
+        gate.ask_instead(limit.over)
+        amount = await amount_of(limit, tool, args, contexts.for_call(task.call_id, key))
+        over = over.model_copy(update={"amount": amount})
     if await gate.waived() and not task.edited:
-        return Review(status="waived")
+        return Review(status="waived", over=over)
     return Review(
         status="ask",
         text=await gate.preview(),
@@ -72,4 +87,5 @@ async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Re
         timeout=gate.approval.timeout,
         args_schema=tool.schema,
         when_failed=gate.when_failed or None,
+        over=over,
     )

@@ -4,8 +4,8 @@ import logging
 
 from temporalio import activity
 
-from toolbridge.activities.model.planning import key_of
 from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.tools.keys import keys_of
 from toolbridge.records import names
 from toolbridge.records.signatures import Origin, Subject
 from toolbridge.records.tasks import Grant, Report, ToolTask
@@ -30,7 +30,8 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, trusted: li
         return _refused(task, "the tool has changed.").model_copy(
             update={"stricter": tool.declaration.policy if task.first else None}
         )
-    if task.key != await key_of(tool, value, contexts, task.call_id):
+    key, old_key = await keys_of(tool, value, contexts, task.call_id)
+    if task.key not in (key, old_key or key):
         return _refused(task, "its key is not the one that the tool gives for these arguments.")
     gate = Gate(tool, task.args, contexts, task.call_id, task.key)
     unproved = _unproved(task, task.grant, trusted)

@@ -10,14 +10,14 @@ from pydantic import BaseModel, ValidationError
 from toolbridge.activities.approval.gate import Gate
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.hooks import guarded_result
-from toolbridge.activities.runtime.user_code import call_hook, message_of
+from toolbridge.activities.runtime.user_code import message_of
+from toolbridge.activities.tools.keys import key_of
 from toolbridge.agent import Agent
 from toolbridge.providers.base import Completion, WireCall
 from toolbridge.providers.repair import repaired
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.calls import Plan
-from toolbridge.records.keys import key_digest
 from toolbridge.records.messages import AssistantMessage, ToolCall, unfenced
 from toolbridge.records.text import clip, well_formed
 from toolbridge.records.turns import Turn, TurnTask
@@ -28,7 +28,6 @@ from toolbridge.tools.guard import TextHook
 from toolbridge.tools.tool import AnyTool
 
 logger = logging.getLogger(__name__)
-_KEY_SECONDS = 30.0
 
 
 async def plan_turn(
@@ -118,7 +117,7 @@ async def _plan(
         return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
     try:
         args, value, was_repaired = _read_arguments(tool, wire.arguments)
-        key = await key_of(tool, value, contexts, call.id)
+        key, is_old = await key_of(tool, value, contexts, call.id)
         gate = tool.declaration.gate and Gate(tool, args, contexts, call.id, key)
         deciders = await gate.deciders() if gate else None
     except arguments.InvalidArguments as error:
@@ -131,7 +130,14 @@ async def _plan(
         problem = f"Not run: the application raised {type(error).__name__} while preparing this call."
         return call, Plan(problem=problem, app_failed=True)
     policy = tool.declaration.policy
-    return call, Plan(args=args, policy=policy, key=key, repaired=was_repaired or None, deciders=deciders)
+    return call, Plan(
+        args=args,
+        policy=policy,
+        key=key,
+        is_old_key=is_old or None,
+        repaired=was_repaired or None,
+        deciders=deciders,
+    )
 
 
 def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
@@ -141,10 +147,3 @@ def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
     except arguments.InvalidArguments:
         mended = tool.declaration.parameters.schema.unquoted(arguments.parse(repaired(written)))
         return *values.validate(tool, mended), True
-
-
-async def key_of(tool: AnyTool, value: Any, contexts: Contexts, call_id: str) -> str | None:
-    if tool.declaration.key is None:
-        return None
-    key = await call_hook(tool.declaration.key, value, contexts.for_call(call_id, None), _KEY_SECONDS)
-    return key_digest(tool.name, key)

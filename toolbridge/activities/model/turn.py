@@ -35,6 +35,7 @@ from toolbridge.tools.guard import Blocked
 from toolbridge.tools.tool import AnyTool
 
 from .attachments import with_media
+from .budgets import Budgets, NoRoom
 from .clients import ModelClients, Throttle
 from .planning import plan_turn
 from .prepare import Preparer
@@ -76,11 +77,12 @@ class ModelActivities:
         found = model.objections(agent.brief(), agent.tool_choice)
         if variable := model.missing_key():
             found.append(f"{variable} is not set. Set it in the environment or in .env.")
-        if agent.max_cost is not None and not (
-            isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)
-        ):
+        capped = (
+            "max_cost" if agent.max_cost is not None else self._registry.is_under_budget(agent) and "a budget"
+        )
+        if capped and not (isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)):
             row = f"{_seller(model)}:{model.id}"
-            found.append(f"max_cost needs a price, and it has none. Add {row!r} to prices.json.")
+            found.append(f"{capped} needs a price, and it has none. Add {row!r} to prices.json.")
         return [f"Agent {agent.name!r}, model {model.vendor}:{model.id}: {fault}" for fault in found]
 
     async def close(self) -> None:
@@ -110,10 +112,12 @@ class ModelActivities:
             try:
                 transcript = await self._transcripts.transcript_for(task)
                 turn = await self._turn(agent, task, transcript.messages, pieces.append)
-            except (RPCError, WorkflowQueryFailedError) as error:
-                raise _failure(
-                    f"The transcript could not be read: {error}", TurnFailure(kind="transient")
-                ) from None
+            except (RPCError, WorkflowQueryFailedError, TimeoutError) as error:
+                why = f"The transcript or a budget could not be read: {error}"
+                raise _failure(why, TurnFailure(kind="transient")) from None
+            except NoRoom as lack:
+                wait = timedelta(seconds=0.25) if lack.for_now else None
+                raise _failure(str(lack), TurnFailure(kind="budget", retry_after=wait)) from None
             except HookFailed as error:
                 raise _failure(str(error), TurnFailure(kind="final", hook_failed=True)) from None
         for plan in turn.plans:
@@ -128,8 +132,11 @@ class ModelActivities:
         ctx, preparer, choices = contexts.for_run(), self.preparer, task.choices
         models = await preparer.models(agent, choices, ctx, task.scope.first_run_id)
         model, guard = models[min(task.model, len(models) - 1)], AnswerGuard(agent, ctx)
+        budgets = Budgets(self._registry.budgets_for(task.scope), ctx, self._registry.settings)
         if task.summary:
-            return await self._summary(model, summary_prompt(task.summary, messages, task.step), guard)
+            return await self._summary(
+                model, summary_prompt(task.summary, messages, task.step), guard, budgets
+            )
         tools = await preparer.tools(agent, choices, ctx)
         tool_choice = _tool_choice(agent, task, tools)
         instructions = await preparer.instructions(agent, choices, ctx)
@@ -142,7 +149,7 @@ class ModelActivities:
         after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         changed = briefing if briefing.digest != task.known_briefing else None
-        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, changed)
+        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, budgets, changed)
         if task.probe is not None:
             return answer.as_turn("")
         completion, charge, latency, _ = answer
@@ -161,8 +168,8 @@ class ModelActivities:
             turn.briefing = briefing if fits else None
         return turn
 
-    async def _summary(self, model: Model, prompt: Prompt, guard: AnswerGuard) -> Turn:
-        answer = await self._ask(model, prompt, lambda _: None, guard)
+    async def _summary(self, model: Model, prompt: Prompt, guard: AnswerGuard, budgets: Budgets) -> Turn:
+        answer = await self._ask(model, prompt, lambda _: None, guard, budgets)
         if fault := fault_in(answer.completion, prompt):
             raise _failure(fault, TurnFailure(kind="final", charge=answer.charge))
         return answer.as_turn(well_formed(clip(answer.completion.text.strip(), limits.ANSWER_CHARS)))
@@ -173,11 +180,15 @@ class ModelActivities:
         prompt: Prompt,
         on_text: Callable[[str], None],
         guard: AnswerGuard,
+        budgets: Budgets,
         briefing: Briefing | None = None,
     ) -> _Answer:
         """One request. If it fails, `briefing` goes with the failure, to show what the model was given."""
         at = datetime.now(UTC)
-        async with self._clients.using(model) as provider:
+        async with (
+            budgets.reserved(model, prompt, lambda usage: self._charge(model, at, usage).cost) as spending,
+            self._clients.using(model) as provider,
+        ):
             try:
                 await self._throttle.admit(provider.account)
                 began = time.perf_counter()
@@ -195,9 +206,11 @@ class ModelActivities:
                     briefing=briefing,
                     charge=self._charge(model, at, error.usage) if error.billed else None,
                 )
+                spending.came_to(failure.charge)
                 raise _failure(await guard.passed_error(message_of(error)), failure) from None
             latency = timedelta(seconds=round(time.perf_counter() - began, 3))
-        charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
+            charge = self._charge(model, at, completion.usage, completion.hour_cache_write_tokens)
+            spending.came_to(charge)
         return _Answer(completion, charge, latency, unseen)
 
     def _charge(self, model: Model, at: datetime, usage: Usage | None, hour_writes: int = 0) -> Charge:

@@ -9,6 +9,8 @@ from temporalio import activity
 from toolbridge.records.base import digest
 from toolbridge.records.keys import idempotency_key
 from toolbridge.records.tasks import CallTask, Scope, ToolTask
+from toolbridge.records.tenants import tenant_of
+from toolbridge.settings import Settings
 from toolbridge.tools.context import RunContext, RunFile, ToolContext
 from toolbridge.tools.tool import AnyTool
 
@@ -24,12 +26,15 @@ class Contexts:
     deps: Any
     prompt: str
     files: tuple[RunFile, ...]
+    settings: Settings
     salt: str | None = None
 
     @classmethod
     def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
         files = readable(registry.store(), scope.files) if scope.files else ()
-        return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files)
+        return cls(
+            scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files, registry.settings
+        )
 
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
@@ -38,6 +43,7 @@ class Contexts:
         readers: list[object] = [registry.agents[task.scope.agent].guard.result]
         if declared := tool and tool.declaration:
             readers += [declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile]
+            readers += declared.limits
         if not (task.scope.long_prompt and any(readers)):
             return contexts
         run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)
@@ -45,8 +51,10 @@ class Contexts:
 
     def for_run(self) -> RunContext:
         scope = self.scope
+        workflow_id = scope.workflow_id or activity.info().workflow_id or ""
         return RunContext(
-            workflow_id=scope.workflow_id or activity.info().workflow_id or "",
+            workflow_id=workflow_id,
+            tenant=tenant_of(workflow_id),
             context=scope.context,
             deps=self.deps,
             started_by=scope.started_by,

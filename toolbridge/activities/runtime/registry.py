@@ -12,12 +12,13 @@ from toolbridge.files.file import File
 from toolbridge.providers.model import Model
 from toolbridge.records import names
 from toolbridge.records.calls import Policy
-from toolbridge.records.tasks import AgentSettings
+from toolbridge.records.tasks import AgentSettings, Scope
 from toolbridge.settings import Settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal import presence
 from toolbridge.tools.callables import Target
 from toolbridge.tools.guard import Guard
+from toolbridge.tools.limit import Budget, Limit
 from toolbridge.tools.tool import AnyTool
 
 from . import hooks
@@ -39,6 +40,20 @@ class Registry:
         self._tools = {
             (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
         }
+        limits = [limit for tool in self._tools.values() for limit in tool.declaration.limits]
+        budgets = [budget for agent in self.agents.values() for budget in agent.budgets]
+        _require_alike(limits)
+        _require_alike(budgets)
+        self.quota_names = {("limit", each.name) for each in limits} | {
+            ("budget", each.name) for each in budgets
+        }
+
+    def budgets_for(self, scope: Scope) -> list[Budget]:
+        agents = filter(None, map(self.agents.get, [scope.agent, *(scope.above or ())]))
+        return list({budget.name: budget for agent in agents for budget in agent.budgets}.values())
+
+    def is_under_budget(self, agent: Agent) -> bool:
+        return agent in with_children(each for each in self.agents.values() if each.budgets)
 
     def store(self) -> Store | None:
         """In an activity."""
@@ -113,6 +128,18 @@ class Registry:
             model_patience=timedelta(seconds=self.settings.model_patience_seconds),
             queue_timeout=timedelta(seconds=self.settings.queue_timeout_seconds),
         )
+
+
+def _require_alike(declared: Iterable[Limit | Budget]) -> None:
+    """Those that share a name share one count, which cannot have two caps."""
+    first: dict[str, Limit | Budget] = {}
+    for each in declared:
+        other = first.setdefault(each.name, each)
+        if (other.caps, other.shared, other.per is None) != (each.caps, each.shared, each.per is None):
+            kind = type(each).__name__
+            raise ToolbridgeError(
+                f"Two {kind}s are named {each.name!r}, and differ. Declare it once, or rename one."
+            )
 
 
 class LookupActivities:

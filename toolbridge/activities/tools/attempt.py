@@ -31,6 +31,7 @@ from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT
 
 from . import preflight
 from .late_results import Delivery
+from .pauses import PauseReader
 
 _BEGINS_WITHIN = HEARTBEAT_TIMEOUT - timedelta(seconds=1)
 _SAVING_SECONDS = 600
@@ -41,8 +42,8 @@ class _HeldTooLong(Exception):
 
 
 class ToolActivities:
-    def __init__(self, registry: Registry, delivery: Delivery) -> None:
-        self._registry, self._delivery = registry, delivery
+    def __init__(self, registry: Registry, delivery: Delivery, pauses: PauseReader) -> None:
+        self._registry, self._delivery, self._pauses = registry, delivery, pauses
 
     def named(self, tool_name: str) -> Callable[..., Any]:
         """An activity of the tool's own name, which is what the Temporal UI shows."""
@@ -62,7 +63,7 @@ class ToolActivities:
             return Report(status="not_started", text="Not run: this tool is no longer available.")
         try:
             contexts = await Contexts.of_call(self._registry, task, tool)
-            if report := await preflight.refusal(tool, task, contexts, self._registry.settings):
+            if report := await preflight.refusal(tool, task, contexts, self._pauses):
                 return report
             ctx = contexts.for_attempt(task)
             bound = _bound(tool, task, ctx)

@@ -19,11 +19,13 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from toolbridge.activities.archive import amend
+from toolbridge.activities.runtime.quotas import change_quota
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import fault_of
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyChange
+from toolbridge.records.quotas import QuotaChange
 from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import cut
 from toolbridge.workflows.run.workflow import AgentRun
@@ -74,9 +76,8 @@ class Delivery(Interceptor):
             and report.status in _KNOWN
         ):
             # A refusal for a stricter declaration is no ending: the call must go back to its gate.
-            await self._signal(
-                task, Report(status="not_started", text=report.text) if report.stricter else report
-            )
+            held_back = report.stricter or report.paused
+            await self._signal(task, Report(status="not_started", text=report.text) if held_back else report)
 
     async def _signal(self, task: ToolTask, report: Report) -> None:
         late = LateReport(
@@ -92,6 +93,7 @@ class Delivery(Interceptor):
         run = activity.client().get_workflow_handle(activity.info().workflow_id or "")
         heard = await _accepted(lambda: run.signal(names.LATE, late, rpc_timeout=_RPC_TIMEOUT))
         await _accepted(lambda: self._commit_key(task, report))
+        await _accepted(lambda: self._count_in_limits(task, report))
         finding = late.finding()
         with suppress(RPCError, WorkflowQueryFailedError):  # only the run knows what people have said
             finding = await run.query(AgentRun.finding, late, rpc_timeout=_RPC_TIMEOUT)
@@ -102,6 +104,11 @@ class Delivery(Interceptor):
             if finding.contradicts:
                 logger.error("late result contradicts", extra=fields)
                 self._count_contradiction(task.scope.agent)
+
+    async def _count_in_limits(self, task: ToolTask, report: Report) -> None:
+        for hold in (task.holds or ()) if report.status == "ok" else ():
+            with suppress(TimeoutError):
+                await change_quota(self._registry.settings, QuotaChange(action="landed", hold=hold))
 
     async def _commit_key(self, task: ToolTask, report: Report) -> None:
         """The call may have ended, and even have freed its key on a person's word."""

@@ -13,8 +13,9 @@ from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.records.base import digest
 from toolbridge.records.calls import HALTS
 from toolbridge.records.tasks import Report, ReviewTask, ToolTask
-from toolbridge.settings import Settings
 from toolbridge.tools.tool import AnyTool
+
+from .pauses import PauseReader
 
 _GATE_SECONDS = 2.0
 
@@ -35,8 +36,9 @@ def repetition(task: ToolTask) -> Report | None:
     return None
 
 
-async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, settings: Settings) -> Report | None:
-    declared, trusted = tool.declaration, settings.trusted_keys
+async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: PauseReader) -> Report | None:
+    declared, settings = tool.declaration, contexts.settings
+    trusted = settings.trusted_keys
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
     planned = task.effect, task.key is None, task.agent
@@ -44,6 +46,12 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, settings: S
         return _refused("the tool's declaration has changed. Call it again.")
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")
+    subject = task.pause_subject(activity.info().workflow_id or "", declared.policy)
+    if pause := (await pauses.check(subject)).pause:
+        return Report(status="not_started", text="Not run: it is paused.", paused=pause)
+    if task.first and declared.limit_rules not in (None, task.limit_rules):
+        text = "Not run: the tool's limits have changed. Call it again."
+        return Report(status="refused", text=text, stricter=declared.policy, recount=True)
     if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
         return report
     if task.first and task.grant and (revoked := await revoked_approvers(task.grant, settings.queue_prefix)):

@@ -17,11 +17,12 @@ from toolbridge.records.base import Arguments, Record, digest
 from toolbridge.records.calls import HALTS
 from toolbridge.records.decisions import Decision, Edit, Request, RequestKind, Superseded, Verdict
 from toolbridge.records.people import Approvers, Terms, Void, person
+from toolbridge.records.quotas import Excess
 from toolbridge.records.tasks import Grant, Review, ReviewTask
 from toolbridge.records.text import clip, describe, public
 from toolbridge.workflows import activities
 
-from . import idempotency
+from . import idempotency, limits
 from .stages import Executor, Rule, Stage, Tick
 from .verdict import KEY_LIFETIME, RESET_WARNING
 
@@ -45,8 +46,16 @@ class GateState(Record):
     edit: Edit | None = None
     grant: Grant | None = None
     when_failed: bool | None = None
+    over: Excess | None = None
+    """Set while people are asked to allow this, under the rules of the limit's `over`."""
     recheck: Literal["due", "passed"] | None = None
     """The tool's worker looks at the gate again before it begins. If it is unsure, a review decides."""
+
+
+def is_granted(call: CallMachine) -> bool:
+    gate = call.gate
+    passed = not call.policy.gated or (gate.grant is not None and gate.recheck != "due")
+    return passed and not limits.excess_to_allow(call)
 
 
 # Reviews
@@ -115,6 +124,12 @@ def _reviewed(call: CallMachine, review: Review) -> None:
     if review.status == "refused":
         call.journal.heed_guard(review.blocked)
         call.give_up("error", review.text)
+    elif review.over and review.status == "waived":
+        limits.allow(call, review.over)
+        call.hand_back()
+    elif review.over:  # whoever approved before has not seen how far over it is
+        gate.grant = None
+        _ask_for_approval(call, review)
     elif grant and grant.awaits_answer(review):
         _hold(call, "Its `when` raised an exception.")
     elif grant and grant.covers(review):
@@ -142,6 +157,7 @@ def _ask_for_approval(call: CallMachine, review: Review) -> None:
     if grant and grant.is_for(review):
         votes = grant.voters_among(review.deciders)
     elif grant and grant.by:
+        call.state.room.counted = None  # its amount may have changed with its preview
         superseded = Superseded(preview=gate.terms.preview, args=record.arguments, approved_by=grant.by)
     gate.grant, gate.recheck, gate.asked_at, record.approved_by = None, None, call.now(), []
     call.enter(Stage.AWAITING_APPROVAL, until=call.now() + review.timeout)
@@ -154,7 +170,7 @@ def present(call: CallMachine, review: Review, **fields: Any) -> None:
     if key and review.key and review.key != key.digest:
         key.digest, key.hold = review.key, None
     idempotency.ask_again_before_running(call)
-    call.record.arguments, gate.when_failed = review.args, review.when_failed
+    call.record.arguments, gate.when_failed, gate.over = review.args, review.when_failed, review.over
     for attempt in call.unknown:
         if attempt.origin == "reset" and not attempt.owner:  # it stands for this call, whatever its values
             attempt.args = review.args
@@ -176,16 +192,19 @@ def grant(call: CallMachine, request: Request) -> None:
         when_failed=call.gate.when_failed,
     )
     call.record.approved_by = list(request.votes)
+    if request.over:  # the tool's own gate comes next, and keeps those of these votes that it accepts
+        limits.allow(call, request.over)
+        call.gate.over, call.gate.recheck = None, "due"
     call.hand_back()
 
 
 def _stop_reviewing_if_pointless(call: CallMachine, _: Tick) -> None:
-    if call.journal.halt or call.has_evidence:
+    if call.halt or call.has_evidence:
         call.hand_back()
 
 
 def _keep_waiting(call: CallMachine, _: Tick) -> None:
-    request, halt = call.gate.request, call.journal.halt
+    request, halt = call.gate.request, call.halt
     assert request is not None
     if call.has_evidence:
         withdraw_for_evidence(call)
@@ -209,7 +228,8 @@ class ReviewExecutor(Executor):
             **self.about,
             args=(gate.unjudged[0].args or {}) if gate.unjudged else call.record.arguments,
             edited=bool(gate.edit or gate.unjudged),
-            again=gate.grant is not None,
+            again=gate.grant is not None and not gate.unjudged,
+            over=gate.over if gate.unjudged else limits.excess_to_allow(call),
         )
         return self.start_activity(names.REVIEW, task, f"Review: {call.record.title}", result_type=Review)
 
@@ -265,6 +285,7 @@ def ask(call: CallMachine, kind: RequestKind, *, args: Arguments | None = None, 
         expires_at=call.state.wake_at,
         quorum=terms.quorum,
         edit=call.gate.edit,
+        over=call.gate.over if kind == "approval" else None,
         parent=run.parent.workflow_id if run.parent else None,
         files=run.files,
         context=public(run.context),

@@ -18,7 +18,8 @@ from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, callbacks, idempotency, subagents
+from . import approval, callbacks, idempotency, pausing, subagents
+from . import limits as limits_machine
 from .stages import Executor, Rule, Stage
 from .verdict import KEY_LIFETIME, AttemptState, Resolution, Verdict, verdict
 
@@ -37,11 +38,6 @@ class Postponed:
     """A worker took the attempt, and could not even read it."""
 
     why: str
-
-
-def acts(call: CallMachine) -> bool:
-    """A read changes nothing, and the attempt of a sub-agent's call only passes the checks."""
-    return call.policy.effect != "read" and not call.policy.agent
 
 
 def latest(call: CallMachine) -> AttemptState:
@@ -68,18 +64,18 @@ def final_failure(call: CallMachine) -> str | None:
         return None
     if report.status in ("refused", "no_worker"):
         return report.text
-    if len(tried) < call.policy.attempts or call.journal.halt:
+    if len(tried) < call.policy.attempts or call.halt:
         return None
-    if acts(call) and report.status == "unknown":
+    if call.policy.acts and report.status == "unknown":
         return f"It failed {len(tried)} times, and a check shows that it had no effect."
     return report.text
 
 
 def _reported(call: CallMachine, report: Report) -> None:
     attempt = latest(call)
-    if report.stricter and attempt.report is None:
+    if (report.stricter or report.paused) and attempt.report is None:
         _take_back(call, attempt)
-        return approval.check_again(call, report.unproved or [], report.revoked or [])
+        return _held_back(call, report)
     call.gate.recheck = None
     made = Attempt(
         status=report.status,
@@ -98,6 +94,16 @@ def _reported(call: CallMachine, report: Report) -> None:
     return call.hand_back(not_before=call.now() + pause)
 
 
+def _held_back(call: CallMachine, report: Report) -> None:
+    if report.paused:
+        idempotency.distrust_hold(call)
+        pausing.begin(call, report.paused)
+    elif report.recount and report.stricter:
+        limits_machine.count_again(call, report.stricter)
+    else:
+        approval.check_again(call, report.unproved or [], report.revoked or [])
+
+
 def _take_back(call: CallMachine, attempt: AttemptState) -> None:
     """Its worker began nothing, so it is no attempt."""
     call.attempts[:] = [other for other in call.attempts if other is not attempt]
@@ -113,7 +119,7 @@ def _learn(call: CallMachine, attempt: AttemptState, report: Report) -> None:
         attempt.state, attempt.repeatable_until = "open", None
         if not call.policy.agent:
             _begin_wait(call, attempt, report)
-    elif report.status in ("unknown", "reset") and acts(call):
+    elif report.status in ("unknown", "reset") and call.policy.acts:
         attempt.lose(
             call.policy, call.now(), report.detail or report.text, may_be_running=not report.tool_ended
         )
@@ -215,6 +221,8 @@ class OnToolsQueue(Executor):
             edited=bool(call.gate.edit) or None,
             gate_confirmed=call.gate.recheck == "passed" or None,
             agent=policy.agent,
+            holds=call.state.room.holds or None,
+            limit_rules=call.state.room.rules,
             claimant=idempotency.as_owner(call, attempt.args) if call.state.key else None,
         )
 
@@ -241,7 +249,7 @@ class AttemptExecutor(OnToolsQueue):
         running = latest(self.call)
         others = (attempt for attempt in self.call.attempts if attempt is not running)
         allowed = verdict(others, running.started_at) in (Verdict.CLEAR, Verdict.REPEATABLE)
-        return bool(self.journal.halt) or not allowed
+        return bool(self.call.halt) or not allowed
 
     def failed(self, error: ActivityError) -> object:
         proven = self.call.policy.effect == "read" or activities.never_began(error)

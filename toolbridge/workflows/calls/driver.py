@@ -98,7 +98,11 @@ class CallDriver:
             self.calls.report_late(read(LateReport))
         elif name == names.CHILD:
             self.calls.hear(read(SubagentUpdate))
-        return name in (names.DECIDE, names.VOID, names.COMPLETE, names.LATE, names.CHILD)
+        elif name == names.RESUMED:
+            self.calls.resume()
+        else:
+            return False
+        return True
 
     def advance(self) -> None:
         """Take in what has finished, move the calls on, and start what they need next."""
@@ -166,7 +170,10 @@ class CallDriver:
             work.unclaimed, work.recalled, work.activity = None, False, work.executor.start()
             return
         try:
-            given = work.executor.failed(work.unclaimed) if work.unclaimed else work.activity.result()
+            if work.unclaimed:
+                given = work.executor.failed(work.unclaimed)
+            else:
+                given = work.executor.result_of(work.activity.result())
         except ActivityError as error:
             if activities.unclaimed(error) and activities.never_began(error):
                 work.unclaimed, work.activity = error, ask_if_served(work.executor.queue)

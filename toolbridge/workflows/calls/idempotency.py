@@ -9,7 +9,6 @@ import asyncio
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
-from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from toolbridge.records import names
@@ -35,7 +34,6 @@ from .verdict import AttemptState, Verdict
 if TYPE_CHECKING:
     from .machine import CallMachine, OpenCall
 
-_LOCK_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
 _PURPOSE_CHARS = 2_000  # a list of keys reads a thousand of these at once
 
 
@@ -44,6 +42,8 @@ class KeyState(Record):
     hold: Literal["reserved", "marked", "stale"] | None = None
     """What the lock has granted. `stale` may no longer be true, so the lock is asked again."""
     salt: str | None = None
+    is_old: bool | None = None
+    """It is the tool's `old_key`, which a call may use only to settle what was attempted under it."""
 
 
 def as_owner(call: CallMachine, args: Arguments | None = None) -> KeyOwner:
@@ -195,6 +195,10 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
         if answer.forgotten and key.hold is None:
             call.note(f"{answer.forgotten.by} had this key forgotten: {answer.forgotten.reason}")
         key.hold = "marked" if call.stage is Stage.WRITING_INTENT else "reserved"
+        if key.is_old and not call.attempts:  # another call may by now have taken the new key
+            return call.give_up(
+                "error", "Not run: an earlier request for the same thing has just ended. Call it again."
+            )
         if answer.asker != as_owner(call).attempt_id:
             distrust_hold(call)
         return call.hand_back()
@@ -276,7 +280,7 @@ class KeyExecutor(Executor):
             f"Key ({task.change.action}): {self.call.record.title}",
             result_type=KeyAnswer,
             start_to_close_timeout=timedelta(minutes=2),
-            retry_policy=_LOCK_RETRIES,
+            retry_policy=activities.LOCK_RETRIES,
         )
 
     def task(self) -> KeyTask:
@@ -290,6 +294,7 @@ class KeyExecutor(Executor):
             at=call.now(),
             purpose=purpose(call, call.record.arguments, call.gate.terms.preview),
             cleared=inherited[-1] if inherited else None,
+            nothing_began=(call.state.pause is not None and call.verdict is Verdict.CLEAR) or None,
         )
         if call.stage is Stage.WRITING_INTENT:
             change.action, change.intent = "begin", intent(call)

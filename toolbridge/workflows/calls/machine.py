@@ -14,14 +14,25 @@ from pydantic import Field
 
 from toolbridge.records.base import Record
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.calls import HALTS, Call, Finding, Outcome, Policy, edit_note
+from toolbridge.records.calls import HALTS, Call, Finding, Halt, Outcome, Policy, edit_note
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
 from toolbridge.records.long_texts import LongText, Shortened
 from toolbridge.records.people import Void
 from toolbridge.records.tasks import LateReport
 
-from . import approval, attempts, callbacks, decisions, idempotency, recording, recovery, subagents
+from . import (
+    approval,
+    attempts,
+    callbacks,
+    decisions,
+    idempotency,
+    limits,
+    pausing,
+    recording,
+    recovery,
+    subagents,
+)
 from .stages import Rule, Stage, Tick
 from .verdict import AttemptState, Verdict, verdict
 
@@ -41,6 +52,8 @@ class OpenCall(Record):
     attempts: list[AttemptState] = Field(default_factory=list)
     gate: approval.GateState = Field(default_factory=approval.GateState)
     key: idempotency.KeyState | None = None
+    room: limits.LimitState = Field(default_factory=limits.LimitState)
+    pause: pausing.PauseState | None = None
     doubt: recovery.DoubtState | None = None
     subagent: subagents.SubagentState | None = None
     record_id: str | None = None
@@ -70,6 +83,10 @@ class CallMachine:
     @property
     def rule(self) -> Rule:
         return RULES[self.stage]
+
+    @property
+    def halt(self) -> Halt | None:
+        return self.journal.halt
 
     @property
     def verdict(self) -> Verdict:
@@ -136,7 +153,13 @@ class CallMachine:
             # Compaction keeps only the start of a result, which must not read as if the call had run.
             text = f"{change}\n{text}" if outcome == "ok" else f"{text}\n{change}"
         self.record.outcome, self.record.result = outcome, text
-        if self.state.key and self.state.key.hold:
+        self.wind_up()
+
+    def wind_up(self) -> None:
+        """Let go of what it holds. The key goes last, since whoever takes it next takes over its room."""
+        if limits.must_settle(self):
+            self.enter(Stage.SETTLING)
+        elif self.state.key and self.state.key.hold:
             self.enter(Stage.RELEASING)
         else:
             self.finish()
@@ -153,7 +176,7 @@ class CallMachine:
 
 def _next(call: CallMachine, _: Tick) -> None:
     """First what has happened, then whether the call may still run, then what it needs in order to run."""
-    verdict, halt = call.verdict, call.journal.halt
+    verdict, halt = call.verdict, call.halt
     if any(attempt.unguarded is not None for attempt in call.attempts):
         call.enter(Stage.GUARDING)
     elif verdict is Verdict.HAPPENED:
@@ -177,14 +200,23 @@ def _next(call: CallMachine, _: Tick) -> None:
 
 
 def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
-    key, in_doubt = call.state.key, verdict is Verdict.IN_DOUBT
-    approved = not call.policy.gated or (call.gate.grant is not None and call.gate.recheck != "due")
-    if key and key.hold in (None, "stale") and (in_doubt or not approved):
+    key, in_doubt, needs_room = call.state.key, verdict is Verdict.IN_DOUBT, limits.needs_room(call)
+    approved = approval.is_granted(call)
+    # With nothing else to wait for, one request to the lock both reserves the key and marks it.
+    if (
+        key
+        and key.hold in (None, "stale")
+        and (in_doubt or needs_room or call.state.pause or key.is_old or not approved)
+    ):
         call.enter(Stage.RESERVING)
     elif in_doubt and (approved or not call.only_reset_is_unknown):  # a denial can spare people that question
         recovery.find_out(call)
+    elif call.state.pause:
+        pausing.wait(call)
     elif not call.due:
         pass
+    elif needs_room:
+        call.enter(Stage.COUNTING)
     elif not approved:
         call.enter(Stage.REVIEWING)
     elif key and key.hold != "marked":
@@ -230,10 +262,12 @@ _AT_ANY_STAGE = Rule(
 RULES: dict[Stage, Rule] = {
     Stage.READY: Rule({Tick: _next}, alarm="Go on"),
     **idempotency.RULES,
+    **limits.RULES,
     **approval.RULES,
     **decisions.RULES,
     **recording.RULES,
     **attempts.RULES,
+    **pausing.RULES,
     **callbacks.RULES,
     **subagents.RULES,
     **recovery.RULES,

@@ -27,17 +27,21 @@ class Stage(StrEnum):
 
     READY = "ready"
     RESERVING = "reserving"
+    COUNTING = "counting"
     REVIEWING = "reviewing"
     AWAITING_APPROVAL = "awaiting_approval"
     CHECKING = "checking"
     RECORDING = "recording"
     WRITING_INTENT = "writing_intent"
     RUNNING = "running"
+    PAUSED = "paused"
+    CHECKING_PAUSE = "checking_pause"
     AWAITING_CALLBACK = "awaiting_callback"
     GUARDING = "guarding"
     DELEGATED = "delegated"
     RECONCILING = "reconciling"
     IN_DOUBT = "in_doubt"
+    SETTLING = "settling"
     RELEASING = "releasing"
     DONE = "done"
 
@@ -75,6 +79,10 @@ class Executor(ABC):
 
     @abstractmethod
     def start(self) -> asyncio.Future[Any]: ...
+
+    def result_of(self, returned: Any) -> object:
+        """The input that stands for what the work returned."""
+        return returned
 
     @abstractmethod
     def failed(self, error: ActivityError) -> object:

@@ -96,7 +96,11 @@ def heard(call: CallMachine, update: SubagentUpdate) -> None:
         elif request.escalations != known[request.id].escalations:
             approval.tell_of_escalation(journal, call.record.id, request)
     for wait in update.waits:
-        if not (before and wait in before.waits):
+        if before and wait in before.waits:
+            continue
+        if wait.paused:
+            call.note(f"{wait.tool} waits: {wait.note}")
+        else:
             journal.add("pending", call_id=call.record.id, wait=wait)
 
 
@@ -188,6 +192,7 @@ class ChildExecutor(Executor):
                 call_id=record.id,
                 tree=run.released.tree,
                 deadline=journal.exchange.deadline,
+                agents=[run.agent, *((run.parent and run.parent.agents) or ())],
             ),
         )
         about = About.of(start)

@@ -8,6 +8,7 @@ from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
 from toolbridge.records.people import Approvers, Void
+from toolbridge.records.quotas import Holder, Standing
 from toolbridge.records.runs import OpenRequests
 from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import EditTask, LateReport
@@ -16,7 +17,8 @@ from toolbridge.records.turns import Turn
 from toolbridge.workflows.model.transcript import keep_long_text
 from toolbridge.workflows.run.journal import Journal
 
-from . import attempts, callbacks, decisions, subagents
+from . import attempts, callbacks, decisions, pausing, subagents
+from . import limits as limits_machine
 from .idempotency import KeyState
 from .machine import CallMachine, OpenCall
 from .stages import Stage, Tick
@@ -41,7 +43,11 @@ class Calls:
 
     @property
     def waits(self) -> list[Wait]:
-        return [wait for machine in self.machines for wait in callbacks.open_waits(machine)]
+        return [
+            wait
+            for each in self.machines
+            for wait in (*callbacks.open_waits(each), *pausing.open_waits(each))
+        ]
 
     def awaited_in_tree(self) -> OpenRequests:
         """This run's, and then those of its children and theirs."""
@@ -70,7 +76,9 @@ class Calls:
             started_at=journal.now(),
         )
         call = OpenCall(
-            record=record, policy=plan.policy, key=KeyState(digest=plan.key) if plan.key else None
+            record=record,
+            policy=plan.policy,
+            key=KeyState(digest=plan.key, is_old=plan.is_old_key) if plan.key else None,
         )
         call.gate.terms.deciders = plan.deciders or Approvers()
         self.states.append(call)
@@ -121,6 +129,28 @@ class Calls:
         if (machine := self._machine(update.call_id)) and machine.record.child == update.workflow_id:
             machine.on(update)
 
+    def resume(self) -> None:
+        for machine in self.machines:
+            if machine.stage is Stage.PAUSED:
+                machine.on(pausing.Resumed())
+
+    def standing(self, holder: Holder, *, has_closed: bool) -> Standing | None:
+        """`None` if this execution does not know the call."""
+        if holder.first_run_id != self._journal.first_run_id:
+            return None
+        if machine := self._machine(holder.call_id):
+            return limits_machine.standing(machine, has_closed=has_closed)
+        ended = [
+            event.call for event in self._journal.events if event.call and event.call_id == holder.call_id
+        ]
+        return (
+            None
+            if not ended
+            else "clear"
+            if ended[0].is_error and not self._journal.state.reset_at
+            else "acted"
+        )
+
     def report_late(self, late: LateReport) -> None:
         if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID
             return
@@ -143,6 +173,7 @@ class Calls:
                     edited=True,
                     asked_at=call.gate.asked_at,
                     requests_so_far=len(call.record.requests),
+                    over=request.over,
                 )
         return None
 

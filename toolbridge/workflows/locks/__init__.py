@@ -1,1 +1,1 @@
-"""What is held across runs. `lock.py` is what all such things share, and `key.py` is the lock of a key."""
+"""What is held across runs: keys, limits and budgets, and pauses. `lock.py` is what the first three share."""

@@ -8,7 +8,7 @@ from temporalio.exceptions import ApplicationError
 
 from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
-from toolbridge.records.base import digest
+from toolbridge.records.base import Record, digest
 from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
 from toolbridge.records.signatures import Origin
 from toolbridge.workflows.archive import start_archival
@@ -45,6 +45,8 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
         held.purpose = change.purpose
         if change.action == "begin":
             held.attempt, held.intent = asker, change.intent
+        elif change.nothing_began:
+            held.attempt = held.intent = None
     return KeyAnswer(status="granted", forgotten=held.forgotten, salt=held.salt, asker=asker.attempt_id)
 
 
@@ -57,6 +59,10 @@ class KeyLock(Lock[HeldKey]):
     @workflow.run
     async def run(self, _: HeldKey) -> None:
         await self.hold()
+
+    @property
+    def memo(self) -> dict[str, Record]:
+        return {names.KEY_MEMO: self.held}
 
     @property
     def is_empty(self) -> bool:

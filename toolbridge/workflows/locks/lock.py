@@ -1,7 +1,7 @@
 """The life of a workflow that holds something across runs. Its ID is the lock: only one can run.
 
 Calls reserve, and then commit or release, each under its own identity, by update. A lock says what those do
-to its state. This class keeps that state in the memo, where it can be read with no worker, and ends the
+to its state. This class shows that state in the memo, where it can be read with no worker, and ends the
 workflow once nothing is held.
 """
 
@@ -13,7 +13,6 @@ from typing import Generic, TypeVar
 
 from temporalio import workflow
 
-from toolbridge.records import names
 from toolbridge.records.base import Record
 
 Held = TypeVar("Held", bound=Record)
@@ -23,6 +22,10 @@ class Lock(ABC, Generic[Held]):
     def __init__(self, held: Held) -> None:
         self.held = held
         self.changes = 0
+
+    @property
+    @abstractmethod
+    def memo(self) -> dict[str, Record]: ...
 
     @property
     @abstractmethod
@@ -39,7 +42,7 @@ class Lock(ABC, Generic[Held]):
         """The update that started the workflow has been made by now."""
         while not (self.is_empty and workflow.all_handlers_finished()):
             if workflow.info().is_continue_as_new_suggested() and workflow.all_handlers_finished():
-                workflow.continue_as_new(self.held, memo={names.KEY_MEMO: self.held})
+                workflow.continue_as_new(self.held, memo=self.memo)
             if (expiry := self.next_expiry()) and workflow.now() >= expiry:
                 await self.expire()
             else:
@@ -59,4 +62,4 @@ class Lock(ABC, Generic[Held]):
 
     def publish(self) -> None:
         self.changes += 1
-        workflow.upsert_memo({names.KEY_MEMO: self.held})
+        workflow.upsert_memo(self.memo)

@@ -109,6 +109,7 @@ class Requests:
         unusable: Counter[int] = Counter()
         vague: Counter[int] = Counter()
         refusals: list[Refusal] = []
+        began = workflow.now()
         while not (journal.halt or over_budget(journal)):
             model = fallback.model
             exchange.model = exchange.model if ask.aside else model
@@ -116,6 +117,9 @@ class Requests:
                 return await self._send(ask, model)
             except ActivityError as error:
                 failure, text = self._failed(ask, model, error)
+            if failure.kind == "budget":
+                await self._wait_for_budget(failure, text, workflow.now() - began)
+                continue
             if failure.hook_failed and journal.format.has(Change.FAILED_HOOK):
                 raise MessageFailed(text, type="HookFailed")
             if failure.is_refusal:
@@ -141,6 +145,13 @@ class Requests:
                 raise Unanswered(text, refusals[0] if refusals else None)
             await self._rest_until(at)
         raise Halted
+
+    async def _wait_for_budget(self, failure: TurnFailure, text: str, waited: timedelta) -> None:
+        if failure.retry_after:
+            await self._rest_until(workflow.now() + min(failure.retry_after + waited / 4, _MOST_JITTER))
+        else:
+            self._journal.exchange.out_of_budget = True
+            self._journal.add("notice", text=text)
 
     async def _rest_until(self, at: datetime) -> None:
         """Wake a little late, so that runs that failed together do not all ask again together.
@@ -233,6 +244,8 @@ class Requests:
             failure = TurnFailure(
                 kind="transient", charge=None if lacked_key(error) else self._lost_charge(model)
             )
+        if failure.kind == "budget":
+            return failure, why(error)
         text = clip(f"{self._name(model)}: {why(error)}", limits.NOTE_CHARS)
         if ask.probe is None or failure.charge or not failure.is_refusal:  # else it is the probe's answer
             self._journal.state.briefing = failure.briefing or self._journal.state.briefing

@@ -58,4 +58,4 @@ def cost_left(journal: Journal) -> Decimal | None:
 
 
 def over_budget(journal: Journal) -> bool:
-    return (left := cost_left(journal)) is not None and left <= 0
+    return bool(journal.exchange.out_of_budget) or ((left := cost_left(journal)) is not None and left <= 0)

@@ -53,6 +53,7 @@ class Journal:
             context=state.context,
             first_run_id=self.first_run_id,
             parent=state.parent.workflow_id if state.parent else None,
+            above=state.parent.agents if state.parent else None,
             started_by=state.started_by,
             prompt=prompt,
         )

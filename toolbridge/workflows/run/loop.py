@@ -150,7 +150,11 @@ class Loop:
 
     def _why_halted(self) -> Stopped | None:
         halt = self.journal.halt
-        return None if halt == "cancelled" else halt or "max_cost"
+        return (
+            None
+            if halt == "cancelled"
+            else halt or ("budget" if self.journal.exchange.out_of_budget else "max_cost")
+        )
 
     def _conclude(self, turn: Turn) -> Stopped:
         result = self.journal.exchange.result

@@ -13,6 +13,7 @@ from toolbridge.records.events import EventPage
 from toolbridge.records.keys import KeyOwner
 from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
+from toolbridge.records.quotas import Holder, Standing
 from toolbridge.records.runs import OpenRequests, Progress, Receipt, RecentMessage, Result
 from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import EditTask, LateReport
@@ -134,6 +135,11 @@ class Queries:
         """Whether the call is still open, with this key."""
         same_run = claimant.first_run_id == self._journal.first_run_id
         return same_run and self._loop.calls.wants_key(claimant.call_id, key)
+
+    @workflow.query
+    def standing(self, holder: Holder, has_closed: bool) -> Standing | None:
+        """For the lock of a limit. A run that was terminated cannot know that it has closed."""
+        return self._loop.calls.standing(holder, has_closed=has_closed)
 
     @workflow.query
     def finding(self, late: LateReport) -> Finding:

@@ -38,6 +38,7 @@ class Exchange(Record):
     blocked: bool | None = None
     """A guard has ended the work on this message."""
     began_at: datetime | None = None
+    out_of_budget: bool | None = None
     inert: bool | None = None
     """The model has asked for no effect so far."""
     reads_only: bool | None = None

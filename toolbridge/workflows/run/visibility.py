@@ -65,7 +65,8 @@ class Visibility:
             due = min(request.expires_at or request.opened_at for request in requests)
             self._set(WAITING.value_set(kind), EXPIRES.value_set(due))
         elif waits:
-            self._set(WAITING.value_set(names.CALLBACK), EXPIRES.value_set(min(wait.until for wait in waits)))
+            kind = names.PAUSED if any(wait.paused for wait in waits) else names.CALLBACK
+            self._set(WAITING.value_set(kind), EXPIRES.value_set(min(wait.until for wait in waits)))
         elif subagent:
             self._set(WAITING.value_set(names.SUBAGENT), EXPIRES.value_unset())
         else:
@@ -206,6 +207,9 @@ def _instructions(request: Request) -> str:
 
 
 def _how_to_complete(wait: Wait) -> str:
+    if wait.paused:
+        why = fenced(visible(f"{wait.tool}: {wait.note}"))
+        return f"**Paused**\n\n{why}\n\n`toolbridge resume` lets it go on."
     attempt = {"attempt": wait.attempt} if wait.attempt else {}
     signal = json.dumps({"call_id": wait.call_id, **attempt, "result": "WHAT CAME OF IT"}, indent=2)
     return (

@@ -1,0 +1,77 @@
+"""The lock of one limit or budget, for one tenant and one value of `per`."""
+
+from datetime import datetime, timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+from toolbridge.records import names
+from toolbridge.records.base import Record
+from toolbridge.records.quotas import QuotaAnswer, QuotaChange, Reservation, Tally
+
+from . import tally
+from .lock import Lock
+
+_LOOK_AGAIN = timedelta(hours=1)
+
+
+@workflow.defn(name=names.QUOTA_WORKFLOW, sandboxed=False)
+class QuotaLock(Lock[Tally]):
+    @workflow.init
+    def __init__(self, held: Tally) -> None:
+        super().__init__(held)
+        self._slid_at = workflow.now()
+
+    @workflow.run
+    async def run(self, _: Tally) -> None:
+        await self.hold()
+
+    @property
+    def memo(self) -> dict[str, Record]:
+        """Only the sums, since a tally can be large and changes often."""
+        return {names.QUOTA_MEMO: tally.use_of(self.held)}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.held.used or self.held.reserved)
+
+    def next_expiry(self) -> datetime | None:
+        """A change slides the window itself. This keeps the memo fresh, and finds holders that are gone."""
+        held = self.held
+        due = [_due(reservation) for reservation in held.reserved.values()]
+        due += [used.at + held.caps.window for used in held.used[:1]]
+        return max(min(due), self._slid_at + held.caps.window / 100) if due else None
+
+    async def expire(self) -> None:
+        self._slid_at = now = workflow.now()
+        tally.slide(self.held, now)
+        if due := [held for held in self.held.reserved.values() if _due(held) <= now][:200]:
+            for held in due:
+                held.checked_at = now
+            endings: list[QuotaChange] = await workflow.execute_activity(
+                names.CHECK_HOLDERS,
+                due,
+                result_type=list[QuotaChange],
+                start_to_close_timeout=timedelta(minutes=5),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=10)),
+            )
+            for ending in endings:
+                tally.apply(self.held, ending, workflow.now())
+        self.publish()
+
+    @workflow.update
+    def change(self, changes: list[QuotaChange]) -> list[QuotaAnswer]:
+        """A worker sends all that has gathered while its last update was under way."""
+        answers = [tally.apply(self.held, change, workflow.now()) for change in changes]
+        self.publish()
+        return answers
+
+    @workflow.query
+    def whole(self) -> Tally:
+        """For the successor of a lock that was terminated."""
+        return self.held
+
+
+def _due(held: Reservation) -> datetime:
+    patience = held.change.lapses_after
+    return held.at + patience if patience else (held.checked_at or held.at) + _LOOK_AGAIN
