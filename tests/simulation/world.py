@@ -17,7 +17,7 @@ from .feature import Impossible, all_features, with_needs
 from .ledger import Intervention, Ledger
 from .scenario import Fault, Outcome, Step
 
-RUN, KEY_LOCK = "toolbridge.run", "toolbridge.key"
+RUN, KEY_LOCK = "toolbridge.run", "toolbridge.key", "toolbridge.quota"
 _LASTING = (KEY_LOCK, "toolbridge.revocation")
 _FEWEST_STEPS, _MOST_STEPS = 3, 10
 _ROUNDS = 40

@@ -20,6 +20,7 @@ from .commands import (
     export,
     init,
     keys,
+    limits,
     reports,
     reviewers,
     runs,

@@ -94,6 +94,10 @@ class QuotaChange(Record):
     """For a turn: by then its worker has settled it, or has died."""
 
 
+class QuotaChanges(Record):
+    changes: list[QuotaChange]
+
+
 class Reservation(Record):
     change: QuotaChange
     at: datetime
@@ -107,8 +111,12 @@ class QuotaAnswer(Record):
     before: Use = Use()
     room_at: datetime | None = None
     """When a refused call would fit. `None` if it never will."""
-    unchecked: list[Reservation] = Field(default_factory=list)
-    """Their holders may be gone. The asker looks, since only it is in a hurry."""
+    unchecked: list[QuotaChange] = Field(default_factory=list)
+    """Reservations whose holders may be gone. The asker looks, since only it is in a hurry."""
+
+
+class QuotaAnswers(Record):
+    answers: list[QuotaAnswer]
 
 
 class Used(Record):

@@ -149,7 +149,9 @@ class ModelActivities:
         after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         changed = briefing if briefing.digest != task.known_briefing else None
-        answer = await self._ask(model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, budgets, changed)
+        answer = await self._ask(
+            model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, budgets, changed
+        )
         if task.probe is not None:
             return answer.as_turn("")
         completion, charge, latency, _ = answer

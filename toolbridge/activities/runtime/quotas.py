@@ -21,9 +21,10 @@ from toolbridge.records.quotas import (
     Holder,
     Quota,
     QuotaAnswer,
+    QuotaAnswers,
     QuotaChange,
+    QuotaChanges,
     QuotaUse,
-    Reservation,
     Standing,
     Tally,
 )
@@ -99,24 +100,24 @@ class _Line:
             del self._waiting[:_AT_ONCE]
             try:
                 async with asyncio.timeout(_PATIENCE.total_seconds()):
-                    answers = await self._update([change for change, _ in batch])
+                    answers = await self._update(QuotaChanges(changes=[change for change, _ in batch]))
             except Exception as error:
                 for _, waiter in batch:
                     if not waiter.done():
                         waiter.set_exception(error)
             else:
-                for (_, waiter), answer in zip(batch, answers, strict=True):
+                for (_, waiter), answer in zip(batch, answers.answers, strict=True):
                     if not waiter.done():
                         waiter.set_result(answer)
         self._sending = None
 
-    async def _update(self, changes: list[QuotaChange]) -> list[QuotaAnswer]:
+    async def _update(self, changes: QuotaChanges) -> QuotaAnswers:
         try:
             return await self._lock.execute_update(QuotaLock.change, changes)
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-        hold = changes[0].hold
+        hold = changes.changes[0].hold
         start = WithStartWorkflowOperation(
             QuotaLock.run,
             await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps),
@@ -125,7 +126,7 @@ class _Line:
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             static_summary=label(unformatted(f"Counts the {hold.quota.kind} {hold.quota.name}")),
         )
-        answers: list[QuotaAnswer] = await self._temporal.execute_update_with_start_workflow(
+        answers: QuotaAnswers = await self._temporal.execute_update_with_start_workflow(
             QuotaLock.change, changes, start_workflow_operation=start
         )
         return answers
@@ -146,15 +147,16 @@ _lines: WeakValueDictionary[tuple[Client, str], _Line] = WeakValueDictionary()
 
 
 @activity.defn(name=names.CHECK_HOLDERS)
-async def check_holders(reserved: list[Reservation]) -> list[QuotaChange]:
+async def check_holders(reserved: QuotaChanges) -> QuotaChanges:
     """The changes that end the reservations of calls that never will."""
-    changes = [held.change for held in reserved if held.change.holder]
+    changes = [change for change in reserved.changes if change.holder]
     standings = await asyncio.gather(*(_standing(change.holder) for change in changes if change.holder))
-    return [
+    endings = [
         change.model_copy(update={"action": "release" if standing == "clear" else "presume"})
         for change, standing in zip(changes, standings, strict=True)
         if standing != "open"
     ]
+    return QuotaChanges(changes=endings)
 
 
 async def _standing(holder: Holder) -> Standing:

@@ -14,7 +14,7 @@ from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import call_hook, message_of
 from toolbridge.records import names
 from toolbridge.records.base import Arguments
-from toolbridge.records.quotas import Excess, Hold, QuotaAnswer, QuotaChange
+from toolbridge.records.quotas import Excess, Hold, QuotaAnswer, QuotaChange, QuotaChanges
 from toolbridge.records.tasks import LimitAnswer, LimitTask
 from toolbridge.tools import values
 from toolbridge.tools.context import ToolContext, ToolError
@@ -87,21 +87,25 @@ class LimitActivities:
         kept = [] if refusal else taken
         places = {(hold.quota.id, hold.id) for hold in kept}
         spare = [hold for hold in (*task.holds, *taken) if (hold.quota.id, hold.id) not in places]
-        await self.settle([QuotaChange(action="release", hold=hold, holder=task.holder) for hold in spare])
+        await self.settle(
+            QuotaChanges(
+                changes=[QuotaChange(action="release", hold=hold, holder=task.holder) for hold in spare]
+            )
+        )
         return LimitAnswer(holds=kept, refusal=refusal)
 
     async def _reserve(self, change: QuotaChange) -> QuotaAnswer:
         while (answer := await change_quota(self._registry.settings, change)).status == "wait":
             if answer.unchecked:
-                await self.settle(await check_holders(answer.unchecked))
+                await self.settle(await check_holders(QuotaChanges(changes=answer.unchecked)))
             else:
                 await asyncio.sleep(_PAUSE_SECONDS)
         return answer
 
     @activity.defn(name=names.SETTLE)
-    async def settle(self, changes: list[QuotaChange]) -> None:
+    async def settle(self, batch: QuotaChanges) -> None:
         with heartbeats():
-            await asyncio.gather(*(change_quota(self._registry.settings, change) for change in changes))
+            await asyncio.gather(*(change_quota(self._registry.settings, change) for change in batch.changes))
 
 
 async def _hold_for(limit: Limit, tool: AnyTool, task: LimitTask, ctx: ToolContext) -> Hold:

@@ -14,7 +14,7 @@ from temporalio.exceptions import ActivityError
 from toolbridge.records import names
 from toolbridge.records.base import Record, digest
 from toolbridge.records.calls import Policy
-from toolbridge.records.quotas import Excess, Hold, Holder, QuotaChange, Standing
+from toolbridge.records.quotas import Excess, Hold, Holder, QuotaChange, QuotaChanges, Standing
 from toolbridge.records.tasks import LimitAnswer, LimitTask
 from toolbridge.workflows import activities
 
@@ -142,7 +142,7 @@ class SettleExecutor(_LockExecutor):
         changes = [
             QuotaChange(action=action, hold=hold, holder=holder_of(call)) for hold in call.state.room.holds
         ]
-        return self.reach_locks(names.SETTLE, changes, action)
+        return self.reach_locks(names.SETTLE, QuotaChanges(changes=changes), action)
 
     def result_of(self, returned: Any) -> object:
         return Settled()

@@ -7,7 +7,7 @@ from temporalio.common import RetryPolicy
 
 from toolbridge.records import names
 from toolbridge.records.base import Record
-from toolbridge.records.quotas import QuotaAnswer, QuotaChange, Reservation, Tally
+from toolbridge.records.quotas import QuotaAnswers, QuotaChanges, Reservation, Tally
 
 from . import tally
 from .lock import Lock
@@ -48,23 +48,23 @@ class QuotaLock(Lock[Tally]):
         if due := [held for held in self.held.reserved.values() if _due(held) <= now][:200]:
             for held in due:
                 held.checked_at = now
-            endings: list[QuotaChange] = await workflow.execute_activity(
+            endings: QuotaChanges = await workflow.execute_activity(
                 names.CHECK_HOLDERS,
-                due,
-                result_type=list[QuotaChange],
+                QuotaChanges(changes=[held.change for held in due]),
+                result_type=QuotaChanges,
                 start_to_close_timeout=timedelta(minutes=5),
                 retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=10)),
             )
-            for ending in endings:
+            for ending in endings.changes:
                 tally.apply(self.held, ending, workflow.now())
         self.publish()
 
     @workflow.update
-    def change(self, changes: list[QuotaChange]) -> list[QuotaAnswer]:
+    def change(self, batch: QuotaChanges) -> QuotaAnswers:
         """A worker sends all that has gathered while its last update was under way."""
-        answers = [tally.apply(self.held, change, workflow.now()) for change in changes]
+        answers = [tally.apply(self.held, change, workflow.now()) for change in batch.changes]
         self.publish()
-        return answers
+        return QuotaAnswers(answers=answers)
 
     @workflow.query
     def whole(self) -> Tally:

@@ -120,11 +120,11 @@ def _reserve_call(tally: Tally, change: QuotaChange, now: datetime) -> QuotaAnsw
     return QuotaAnswer(status="granted" if fits else "exceeded", before=before)
 
 
-def _take_unchecked(reserved: list[Reservation], now: datetime) -> list[Reservation]:
+def _take_unchecked(reserved: list[Reservation], now: datetime) -> list[QuotaChange]:
     due = [held for held in reserved if not held.checked_at or held.checked_at + _CHECK_EVERY <= now]
     for held in due[:_CHECKED_AT_ONCE]:
         held.checked_at = now
-    return due[:_CHECKED_AT_ONCE]
+    return [held.change for held in due[:_CHECKED_AT_ONCE]]
 
 
 def _room_at(used: list[Used], before: Use, change: QuotaChange, now: datetime) -> datetime | None:
