@@ -17,8 +17,8 @@ from .feature import Impossible, all_features, with_needs
 from .ledger import Intervention, Ledger
 from .scenario import Fault, Outcome, Step
 
-RUN, KEY_LOCK = "toolbridge.run", "toolbridge.key", "toolbridge.quota"
-_LASTING = (KEY_LOCK, "toolbridge.revocation")
+RUN = "toolbridge.run"
+_LASTING = ("toolbridge.key", "toolbridge.quota", "toolbridge.pauses", "toolbridge.revocation")
 _FEWEST_STEPS, _MOST_STEPS = 3, 10
 _ROUNDS = 40
 _PAUSES = (5, 70, 70, 400, 4000, 90_000)
