@@ -16,7 +16,7 @@ _AGAIN = (
 _ONLY_READS = " Tools with effects are off for this answer, so say what was done."
 _REFUSED = Plan(
     problem="Not run: no effect can happen while a message is answered again. "
-    "If the user wants one, they must ask in a new message."
+    "What was done before stays done. If the user wants more, they must ask in a new message."
 )
 
 
