@@ -48,7 +48,7 @@ async def test_an_edit_shows_its_preview_and_quorum_and_a_second_step_commits_th
     await run.result()
     assert [str(receipt.amount_usd) for receipt in payments.receipts()] == ["62.10"]
     await page.goto(f"/runs/{run.id}")
-    await expect(page.locator("#timeline")).to_contain_text("They saw the new preview first")
+    await expect(page.locator("#timeline")).to_contain_text("They saw the edit's preview first")
 
 
 @pytest.mark.slow

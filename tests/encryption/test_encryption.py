@@ -125,8 +125,8 @@ async def test_memos_and_state_cross_continue_as_new_encrypted_once(keyed):
     history = await client.temporal.get_workflow_handle(run.id).fetch_history()
     started = history.events[0].workflow_execution_started_event_attributes
     assert started.continued_execution_run_id
-    [about] = await client.temporal.data_converter.payload_codec.decode([started.memo.fields["about"]])
-    assert SECRET.encode() in about.data
+    [title] = await client.temporal.data_converter.payload_codec.decode([started.memo.fields["title"]])
+    assert SECRET.encode() in title.data
 
 
 async def test_a_run_goes_on_through_turning_encryption_on_and_a_rotation(keyed):
