@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from toolbridge.tools.guard import Blocked, Guard
     from toolbridge.tools.limit import Budget, Limit
     from toolbridge.tools.old_key import OldKey
+    from toolbridge.tools.saga import Saga
     from toolbridge.tools.tool import Tool, tool
+    from toolbridge.tools.undo import Undo
 
 __all__ = [
     "NOT_HAPPENED",
@@ -43,12 +45,14 @@ __all__ = [
     "Run",
     "RunContext",
     "RunFailed",
+    "Saga",
     "Spend",
     "SyncClient",
     "Tool",
     "ToolContext",
     "ToolError",
     "ToolbridgeError",
+    "Undo",
     "Unreachable",
     "connect",
     "connect_sync",
@@ -73,6 +77,8 @@ _HOMES = {
     "tools.guard": ("Blocked", "Guard"),
     "tools.limit": ("Budget", "Limit"),
     "tools.old_key": ("OldKey",),
+    "tools.saga": ("Saga",),
+    "tools.undo": ("Undo",),
     "tools.tool": ("Tool", "tool"),
 }
 

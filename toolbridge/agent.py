@@ -24,7 +24,7 @@ from toolbridge.tools.context import Pending
 from toolbridge.tools.guard import Guard
 from toolbridge.tools.limit import Budget, require_distinct
 from toolbridge.tools.options import require_count, require_duration, require_hook
-from toolbridge.tools.tool import AnyTool, Tool
+from toolbridge.tools.tool import AnyTool, Tool, with_parts
 from toolbridge.tools.tool import tool as declare_tool
 
 Models: TypeAlias = str | Model | Sequence[str | Model]
@@ -104,6 +104,8 @@ class Agent:
         names = Counter(tool.name for tool in self.tools)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two tools are named {repeated[0]!r}; rename one with name=.")
+        if len({tool.name for tool in self.served_tools}) < len(self.served_tools):
+            raise ValueError("a saga's step has the name of another of its tools; rename one with name=.")
         if READ_TOOL in names:
             raise ValueError(f"{READ_TOOL!r} is a built-in tool's name; rename yours with name=.")
         if self.tool_choice not in (choices := ["auto", "none", *(["required", *names] if names else [])]):
@@ -119,6 +121,11 @@ class Agent:
         require_count("max_steps", self.max_steps)
         require_count("context_budget", self.context_budget, most=limits.CONTEXT_BUDGET_BYTES)
         require_hook("on_request", self.on_request, ("request",))
+
+    @property
+    def served_tools(self) -> list[AnyTool]:
+        """With the steps of its sagas and each undo, which its model is not offered."""
+        return list(dict.fromkeys(part for tool in self.tools for part in with_parts(tool)))
 
     @property
     def has_message_hooks(self) -> bool:

@@ -13,6 +13,8 @@ from toolbridge.records.people import person
 from toolbridge.store.objects import Store
 from toolbridge.temporal.search import Filter
 
+from . import undoable
+
 _ROOT = "audit"
 _READ_AT_ONCE = 64
 _FAULTS_NAMED = 3
@@ -63,7 +65,9 @@ class Archive:
         """The last name that it read, if it reached `most`."""
 
     async def add(self, record: AuditRecord) -> None:
-        await self._store.create(name_of(record), record.to_json())
+        if record.undoable:
+            await undoable.keep(self._store, record.undoable)
+        await self._store.create(name_of(record), record.model_copy(update={"undoable": None}).to_json())
 
     async def read(
         self, wanted: AuditFilter, *, before: str | None = None, start: str = "", most: float = math.inf

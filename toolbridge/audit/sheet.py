@@ -34,6 +34,8 @@ _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
     "attempts": lambda record: "; ".join(attempt.status for attempt in record.call.attempts),
     "outcome": outcome_text,
     "effects": lambda record: "unknown" if record.effects is None else str(record.effects),
+    "record_id": lambda record: record.id,
+    "undoes": lambda record: record.undoes,
     "repeats": lambda record: record.call.repeats,
     "result": lambda record: record.call.result,
 }

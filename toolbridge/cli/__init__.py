@@ -60,6 +60,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "chat": chat.chat,
         "complete": runs.complete,
         "cancel": runs.cancel,
+        "undo": runs.undo,
         "list": reports.list_runs,
         "show": reports.show,
         "costs": reports.costs,

@@ -36,7 +36,7 @@ def _lock(temporal: Client, settings: Settings, tenant: str | None, tool: str, k
 async def show(temporal: Client, settings: Settings, tenant: str | None, tool: str, key: object) -> HeldKey:
     with explained(temporal):
         held = await _lock(temporal, settings, tenant, tool, key).read()
-    return held.model_copy(update={"intent": None})  # it has the whole context, private names too
+    return held.shown()
 
 
 async def forget(

@@ -16,7 +16,7 @@ from toolbridge.records.text import compact_json
 from toolbridge.settings import Settings, load_settings
 from toolbridge.workflows.run.workflow import AgentRun
 
-from . import decisions
+from . import decisions, undoing
 from .availability import explained
 from .follow_up import follow_up
 from .ownership import Ownership
@@ -127,6 +127,23 @@ class Run:
             seen = await decisions.run_that_waits(await snapshot(self._temporal, self.id), completion.call_id)
             return await decisions.complete(seen, completion)
 
+    async def undo(self, call_id: str, *, by: str, reason: str, groups: Sequence[str] | None = None) -> "Run":
+        """Take back a call or a whole saga, even of a run that has closed. It gives the run that does that.
+
+        Whoever may decide the call may undo it. You vouch for `by` and `groups`.
+        """
+        with explained(self._temporal):
+            id = await undoing.undo(
+                self._temporal,
+                self._settings,
+                self.id,
+                call_id,
+                by=by,
+                reason=reason,
+                groups=(groups and list(groups)) or None,
+            )
+        return Run(self._temporal, id, self._settings)
+
     async def follow_up(self, decision_id: str) -> FollowUp:
         """What has come so far of the decision with this `verdict.decision.id`, and of its call."""
         async with self._reached():
@@ -170,7 +187,7 @@ class Run:
 def with_calls(result: Result, events: list[Event]) -> Result:
     """Fill in a result's calls from the events since its message. They finish in any order."""
     calls = {event.call_id: event.call for event in events if event.call}
-    ordered = sorted(calls.values(), key=lambda call: (call.step, int(call.id.split("-")[1])))
+    ordered = sorted(calls.values(), key=lambda call: call.place)
     whole = not events or events[0].kind == "message"  # else the start is past the namespace's retention
     errors = sum(call.is_error for call in ordered) if whole else result.errors
     return result.model_copy(update={"calls": ordered, "errors": errors, "calls_omitted": not whole})

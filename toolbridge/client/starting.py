@@ -77,8 +77,16 @@ def start_of(**fields: object) -> Start:
     return checked(Start, format=names.FORMAT, **fields)
 
 
-async def start(temporal: Client, queue: str, id: str, given: Start, say: ChatMessage | None = None) -> bool:
-    """False if the ID is taken: by any run or, with `say`, by one that has ended."""
+async def start(
+    temporal: Client,
+    queue: str,
+    id: str,
+    given: Start,
+    say: ChatMessage | None = None,
+    *,
+    again: bool = False,
+) -> bool:
+    """False if any run has the ID. With `say` only an ended run counts, and with `again` only an open one."""
     about = About.of(given)
 
     async def attempt(*, indexed: bool) -> None:
@@ -91,7 +99,9 @@ async def start(temporal: Client, queue: str, id: str, given: Start, say: ChatMe
             given,
             id=id,
             task_queue=queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+            if again
+            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
             memo={names.ABOUT_MEMO: about},
             search_attributes=TypedSearchAttributes(attributes),
             static_summary=run_summary(about),

@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import temporalio.client
@@ -191,6 +191,10 @@ class SyncRun(_Sync, of=Run):
         resolve = _awaited(Run.resolve)
         complete = _awaited(Run.complete)
         follow_up = _awaited(Run.follow_up)
+
+        def undo(
+            self, call_id: str, *, by: str, reason: str, groups: Sequence[str] | None = None
+        ) -> "SyncRun": ...
 
 
 class SyncChat(SyncRun, of=Chat):

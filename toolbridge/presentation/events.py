@@ -39,8 +39,14 @@ _OUTCOMES = {
     "denied": "Denied",
     "expired": "Expired",
     "stopped": "Stopped",
+    "undone": "Undone",
 }
-_CHECKS = {"happened": "it happened", "not_happened": "no trace of it", "unknown": "no answer"}
+_CHECKS = {
+    "happened": "it happened",
+    "not_happened": "no trace of it",
+    "unknown": "no answer",
+    "undone": "it was undone",
+}
 _LATE_REPORTS = {"happened": "it happened", "not_happened": "it did not happen", "unknown": "no result"}
 
 

@@ -12,6 +12,7 @@ from .calls import Call, Effect, Finding
 from .decisions import Decision
 from .signatures import Origin
 from .tenants import tenant_of
+from .undo import UndoTarget
 
 _BEGAN = ("ok", "pending", "unknown")
 _ACT = "toolbridge."  # no tool's name can begin so
@@ -35,6 +36,11 @@ class AuditRecord(Record):
     """Set if a late result has completed the record. Only the highest is read."""
     may_repeat: bool | None = None
     """Another record's attempt had the same idempotency key, so either may have had the effect."""
+
+    undoes: str | None = None
+    """For an undo, the ID of the record whose effect it takes back."""
+    undoable: UndoTarget | None = None
+    """On its way to a place of its own in the store. No record that is read has it."""
 
     @classmethod
     def of_act(
@@ -70,9 +76,13 @@ class AuditRecord(Record):
 
     @property
     def effects(self) -> int | None:
-        """How many times this very call had its effect. `None` if nobody knows."""
+        """How many times this very call had its effect, or minus that for an undo. `None` if nobody knows."""
+        times = self._times()
+        return -times if times and self.call.undoes else times
+
+    def _times(self) -> int | None:
         call = self.call
-        if self.is_act or self.effect == "read" or call.child:
+        if self.is_act or self.effect == "read" or call.child or call.steps is not None:
             return 0
         if self.may_repeat:
             return None
@@ -80,7 +90,7 @@ class AuditRecord(Record):
         if call.outcome is None:
             statuses = {attempt.status for attempt in call.attempts}
             return 1 if "ok" in statuses else None if statuses & {"unknown", "pending"} else 0
-        own = int(call.outcome == "ok" and not (call.repeats or call.shared_from))
+        own = int(call.outcome in ("ok", "undone") and not (call.repeats or call.shared_from))
         last = max((n for n, made in enumerate(call.attempts, 1) if made.status in _BEGAN), default=None)
         if last in unexpected:  # the late result is what ended the call
             own = 0
@@ -88,14 +98,21 @@ class AuditRecord(Record):
 
     def amended(self, finding: Finding) -> Self:
         """With what was learned later of one of its attempts. That ends a call that its run left open."""
-        call = self.call.model_copy(deep=True)
+        call, undoable = (
+            self.call.model_copy(deep=True),
+            self.undoable and self.undoable.model_copy(deep=True),
+        )
+        raw, finding = finding.raw, finding.model_copy(update={"raw": None})
         if not any((f.attempt, f.status) == (finding.attempt, finding.status) for f in call.findings):
             call.findings.append(finding)
         ruled_out = {f.attempt for f in call.findings if f.status == "not_happened"}
         lost = {n for n, made in enumerate(call.attempts, 1) if made.status in ("unknown", "pending")}
         if call.outcome is None and (finding.status == "happened" or (ruled_out and lost <= ruled_out)):
             call.outcome, call.result = "ok" if finding.status == "happened" else "error", finding.text
-        return self.model_copy(update={"call": call})
+        for effect in undoable.effects if undoable and self.call.outcome is None and call.outcome else ():
+            effect.state, effect.result = "happened" if call.outcome == "ok" else "not_happened", raw
+        call.outcome = "undone" if finding.status == "undone" else call.outcome
+        return self.model_copy(update={"call": call, "undoable": undoable})
 
     @property
     def id(self) -> str:

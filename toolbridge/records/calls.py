@@ -13,8 +13,8 @@ from .people import Approvers
 from .text import compact_json, describe
 
 Effect = Literal["read", "idempotent", "once"]
-Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped"]
-"""Every outcome but `ok` means that the call had no effect, except a denial after a reset, which says so."""
+Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped", "undone"]
+"""Every outcome but `ok` means that no effect of the call stands, except a denial after a reset."""
 
 Halt = Literal["cancelled", "blocked", "interrupted", "deadline"]
 """Why nothing new may start."""
@@ -48,11 +48,18 @@ class Policy(Record):
     agent: str | None = None
     """Set if it runs that agent as a child."""
     limited: bool | None = None
+    undoable: bool | None = None
+    steps: list[str] | None = None
+    """Set for a saga."""
+
+    @property
+    def only_checks(self) -> bool:
+        """Its attempt only passes the checks of every call. A sub-agent or a saga's steps do the work."""
+        return bool(self.agent) or self.steps is not None
 
     @property
     def acts(self) -> bool:
-        """A read changes nothing, and the attempt of a sub-agent's call only passes the checks."""
-        return self.effect != "read" and not self.agent
+        return self.effect != "read" and not self.only_checks
 
 
 class Plan(Record):
@@ -93,8 +100,10 @@ class Attempt(Record):
 class Finding(Shortened):
     """What was learned of a call in doubt: from `reconcile`, or from a worker that reported late."""
 
-    status: Literal["happened", "not_happened", "unknown"]
+    status: Literal["happened", "not_happened", "unknown", "undone"]
     text: str = ""
+    raw: str | None = None
+    """The whole result, on its way to what is kept for an undo. No record that people read has it."""
     attempt: int | None = None
     """Set if this is the late report of the attempt with this number."""
     contradicts: str | None = None
@@ -140,12 +149,23 @@ class Call(Record):
     completions: list[Verdict] | None = None
     child: str | None = None
     """The ID of the run that it started."""
+    steps: list[str] | None = None
+    """Set for a saga, whose effects are those of its steps."""
+    saga: str | None = None
+    """For a step or an undo, the call that opened it."""
+    undoes: str | None = None
+    """For an undo, the call whose effect it takes back."""
     started_at: datetime
     duration: timedelta | None = None
 
     @property
     def title(self) -> str:
         return f"Step {self.step} · {describe(self.tool, self.arguments)}"
+
+    @property
+    def place(self) -> tuple[int, int, str]:
+        """Sorts calls as they were asked for, with a saga's steps and undos after it."""
+        return self.step, int(self.id.split("-")[1]), self.id
 
     @property
     def is_error(self) -> bool:

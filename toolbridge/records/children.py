@@ -21,6 +21,8 @@ class Parent(Record):
     tree: Tree | None = None
     """Set in a tree that began in format 2, which held its keys in locks of its own."""
     deadline: AwareDatetime | None = None
+    root: str | None = None
+    """The first run of the tree, if that is not the parent itself."""
     agents: list[str] | None = None
     """Those of all the runs above, whose budgets and pauses hold for the child too."""
 

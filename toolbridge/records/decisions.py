@@ -88,6 +88,8 @@ class Request(Record):
     """The run's starter, if they may not decide."""
     escalations: list[Escalation] | None = None
     """Those whose wait has passed."""
+    undoes: bool | None = None
+    """It is about taking an effect back. Its arguments cannot be edited, and no halt withdraws it."""
     over: Excess | None = None
     """Set if people are asked because the call would pass a limit."""
     salt: str | None = None

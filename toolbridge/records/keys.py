@@ -120,6 +120,12 @@ class HeldKey(Record):
     """Format 2 did not keep it."""
     result: str | None = None
     """Set once the effect is known to have happened."""
+    raw: str | None = None
+    """That result whole and unguarded, for a saga's later steps. It is never shown."""
+    kept_by: KeyOwner | None = None
+    """The saga that may still undo it. While that is open, no other call may build on the result."""
+    undoing: KeyOwner | None = None
+    """The undo that has been attempted. It may have gone through, so nobody may build on the result."""
     until: datetime | None = None
     forgotten: Forgetting | None = None
     """The latest time that an operator made it forget."""
@@ -130,8 +136,13 @@ class HeldKey(Record):
     def holder(self) -> KeyOwner | None:
         return self.owner or self.attempt
 
+    def shown(self) -> "HeldKey":
+        """Without the whole context, which has private names, or a result that no guard has seen."""
+        return self.model_copy(update={"intent": None, "raw": None})
+
     def clear(self) -> None:
         self.owner = self.attempt = self.intent = self.purpose = self.result = None
+        self.raw = self.kept_by = self.undoing = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -159,6 +170,9 @@ class KeyChange(Record):
     """The `attempt_id` of another call whose attempt this one has found harmless."""
     result: str | None = None
     salt: str | None = None
+    raw: str | None = None
+    saga: KeyOwner | None = None
+    """The call that this one is a step of."""
     nothing_began: bool | None = None
     """With `claim`: the attempt that this call announced was held back."""
 
@@ -172,6 +186,7 @@ class KeyAnswer(Shortened):
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked that result."""
     forgotten: Forgetting | None = None
+    raw: str | None = None
     salt: str | None = None
     asker: str | None = None
     """The `attempt_id` of the call that was granted the key. A reset can replay an old answer."""

@@ -43,6 +43,8 @@ FILE_BYTES_IN_VIEW = 14_000_000  # in base64, within the 20 MB that every vendor
 COMPLETION_BYTES = 500_000
 CHILDREN_PER_TURN = 10
 CHILD_DEPTH = 3
+SAGA_STEPS = 10
+KEPT_RESULT_BYTES = 150_000  # for an undo or a later step, as JSON; all of a saga's must fit one payload
 
 EDITS_PER_CALL = 10
 NAME_CHARS = 200

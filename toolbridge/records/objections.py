@@ -24,7 +24,7 @@ def objection(request: Request, action: Action, sent_at: datetime | None, halt: 
         return "This call has not run. Approve or deny it."
     if request.expires_at and sent_at and sent_at > request.expires_at:
         return "Too late. It was sent after the request expired."
-    return _TOO_LATE[halt] if halt else None
+    return _TOO_LATE[halt] if halt and not request.undoes else None
 
 
 def second_vote(by: str, voters: Iterable[str]) -> str | None:

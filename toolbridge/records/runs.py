@@ -29,6 +29,7 @@ from .names import AGENT_NAME
 from .people import Name, barred
 from .tenants import tenant_of
 from .text import clip, public, well_formed
+from .undo import UndoOrder
 from .usage import Spend, Usage
 
 Stopped = Literal[
@@ -104,6 +105,8 @@ class Start(Record):
     history: Annotated[list[HistoryMessage], AfterValidator(_checked_history)] | None = None
     files: Files | None = None
     parent: Parent | None = None
+    undo: UndoOrder | None = None
+    """Set for a run that only undoes a call of another, and asks no model."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -237,6 +240,7 @@ class Progress(Record):
     """The agent is known to have no `message` guard, so a message that is still unread can be shown."""
     closing: bool = False
     deadline: datetime | None = None
+    open_sagas: list[str] = Field(default_factory=list)
 
 
 class OpenRequests(Record):
@@ -354,6 +358,8 @@ class Status(Summary):
     conversation: list[RecentMessage] = Field(default_factory=list)
     """Its latest few messages."""
     backlog: Backlog = Field(default_factory=Backlog)
+    half_done: list[str] = Field(default_factory=list)
+    """The sagas that it was terminated in the middle of, by call ID. `undo` takes one back."""
     deadline: datetime | None = None
 
 

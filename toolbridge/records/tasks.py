@@ -18,6 +18,7 @@ from .people import Approvers, person
 from .quotas import Excess, Hold, Holder
 from .tenants import tenant_of
 from .text import clip
+from .undo import Undoing
 
 
 class AgentSettings(Record):
@@ -82,10 +83,18 @@ class CallTask(Record):
     key: str | None = None
     salt: str | None = None
     """That of the key, if it has ever been forgotten."""
+    saga: str | None = None
+    """The name of the saga that opened the call."""
+    earlier: dict[str, str] | None = None
+    """The whole results of that saga's finished steps, as JSON."""
+    undoing: Undoing | None = None
+    keeps_result: bool | None = None
+    """An undo or a later step will need the result whole."""
 
     def pause_subject(self, workflow_id: str, policy: Policy) -> PauseSubject:
         agents = [self.scope.agent, *(self.scope.above or ())]
-        return PauseSubject(tenant=tenant_of(workflow_id), agents=agents, tools=[self.tool], acts=policy.acts)
+        tools = [self.tool, *([self.saga] if self.saga and not self.undoing else [])]
+        return PauseSubject(tenant=tenant_of(workflow_id), agents=agents, tools=tools, acts=policy.acts)
 
 
 class ReviewTask(CallTask):
@@ -196,6 +205,8 @@ class ToolTask(CallTask):
     """The gate has just been checked again, by a review."""
     agent: str | None = None
     """The sub-agent that the call was planned to run."""
+    steps: list[str] | None = None
+    """The steps that it was planned with, if it is a saga."""
     claimant: KeyOwner | None = None
     """The call as its key's lock knows it."""
     holds: list[Hold] | None = None
@@ -256,6 +267,8 @@ class Report(Shortened):
     """For the model."""
     detail: str | None = None
     """For the audit record, where that may know more than the model."""
+    raw: str | None = None
+    """The result as JSON, whole and unguarded, if the task asked for that."""
     files: list[FileRef] | None = None
     wait: Annotated[timedelta, Field(le=timedelta(days=36_500))] | None = None
     """With the status `pending`: how long to wait for the callback."""

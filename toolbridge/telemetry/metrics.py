@@ -136,7 +136,7 @@ class Metrics(Instrument):
         """Prometheus sees no increase in a series that begins at 1, so the first failure would be missed."""
         for ending in (*get_args(Stopped), "failed", "cancelled"):
             self._add("endings", 0, agent=agent.name, ending=ending)
-        for tool, outcome in product(agent.tools, get_args(Outcome)):
+        for tool, outcome in product(agent.served_tools, get_args(Outcome)):
             self._add(
                 "calls", 0, agent=agent.name, tool="" if outcome == "invalid" else tool.name, outcome=outcome
             )

@@ -49,13 +49,20 @@ class Target:
                 break
         return False
 
-    def may_return(self, kind: type) -> bool:
-        """As far as its annotation says, alone or in a union or a list."""
+    @property
+    def returns(self) -> Any:
+        """Its annotation, or `Any`."""
         try:
             written = inspect.signature(self._function).return_annotation
-            return _mentions(self._resolved({"return": written})["return"], kind)
+            return (
+                Any if written is inspect.Signature.empty else self._resolved({"return": written})["return"]
+            )
         except (TypeError, ValueError, AttributeError):  # it may name what is imported only for type checking
-            return False
+            return Any
+
+    def may_return(self, kind: type) -> bool:
+        """As far as its annotation says, alone or in a union or a list."""
+        return _mentions(self.returns, kind)
 
     def open_parameters(self) -> dict[str, inspect.Parameter]:
         """The parameters that nothing has bound, with their annotations resolved."""

@@ -59,6 +59,8 @@ class ToolContext(RunContext[Deps]):
     approved_by: tuple[str, ...] = ()
     files: tuple[RunFile, ...] = ()
     """The run's latest files, the oldest first."""
+    earlier: Mapping[str, Any] = field(default_factory=dict)
+    """In a saga, the whole result of each earlier step, by its name."""
 
 
 class ToolError(Exception):

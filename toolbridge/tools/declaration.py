@@ -19,6 +19,7 @@ from .limit import Limit, require_distinct
 from .old_key import OldKey
 from .options import require_count, require_duration, require_hook
 from .parameters import Parameters
+from .undo import Undo, UndoFunction
 
 # A frozen worker can lose six attempts: the one that it holds, and one for each of its five open polls.
 # So an idempotent tool gets seven.
@@ -36,6 +37,7 @@ class OptionsFor(TypedDict, Generic[Args], total=False):
     remember: timedelta | None
     old_key: OldKey | None
     limits: Sequence[Limit]
+    undo: UndoFunction | Undo | None
     enabled: RunHook[bool] | None
     queue: str | None
     timeout: timedelta
@@ -57,6 +59,10 @@ class Declaration:
     """What a worker holds open for as long as it serves the tool."""
     agent: Any = None
     """The `Agent` that it runs as a child."""
+    steps: tuple[Any, ...] = ()
+    """The tools of a saga."""
+    undoes: Any = None
+    """The tool whose effect it takes back."""
     effect: Effect = "once"
     approval: bool | Approval[Any] | None = None
     reconcile: Hook[Any, object] | None = None
@@ -65,6 +71,7 @@ class Declaration:
     remember: timedelta | None = None
     old_key: OldKey | None = None
     limits: Sequence[Limit] = ()
+    undo: UndoFunction | Undo | None = None
     enabled: RunHook[bool] | None = None
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
@@ -77,8 +84,8 @@ class Declaration:
             raise ValueError(f"effect must be 'read', 'idempotent' or 'once', not {self.effect!r}")
         if not isinstance(self.approval, bool | Approval | None):
             raise TypeError("approval must be True or an Approval; pass a condition as Approval(when=...)")
-        if self.effect == "read" and (self.key or self.reconcile):
-            raise ValueError("key and reconcile are for tools with effects, and this one is a read")
+        if self.effect == "read" and (self.key or self.reconcile or self.undo):
+            raise ValueError("key, reconcile and undo are for tools with effects, and this one is a read")
         if self.settle is not None:
             if self.reconcile is None:
                 raise ValueError("settle means nothing without reconcile")
@@ -129,7 +136,9 @@ class Declaration:
             reconciles=self.reconcile is not None,
             settle=self.settle,
             remember=self.remember or (REMEMBERED_FOR if self.key else None),
-            waits=(not self.agent and Target(self.fn).may_return(Pending)) or None,
+            waits=(not (self.agent or self.steps) and Target(self.fn).may_return(Pending)) or None,
             agent=self.agent and self.agent.name,
+            undoable=self.undo is not None or None,
+            steps=[step.name for step in self.steps] or None,
             limited=bool(self.limits) or None,
         )

@@ -1,18 +1,21 @@
 """Declaring a tool."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from toolbridge.records.base import Arguments
+from toolbridge.records.undo import undo_name
 
 from .approval import Args, Untyped
 from .callables import METHOD_ADVICE, Target
 from .context import ToolContext
 from .declaration import Declaration, OptionsFor, ToolOptions
-from .options import require_hook
+from .options import LONGEST, require_hook
 from .parameters import Parameters, SchemaParameters, TypedParameters
+from .undo import Undo
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,11 +46,31 @@ class Tool(Generic[P, R]):
             if unknown := options.keys() - OptionsFor.__annotations__:
                 raise TypeError(f"it has no option {min(unknown)!r}")
             self.declaration = Declaration(fn=fn, parameters=parameters(), **options)
+            self._undo = self._undo_tool(name)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Tool {name!r}: {str(error).rstrip('.')}.") from None
         self.name = name
         self.description = description.strip()
+
+    def _undo_tool(self, name: str) -> "AnyTool | None":
+        """An undo is an ordinary tool, which no model is offered. Its key names the effect that it undoes."""
+        declared = self.declaration
+        if declared.undo is None:
+            return None
+        undo = declared.undo if isinstance(declared.undo, Undo) else Undo(declared.undo)
+        options: ToolOptions = {
+            "effect": undo.effect,
+            "approval": undo.approval,
+            "reconcile": undo.reconcile,
+            "key": lambda args, ctx: "",  # never called: the run says which effect it is
+            "remember": LONGEST,
+            "queue": declared.queue,
+            "timeout": declared.timeout,
+        }
+        made: AnyTool = Tool(undo.function, undo_name(name), "An undo.", lambda: declared.parameters, options)
+        made.declaration = dataclasses.replace(made.declaration, undoes=self)
+        return made
 
     @staticmethod
     def from_schema(
@@ -74,6 +97,12 @@ class Tool(Generic[P, R]):
 
 
 AnyTool = Tool[..., Any]
+
+
+def with_parts(tool: AnyTool) -> list[AnyTool]:
+    """The tool, and those that a run may open for it: its steps, and each undo."""
+    parts = [tool, *tool.declaration.steps]
+    return [*parts, *(undo for part in parts if (undo := part._undo))]  # noqa: SLF001
 
 
 class _Declares(Generic[Args]):

@@ -4,14 +4,17 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_json
 
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments, digest
 from toolbridge.records.text import well_formed
+from toolbridge.records.undo import TOO_LARGE, kept
 
 from .arguments import InvalidArguments
+from .callables import Target
+from .context import ToolError
 from .tool import AnyTool
 
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
@@ -77,6 +80,25 @@ def render(result: object) -> str:
     except Exception:
         text = f"(The tool succeeded, but its {type(result).__name__} result cannot be shown.)"
     return well_formed(text)
+
+
+def stored(result: object) -> str:
+    """The result as it is kept for an undo or a later step."""
+    return kept(json.dumps(result) if isinstance(result, str) else render(result))
+
+
+def restored(tool: AnyTool | None, result: str | None) -> Any:
+    """As the type that the tool says it returns. A callback or a person may have given something else."""
+    if result is None:
+        return None
+    if result == TOO_LARGE:
+        raise ToolError(
+            f"Not run: a result that it needs was over {limits.KEPT_RESULT_BYTES:,} bytes, and is not kept."
+        )
+    for kind in (Target(tool.declaration.fn).returns if tool else Any, Any):
+        with suppress(ValueError, PydanticUserError):
+            return TypeAdapter(kind).validate_json(result)
+    return result
 
 
 def is_binary(result: object) -> bool:

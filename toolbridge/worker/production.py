@@ -27,7 +27,7 @@ def require_safeguards(address: str, registry: Registry, queue: str) -> None:
     tools = [
         (tool.name, tool.declaration.policy)
         for agent in registry.agents.values()
-        for tool in agent.tools
+        for tool in agent.served_tools
         if queue in (settings.task_queue, registry.queue_of(tool))
     ]
     gated = [name for name, policy in tools if policy.gated]

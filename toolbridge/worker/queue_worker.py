@@ -21,8 +21,10 @@ from toolbridge.activities.tools.idempotency import KeyActivities
 from toolbridge.activities.tools.late_results import Delivery
 from toolbridge.activities.tools.limits import LimitActivities
 from toolbridge.activities.tools.pauses import PauseReader, wake_paused
+from toolbridge.activities.tools.planning import PlanActivities
 from toolbridge.activities.tools.reconcile import ReconcileActivities
 from toolbridge.activities.tools.results import ResultActivities
+from toolbridge.activities.tools.undoing import UndoActivities
 from toolbridge.errors import ToolbridgeError
 from toolbridge.store.objects import NO_STORE, fingerprint
 from toolbridge.telemetry import instruments
@@ -78,6 +80,11 @@ class QueueWorker:
             served += [ReviewActivities(registry).review, NotifyActivities(registry).notify]
             served += [keys.change, keys.adopt, keys.owner_is_open]
             served += [(limits := LimitActivities(registry)).reserve, limits.settle, check_holders]
+            served += [
+                (undos := UndoActivities(registry)).withdraw,
+                undos.tell,
+                PlanActivities(registry).plan,
+            ]
             served += [pauses.check, wake_paused]
             served += [results.accept, results.subagent_result, check_halt_above]
         if self._models:
@@ -97,7 +104,7 @@ class QueueWorker:
     async def opened(self) -> AsyncIterator[None]:
         """Holds connections and exporters. The worker runs inside this block."""
         registry = self._registry
-        tools = [tool for agent in registry.agents.values() for tool in agent.tools]
+        tools = [tool for agent in registry.agents.values() for tool in agent.served_tools]
         offers: dict[str, Any] = {
             "agent": registry.agents,
             "tool": [t.name for t in tools],

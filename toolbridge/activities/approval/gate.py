@@ -16,6 +16,7 @@ from toolbridge.tools.approval import Approval
 from toolbridge.tools.arguments import InvalidArguments
 from toolbridge.tools.context import ToolError
 from toolbridge.tools.options import checked_groups, require_count
+from toolbridge.tools.saga import share_of
 from toolbridge.tools.tool import AnyTool
 
 
@@ -45,7 +46,20 @@ class Gate:
         preview = await self._ask(self.approval.preview or describe(self._tool.name, self._args))
         if not isinstance(preview, str) or not preview.strip():
             raise TypeError(f"The preview of {self._tool.name} must return a sentence, not {preview!r}.")
-        return well_formed(clip(preview, limits.NOTE_CHARS))
+        steps = [await self._step_line(step) for step in self._tool.declaration.steps]
+        return well_formed(
+            clip(
+                "\n".join([preview, *(f"{n}. {line}" for n, line in enumerate(steps, 1))]), limits.NOTE_CHARS
+            )
+        )
+
+    async def _step_line(self, step: AnyTool) -> str:
+        args = values.validate(step, share_of(step, self._args))[0]
+        try:
+            line = await Gate(step, args, self._contexts, self._call_id, None).preview()
+        except KeyError:  # its preview reads `ctx.earlier`, and nothing has run yet
+            line = describe(step.name, args)
+        return clip(line, limits.NOTE_CHARS // (len(self._tool.declaration.steps) + 1))
 
     async def quorum(self) -> int:
         quorum: int = await self._ask(self.approval.quorum)

@@ -85,7 +85,7 @@ async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Re
         quorum=await gate.quorum(),
         deciders=await gate.deciders(),
         timeout=gate.approval.timeout,
-        args_schema=tool.schema,
+        args_schema=None if tool.declaration.undoes else tool.schema,
         when_failed=gate.when_failed or None,
         over=over,
     )

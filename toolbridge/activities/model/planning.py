@@ -1,17 +1,15 @@
 """Turning a model's completion into a turn, with a plan for each call."""
 
 import asyncio
-import logging
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from toolbridge.activities.approval.gate import Gate
 from toolbridge.activities.runtime.contexts import Contexts
-from toolbridge.activities.runtime.hooks import guarded_result
 from toolbridge.activities.runtime.user_code import message_of
-from toolbridge.activities.tools.keys import key_of
+from toolbridge.activities.tools.planning import plan_call
 from toolbridge.agent import Agent
 from toolbridge.providers.base import Completion, WireCall
 from toolbridge.providers.repair import repaired
@@ -23,11 +21,8 @@ from toolbridge.records.text import clip, well_formed
 from toolbridge.records.turns import Turn, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.tools import arguments, values
-from toolbridge.tools.context import ToolError
 from toolbridge.tools.guard import TextHook
 from toolbridge.tools.tool import AnyTool
-
-logger = logging.getLogger(__name__)
 
 
 async def plan_turn(
@@ -115,28 +110,8 @@ async def _plan(
     if tool is None:
         known = clip(", ".join(tool.name for tool in tools), limits.NOTE_CHARS) or "none"
         return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
-    try:
-        args, value, was_repaired = _read_arguments(tool, wire.arguments)
-        key, is_old = await key_of(tool, value, contexts, call.id)
-        gate = tool.declaration.gate and Gate(tool, args, contexts, call.id, key)
-        deciders = await gate.deciders() if gate else None
-    except arguments.InvalidArguments as error:
-        return call, Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
-    except ToolError as error:
-        text, blocked = await guarded_result(guard, message_of(error), contexts.for_call(call.id, None))
-        return call, Plan(problem=text, blocked=blocked)
-    except Exception as error:
-        logger.exception("The validators, `key` or `groups` of %s failed on call %s", name, call.id)
-        problem = f"Not run: the application raised {type(error).__name__} while preparing this call."
-        return call, Plan(problem=problem, app_failed=True)
-    policy = tool.declaration.policy
-    return call, Plan(
-        args=args,
-        policy=policy,
-        key=key,
-        is_old_key=is_old or None,
-        repaired=was_repaired or None,
-        deciders=deciders,
+    return call, await plan_call(
+        tool, partial(_read_arguments, tool, wire.arguments), guard, contexts, call.id
     )
 
 

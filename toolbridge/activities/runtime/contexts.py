@@ -1,6 +1,7 @@
 """The `ctx` that an activity gives to tools and hooks."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Self
 
@@ -10,7 +11,9 @@ from toolbridge.records.base import digest
 from toolbridge.records.keys import idempotency_key
 from toolbridge.records.tasks import CallTask, Scope, ToolTask
 from toolbridge.records.tenants import tenant_of
+from toolbridge.records.undo import TOO_LARGE, Undoing
 from toolbridge.settings import Settings
+from toolbridge.tools import values
 from toolbridge.tools.context import RunContext, RunFile, ToolContext
 from toolbridge.tools.tool import AnyTool
 
@@ -28,6 +31,8 @@ class Contexts:
     files: tuple[RunFile, ...]
     settings: Settings
     salt: str | None = None
+    earlier: Mapping[str, Any] = field(default_factory=dict)
+    undoing: Undoing | None = None
 
     @classmethod
     def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
@@ -39,7 +44,12 @@ class Contexts:
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
         """A long prompt is read from the run, if any of the application's code could look at it."""
-        contexts = replace(cls.of(registry, task.scope), salt=task.salt)
+        contexts = replace(
+            cls.of(registry, task.scope),
+            salt=task.salt,
+            undoing=task.undoing,
+            earlier=_earlier(registry, task),
+        )
         readers: list[object] = [registry.agents[task.scope.agent].guard.result]
         if declared := tool and tool.declaration:
             readers += [declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile]
@@ -66,8 +76,25 @@ class Contexts:
         # The first run ID holds across retries, continue-as-new and reset; the current one does not.
         own_key = digest(activity.info().namespace, run.workflow_id, self.scope.first_run_id, call_id)[:40]
         sent = idempotency_key(key, self.salt) if key else own_key
-        return ToolContext(**vars(run), idempotency_key=sent, call_id=call_id, files=self.files, **fields)
+        return ToolContext(
+            **vars(run),
+            idempotency_key=sent,
+            call_id=call_id,
+            files=self.files,
+            earlier=self.earlier,
+            **fields,
+        )
 
     def for_attempt(self, task: ToolTask) -> ToolContext:
         approved_by = tuple(task.grant.by) if task.grant else ()
         return self.for_call(task.call_id, task.key, attempt=task.attempt, approved_by=approved_by)
+
+
+def _earlier(registry: Registry, task: CallTask) -> dict[str, Any]:
+    """One that was too large to keep is left out, so that only a step which needs it fails."""
+    results = (task.earlier or {}).items()
+    return {
+        name: values.restored(registry.tool(task.scope.agent, name), raw)
+        for name, raw in results
+        if raw != TOO_LARGE
+    }

@@ -38,7 +38,7 @@ class Registry:
         """By agent, while the worker runs."""
         self.reading_tool = reading_tool(self.store)
         self._tools = {
-            (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.tools
+            (agent.name, tool.name): tool for agent in self.agents.values() for tool in agent.served_tools
         }
         limits = [limit for tool in self._tools.values() for limit in tool.declaration.limits]
         budgets = [budget for agent in self.agents.values() for budget in agent.budgets]
@@ -91,7 +91,7 @@ class Registry:
     def agents_on(self, queue: str) -> list[Agent]:
         """Those that have any work on the queue."""
         is_main = queue == self.settings.task_queue
-        return [a for a in self.agents.values() if is_main or queue in map(self.queue_of, a.tools)]
+        return [a for a in self.agents.values() if is_main or queue in map(self.queue_of, a.served_tools)]
 
     def tool_names(self, queue: str) -> list[str]:
         tools = (*self._tools.values(), self.reading_tool)

@@ -96,7 +96,7 @@ class ToolActivities:
 
     async def _fit_to_store(self, report: Report, task: ToolTask, ctx: ToolContext) -> Report:
         """The guard sees the whole text, since a cut could halve the very thing that it looks for."""
-        if report.status != "not_started" and not task.agent:
+        if report.status != "not_started" and not (task.agent or task.steps):
             guard = self._registry.agents[task.scope.agent].guard.result
             text, report.blocked = await guarded_result(guard, report.text, ctx)
             # The effect may have happened, so a cancellation must not cost its report.
@@ -144,11 +144,19 @@ class ToolActivities:
         if isinstance(result, Pending):
             return Report(status="pending", text=values.render(result.note), wait=result.timeout)
         text, files = await text_and_files(self._registry.store(), result)
-        return Report(status="ok", text=text, files=files or None)
+        return Report(
+            status="ok",
+            text=text,
+            files=files or None,
+            raw=values.stored(result) if task.keeps_result else None,
+        )
 
 
 def _bound(tool: AnyTool, task: ToolTask, ctx: ToolContext) -> Callable[[], Any]:
     declared = tool.declaration
+    if declared.undoes:
+        result = values.restored(declared.undoes, task.undoing.result if task.undoing else None)
+        return partial(declared.fn, values.rebuild(tool, task.args), result, ctx)
     positional, named = declared.parameters.bind(values.rebuild(tool, task.args), ctx)
     return partial(declared.fn, *positional, **named)
 

@@ -22,6 +22,8 @@ async def keys_of(
     hook, old, ctx = tool.declaration.key, tool.declaration.old_key, contexts.for_call(call_id, None)
     if hook is None:
         return None, None
+    if tool.declaration.undoes:
+        return key_digest(tool.name, contexts.undoing and contexts.undoing.id, ctx.tenant), None
     key = key_digest(tool.name, await call_hook(hook, value, ctx, _SECONDS), ctx.tenant)
     if old is None:
         return key, None

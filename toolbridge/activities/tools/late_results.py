@@ -98,7 +98,9 @@ class Delivery(Interceptor):
         with suppress(RPCError, WorkflowQueryFailedError):  # only the run knows what people have said
             finding = await run.query(AgentRun.finding, late, rpc_timeout=_RPC_TIMEOUT)
         if record_id := task.record_id:
-            await _accepted(lambda: amend(activity.client(), record_id, finding))
+            await _accepted(
+                lambda: amend(activity.client(), record_id, finding.model_copy(update={"raw": report.raw}))
+            )
         if not heard:
             logger.warning("late result: its run has ended, or cannot be reached", extra=fields)
             if finding.contradicts:

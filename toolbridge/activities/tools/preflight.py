@@ -41,8 +41,8 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
     trusted = settings.trusted_keys
     if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
-    planned = task.effect, task.key is None, task.agent
-    if (declared.effect, declared.key is None, declared.policy.agent) != planned:
+    planned = task.effect, task.key is None, task.agent, task.steps
+    if (declared.effect, declared.key is None, declared.policy.agent, declared.policy.steps) != planned:
         return _refused("the tool's declaration has changed. Call it again.")
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")
@@ -61,7 +61,7 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
         report = _refused("the tool's rules have changed. Call it again.")
         return report.model_copy(update={"stricter": declared.policy})
     # Last, so that the attempt begins as soon after the answer as it can.
-    if task.effect != "read" and (halt := await halt_above(task.scope.parent)):
+    if task.effect != "read" and not task.undoing and (halt := await halt_above(task.scope.parent)):
         return Report(status="not_started", text=f"Not run: {HALTS[halt]}.", halt=halt)
     return None
 
@@ -78,6 +78,7 @@ async def _still_approved(tool: AnyTool, task: ToolTask, contexts: Contexts) -> 
         key=task.key,
         edited=bool(task.edited),
         again=True,
+        salt=task.salt,
     )
     try:
         async with asyncio.timeout(min(_GATE_SECONDS, task.timeout.total_seconds() / 4)):

@@ -49,7 +49,13 @@ class ReconcileActivities:
         with heartbeats():
             text, blocked = await guarded_result(guard, values.render(found), ctx)
             text, whole = await shortened(self._registry.store(), task, text)
-        return Finding(status="happened", text=text, whole=whole, blocked=blocked)
+        return Finding(
+            status="happened",
+            text=text,
+            whole=whole,
+            blocked=blocked,
+            raw=values.stored(found) if task.keeps_result else None,
+        )
 
 
 def _is_proof(found: object) -> bool:

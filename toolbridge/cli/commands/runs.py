@@ -16,6 +16,7 @@ from toolbridge.cli.common import (
     NewId,
     RunId,
     Starter,
+    decider,
     known_name,
     parse_context,
     with_client,
@@ -102,6 +103,29 @@ def complete(
     print_json(verdict) if as_json else say(verdict.message)
     if verdict.status == "unconfirmed":
         raise typer.Exit(Exit.UNCONFIRMED)
+
+
+def undo(
+    id: RunId,
+    call: Annotated[str, typer.Argument(metavar="CALL", help="The ID of the call or the saga.")],
+    reason: Annotated[str, typer.Option(help="Why. It is recorded.")],
+    by: By = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Stay until it has been undone, or left standing.")
+    ] = False,
+) -> None:
+    """Take back a call or a whole saga, even of a run that has closed."""
+
+    async def work(client: "Client") -> None:
+        undoing = await client.run(id).undo(call, reason=reason, **decider(by))
+        say(f"The run {undoing.id} is undoing it.")
+        if wait:
+            result = await undoing.result()
+            say(result.text)
+            if result.calls[0].is_error:
+                raise typer.Exit(Exit.FAILED)
+
+    with_client(work)
 
 
 def cancel(

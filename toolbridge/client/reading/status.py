@@ -118,6 +118,7 @@ def combined(summary: Summary, progress: Progress, unread: Backlog) -> Status:
         "partial": False,
         "context": summary.context if progress.context is None else progress.context,
         "steps": progress.steps,
+        "half_done": progress.open_sagas if summary.closed_at else [],
         "conversation": progress.conversation,
         "backlog": unread.model_copy(update=backlog),
         "deadline": progress.deadline,

@@ -78,7 +78,7 @@ async def find_keys(
             caveats.append(f"Only the whole key and the run were searched of {counted(old, 'older key')}.")
     fitting = list(filter(wanted.fits, known.values()))
     # The intent has the whole context, private names too.
-    found = Found(held.model_copy(update={"intent": None}) for held in fitting[offset : offset + limit])
+    found = Found(held.shown() for held in fitting[offset : offset + limit])
     if not listed.is_whole and len(found) < limit:
         found.scan_more = further_than(wanted.scan)
         caveats.append(

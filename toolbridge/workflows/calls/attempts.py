@@ -18,7 +18,7 @@ from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, callbacks, idempotency, pausing, subagents
+from . import approval, callbacks, idempotency, pausing, sagas, subagents
 from . import limits as limits_machine
 from .stages import Executor, Rule, Stage
 from .verdict import KEY_LIFETIME, AttemptState, Resolution, Verdict, verdict
@@ -50,7 +50,9 @@ def counted(call: CallMachine) -> list[AttemptState]:
 
 def begin(call: CallMachine) -> None:
     now, number = call.now(), len(call.record.attempts) + 1
-    attempt = AttemptState(number=number, args=call.record.arguments, started_at=now)
+    attempt = AttemptState(
+        number=number, args=call.record.arguments, started_at=now, after_reset=call.journal.state.reset_at
+    )
     if call.policy.effect == "idempotent":
         attempt.repeatable_until = now + KEY_LIFETIME
     call.attempts.append(attempt)
@@ -90,6 +92,8 @@ def _reported(call: CallMachine, report: Report) -> None:
     callbacks.take_early_completion(call, attempt)
     if call.policy.agent and report.status == "pending":
         return subagents.begin(call, attempt)
+    if call.policy.steps is not None and report.status == "pending":
+        return sagas.begin(call, attempt)
     pause = timedelta(seconds=min(2 ** (len(counted(call)) - 2), 60))
     return call.hand_back(not_before=call.now() + pause)
 
@@ -117,7 +121,7 @@ def _learn(call: CallMachine, attempt: AttemptState, report: Report) -> None:
         attempt.state = "happened"
     elif report.status == "pending":
         attempt.state, attempt.repeatable_until = "open", None
-        if not call.policy.agent:
+        if not call.policy.only_checks:
             _begin_wait(call, attempt, report)
     elif report.status in ("unknown", "reset") and call.policy.acts:
         attempt.lose(
@@ -167,7 +171,7 @@ def reported_late(call: CallMachine, late: LateReport) -> None:
     request, began = call.gate.request, late.report.status in _BEGAN
     doubters = request.votes if request and request.kind == "in_doubt" else []
     call.add_finding(late_finding(call.journal.state, late, doubters))
-    if call.record.outcome or call.policy.agent or not (attempt := _subject_of(call, late)):
+    if call.record.outcome or call.policy.only_checks or not (attempt := _subject_of(call, late)):
         return
     if attempt.state == "happened" or (attempt.completed_by and attempt.waits and late.report.status != "ok"):
         return
@@ -221,6 +225,7 @@ class OnToolsQueue(Executor):
             edited=bool(call.gate.edit) or None,
             gate_confirmed=call.gate.recheck == "passed" or None,
             agent=policy.agent,
+            steps=policy.steps,
             holds=call.state.room.holds or None,
             limit_rules=call.state.room.rules,
             claimant=idempotency.as_owner(call, attempt.args) if call.state.key else None,

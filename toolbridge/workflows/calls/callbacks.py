@@ -12,8 +12,10 @@ from toolbridge.records.callbacks import Completion, Wait
 from toolbridge.records.calls import HALTS, Finding
 from toolbridge.records.decisions import Verdict as Outcome
 from toolbridge.records.tasks import Report
+from toolbridge.records.undo import kept
 from toolbridge.workflows import activities
 
+from . import undoing
 from .stages import Executor, Rule, Stage, Tick
 from .verdict import AttemptState, Verdict
 
@@ -40,7 +42,7 @@ def wait(call: CallMachine) -> None:
 
 
 def _keep_waiting(call: CallMachine, _: Tick) -> None:
-    halt = call.journal.halt
+    halt = call.halt
     if call.verdict is not Verdict.UNDER_WAY or any(a.unguarded is not None for a in call.attempts):
         return call.hand_back()
     if not (halt or call.due):
@@ -91,7 +93,7 @@ def take(call: CallMachine, completion: Completion) -> tuple[Status, str]:
 
 def _possible_subjects(call: CallMachine, completion: Completion) -> list[AttemptState]:
     """Never a lost attempt of an ordinary tool, whose doubts a webhook must not be able to settle."""
-    running = call.stage is Stage.RUNNING and not call.policy.agent
+    running = call.stage is Stage.RUNNING and not call.policy.only_checks
     return [
         attempt
         for attempt in call.attempts
@@ -189,7 +191,8 @@ def _guarded(call: CallMachine, report: Report) -> None:
     call.journal.heed_guard(report.blocked)
     attempt = _unguarded(call)
     status: Literal["ok", "refused"] = "ok" if attempt.state == "happened" else "refused"
-    attempt.unguarded, attempt.report = None, Report(status=status, text=report.text)
+    raw = kept(attempt.unguarded or "null") if undoing.keeps_result(call) else None
+    attempt.unguarded, attempt.report = None, Report(status=status, text=report.text, raw=raw)
 
 
 RULES = {

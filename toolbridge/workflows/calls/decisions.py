@@ -117,13 +117,15 @@ def _objection(call: CallMachine, decision: Decision) -> str | None:
         return "Too late. Its outcome has just been reported."
     if refusal := objection(request, decision.action, decision.sent_at, call.journal.halt):
         return refusal
+    if request.undoes and _edits(call, decision):
+        return "An undo gets the arguments that really ran, so they cannot be edited."
     return too_many_edits(len(call.record.requests)) if _edits(call, decision) else None
 
 
 def _deny(call: CallMachine, decision: Decision) -> None:
     reason = f": {decision.reason}" if decision.reason else "."
     _settle(call, decision, f"{decision.by} denied it{reason}")
-    if call.unknown and call.only_reset_is_unknown:
+    if call.unknown and call.only_reset_is_unknown and not call.record.saga:
         caution = "It may have happened all the same, before this run was reset. Do not say that it did not."
         call.end("denied", f"A reviewer denied it{reason}\n{caution}")
     else:
@@ -267,7 +269,7 @@ def _edit_key_answered(call: CallMachine, answer: KeyAnswer) -> None:
 
 def _drop_check_if_pointless(call: CallMachine, _: Tick) -> None:
     """A change of key is always seen to its end, or nobody would know which key the call holds."""
-    if (call.journal.halt or call.has_evidence) and not call.gate.edit_review:
+    if (call.halt or call.has_evidence) and not call.gate.edit_review:
         _finish_check(call)
 
 

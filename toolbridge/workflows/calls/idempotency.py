@@ -25,6 +25,7 @@ from toolbridge.records.keys import (
 )
 from toolbridge.records.tasks import KeyTask
 from toolbridge.records.text import clip, compact_json, cut, describe, public
+from toolbridge.records.undo import TOO_LARGE
 from toolbridge.workflows import activities
 
 from . import recording
@@ -42,6 +43,9 @@ class KeyState(Record):
     hold: Literal["reserved", "marked", "stale"] | None = None
     """What the lock has granted. `stale` may no longer be true, so the lock is asked again."""
     salt: str | None = None
+    done_by: KeyOwner | None = None
+    raw: str | None = None
+    """With `done_by`, what the lock said of an effect that had been made already."""
     is_old: bool | None = None
     """It is the tool's `old_key`, which a call may use only to settle what was attempted under it."""
 
@@ -123,7 +127,8 @@ def defers_to_another_call(call: CallMachine) -> bool:
         first.record.outcome and not record.shared_from
     ):  # it is giving the key back, and the lock will say how
         return True
-    if first.record.arguments != record.arguments:
+    # Steps share nothing, or one saga's rollback would take an effect from under another.
+    if first.record.arguments != record.arguments or record.saga or first.record.saga:
         record.key_held = KeyHeld(key=key.digest, by=call.journal.workflow_id)
         call.end("error", clash(record.tool, None))
         return True
@@ -204,7 +209,7 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
         return call.hand_back()
     if other and answer.status == "doubt":
         key.hold = "reserved"
-        _inherit(call, other, answer.intent)
+        inherit(call, other, answer.intent)
         return call.hand_back()
     if other is None:
         key.hold = "stale"  # the change may have been made, though no answer came
@@ -223,6 +228,8 @@ def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None
     outcome, text = ending_for(call, answer, call.record.arguments)
     call.journal.heed_guard(answer.blocked)
     assert call.state.key is not None
+    if answer.status == "done":
+        call.state.key.done_by, call.state.key.raw, call.state.key.salt = other, answer.raw, answer.salt
     call.record.key_held = KeyHeld(key=call.state.key.digest, by=other.workflow_id)
     call.record.repeats = other.workflow_id if answer.status == "done" else None
     if outcome == "ok" and other.shares_run_with(as_owner(call)) and other.call_id != call.record.id:
@@ -230,7 +237,7 @@ def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None
     call.end(outcome, text)
 
 
-def _inherit(call: CallMachine, owner: KeyOwner, known: Intent | None) -> None:
+def inherit(call: CallMachine, owner: KeyOwner, known: Intent | None) -> None:
     """An attempt whose own call is gone becomes this call's to settle, with all that was known of it."""
     if any(a.owner and a.owner.attempt_id == owner.attempt_id for a in call.attempts):
         return
@@ -294,6 +301,9 @@ class KeyExecutor(Executor):
             at=call.now(),
             purpose=purpose(call, call.record.arguments, call.gate.terms.preview),
             cleared=inherited[-1] if inherited else None,
+            saga=as_owner(call.sibling(call.record.saga))
+            if call.record.saga and not call.state.undo
+            else None,
             nothing_began=(call.state.pause is not None and call.verdict is Verdict.CLEAR) or None,
         )
         if call.stage is Stage.WRITING_INTENT:
@@ -317,6 +327,9 @@ class KeyExecutor(Executor):
             if attempt.state == "happened" and attempt.report:
                 change.action, change.claimant = "done", attempt.owner or as_owner(call, attempt.args)
                 change.result = cut(attempt.report.text, REMEMBERED_CHARS)
+                change.raw = (
+                    attempt.report.raw if len(attempt.report.raw or "") <= REMEMBERED_CHARS else TOO_LARGE
+                )
                 break
 
     def failed(self, error: ActivityError) -> object:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from toolbridge.records.base import Record
 from toolbridge.records.callbacks import Completion
-from toolbridge.records.calls import HALTS, Call, Finding, Halt, Outcome, Policy, edit_note
+from toolbridge.records.calls import HALTS, Call, Finding, Halt, Outcome, Plan, Policy, edit_note
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision
 from toolbridge.records.long_texts import LongText, Shortened
@@ -31,13 +31,17 @@ from . import (
     pausing,
     recording,
     recovery,
+    sagas,
     subagents,
+    undoing,
 )
 from .stages import Rule, Stage, Tick
 from .verdict import AttemptState, Verdict, verdict
 
 if TYPE_CHECKING:
     from toolbridge.workflows.run.journal import Journal
+
+    from .turn import Calls
 
 
 class OpenCall(Record):
@@ -56,6 +60,8 @@ class OpenCall(Record):
     pause: pausing.PauseState | None = None
     doubt: recovery.DoubtState | None = None
     subagent: subagents.SubagentState | None = None
+    saga: sagas.SagaState | None = None
+    undo: undoing.UndoState | None = None
     record_id: str | None = None
     """Its place in the archive, once that has been written ahead."""
     whole: LongText | None = None
@@ -65,8 +71,8 @@ class OpenCall(Record):
 class CallMachine:
     """Moves one call from its plan to its result. Inputs come only through `on`."""
 
-    def __init__(self, journal: Journal, state: OpenCall) -> None:
-        self.journal, self.state, self.now = journal, state, journal.now
+    def __init__(self, journal: Journal, state: OpenCall, turn: Calls) -> None:
+        self.journal, self.state, self.now, self._turn = journal, state, journal.now, turn
         self.record, self.attempts, self.gate = state.record, state.attempts, state.gate
         self.moves = 0
         """Work that was started before the latest move is of no more use."""
@@ -86,7 +92,7 @@ class CallMachine:
 
     @property
     def halt(self) -> Halt | None:
-        return self.journal.halt
+        return None if sagas.is_rolling_back(self) else self.journal.halt
 
     @property
     def verdict(self) -> Verdict:
@@ -109,6 +115,17 @@ class CallMachine:
     @property
     def due(self) -> bool:
         return self.state.wake_at is None or self.now() >= self.state.wake_at
+
+    def sibling(self, call_id: str) -> CallMachine:
+        machine = self._turn.machine(call_id)
+        assert machine is not None
+        return machine
+
+    def open_before(self, call_id: str, tool: str, plan: Plan) -> CallMachine:
+        """A call of this call's own. It stands first, so that it moves even where calls run in order."""
+        inner = self._turn.add(call_id, tool, plan, asked_by=self.record.asked_by, before=self)
+        inner.record.saga = self.record.id
+        return inner
 
     def on(self, given: object) -> None:
         recovery.note_reset(self)
@@ -140,7 +157,9 @@ class CallMachine:
 
     def give_up(self, outcome: Outcome, text: str) -> None:
         """End with no effect, unless there may have been one."""
-        if self.has_evidence:
+        if self.state.saga:
+            sagas.gave_up(self, outcome, text)
+        elif self.has_evidence:
             self.hand_back()
         elif self.unknown:
             recovery.find_out(self)
@@ -157,7 +176,9 @@ class CallMachine:
 
     def wind_up(self) -> None:
         """Let go of what it holds. The key goes last, since whoever takes it next takes over its room."""
-        if limits.must_settle(self):
+        if undoing.must_report(self):
+            self.enter(Stage.WITHDRAWING)
+        elif limits.must_settle(self):
             self.enter(Stage.SETTLING)
         elif self.state.key and self.state.key.hold:
             self.enter(Stage.RELEASING)
@@ -177,7 +198,9 @@ class CallMachine:
 def _next(call: CallMachine, _: Tick) -> None:
     """First what has happened, then whether the call may still run, then what it needs in order to run."""
     verdict, halt = call.verdict, call.halt
-    if any(attempt.unguarded is not None for attempt in call.attempts):
+    if call.state.saga:
+        sagas.advance(call)
+    elif any(attempt.unguarded is not None for attempt in call.attempts):
         call.enter(Stage.GUARDING)
     elif verdict is Verdict.HAPPENED:
         _conclude(call)
@@ -201,16 +224,17 @@ def _next(call: CallMachine, _: Tick) -> None:
 
 def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
     key, in_doubt, needs_room = call.state.key, verdict is Verdict.IN_DOUBT, limits.needs_room(call)
-    approved = approval.is_granted(call)
+    approved, barred = approval.is_granted(call), sagas.may_not_run(call)
     # With nothing else to wait for, one request to the lock both reserves the key and marks it.
-    if (
-        key
-        and key.hold in (None, "stale")
-        and (in_doubt or needs_room or call.state.pause or key.is_old or not approved)
-    ):
+    waits = in_doubt or needs_room or barred or not approved or call.state.pause or call.state.undo
+    # After a reset, a denial can spare people the question. A saga must know, in order to roll back.
+    may_ask_first = call.only_reset_is_unknown and not (approved or call.record.saga)
+    if key and key.hold in (None, "stale") and (waits or key.is_old):
         call.enter(Stage.RESERVING)
-    elif in_doubt and (approved or not call.only_reset_is_unknown):  # a denial can spare people that question
+    elif in_doubt and not may_ask_first:
         recovery.find_out(call)
+    elif barred:
+        call.give_up("stopped", "Not run: the run was reset or terminated in the middle of the saga.")
     elif call.state.pause:
         pausing.wait(call)
     elif not call.due:
@@ -219,6 +243,8 @@ def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
         call.enter(Stage.COUNTING)
     elif not approved:
         call.enter(Stage.REVIEWING)
+    elif undoing.must_announce(call):
+        call.enter(Stage.WITHDRAWING)
     elif key and key.hold != "marked":
         call.enter(Stage.WRITING_INTENT)
     elif recording.is_needed(call):
@@ -229,9 +255,11 @@ def _prepare_attempt(call: CallMachine, verdict: Verdict) -> None:
 
 def _follows_a_failure(call: CallMachine) -> bool:
     """Such an agent's calls run in order, so any call that has failed came before this one."""
+    if call.record.saga or not call.journal.exchange.settings.halt_on_error:
+        return False
     calls = call.journal.state.calls
     earlier = calls[: next(place for place, other in enumerate(calls) if other is call.state)]
-    return bool(call.journal.exchange.settings.halt_on_error) and any(c.record.is_error for c in earlier)
+    return any(c.record.is_error or (c.saga and c.saga.failure) for c in earlier if not c.record.saga)
 
 
 def _conclude(call: CallMachine) -> None:
@@ -270,6 +298,8 @@ RULES: dict[Stage, Rule] = {
     **pausing.RULES,
     **callbacks.RULES,
     **subagents.RULES,
+    **sagas.RULES,
+    **undoing.RULES,
     **recovery.RULES,
     Stage.DONE: Rule({}),
 }

@@ -16,6 +16,7 @@ from toolbridge.records.base import digest
 from toolbridge.records.calls import Attempt
 from toolbridge.workflows.archive import start_archival
 
+from . import undoing
 from .stages import Executor, Rule, Stage
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def record_of(call: CallMachine) -> AuditRecord:
         effect=call.policy.effect,
         call=record,
         record_id=call.state.record_id or record_id(call),
+        undoes=call.state.undo.effect.intent.record_id if call.state.undo else None,
+        undoable=undoing.target_of(call.sibling(record.saga or record.id), [call]),
         may_repeat=(bool(record.attempts) and any(lost.owner for lost in call.unknown)) or None,
     )
 

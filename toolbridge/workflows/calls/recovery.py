@@ -18,7 +18,7 @@ from toolbridge.records.tasks import Report
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, idempotency
+from . import approval, idempotency, sagas
 from .attempts import OnToolsQueue
 from .stages import Rule, Stage, Tick
 from .verdict import KEY_LIFETIME, RESET_WARNING, AttemptState, Resolution
@@ -38,6 +38,8 @@ class DoubtState(Record):
 def note_reset(call: CallMachine) -> None:
     run, policy = call.journal.state, call.state.policy
     if run.reset_at is None or policy is None or policy.effect == "read" or call.record.outcome:
+        return
+    if policy.steps is not None:  # each of its steps has a doubt of its own
         return
     if any(a.origin == "reset" and not a.owner and a.started_at == run.reset_at for a in call.attempts):
         return
@@ -92,7 +94,9 @@ def _reconciled(call: CallMachine, finding: Finding) -> None:
         call.hand_back()
     elif finding.status == "happened":
         call.journal.heed_guard(finding.blocked)
-        happened(call, "A check found that it happened.").report = Report(status="ok", text=finding.text)
+        happened(call, "A check found that it happened.").report = Report(
+            status="ok", text=finding.text, raw=finding.raw
+        )
     elif finding.status == "unknown":
         _ask_people(call, f"Checking gave no answer: {noted.text}")
     elif settle is None or any(a.wait or (a.intent and a.intent.waits) for a in doubted(call)):
@@ -123,7 +127,7 @@ def _ask_people(call: CallMachine, check: str) -> None:
         args=attempt.args,
         doubt=f"{attempt.cause} {f'Its run is {child!r}.' if child else check}",
         may_land_until=max(filter(None, (a.may_land_until for a in doubted(call))), default=None),
-        reruns=not (call.journal.halt or child),
+        reruns=not (call.halt or child or sagas.may_not_run(call)),
     )
 
 
@@ -172,7 +176,11 @@ class ReconcileExecutor(OnToolsQueue):
         attempt = subject(self.call)
         task = self.task_for(attempt)
         if attempt.intent and attempt.owner:  # the hook is asked about what ran, as the tool was given it
-            was = {"context": attempt.intent.context, "workflow_id": attempt.owner.workflow_id}
+            was = {
+                "context": attempt.intent.context,
+                "workflow_id": attempt.owner.workflow_id,
+                "first_run_id": attempt.owner.first_run_id,
+            }
             task.scope, task.call_id = task.scope.model_copy(update=was), attempt.owner.call_id
         return self.start_activity(
             names.RECONCILE,

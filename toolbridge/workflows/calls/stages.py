@@ -15,6 +15,7 @@ from temporalio.exceptions import ActivityError
 
 from toolbridge.records import limits
 from toolbridge.records.tasks import ResultTask
+from toolbridge.records.undo import Undoing
 from toolbridge.temporal.labels import label
 from toolbridge.workflows.activities import CALL_PRIORITY, GRACE, HEARTBEAT_TIMEOUT, HOOK_RETRIES
 
@@ -39,6 +40,10 @@ class Stage(StrEnum):
     AWAITING_CALLBACK = "awaiting_callback"
     GUARDING = "guarding"
     DELEGATED = "delegated"
+    PLANNING = "planning"
+    STEPPING = "stepping"
+    TELLING = "telling"
+    WITHDRAWING = "withdrawing"
     RECONCILING = "reconciling"
     IN_DOUBT = "in_doubt"
     SETTLING = "settling"
@@ -117,8 +122,20 @@ class Executor(ABC):
         """The fields that name the call in any task."""
         record, key = self.call.record, self.call.state.key
         scope = self.journal.call_scope()
-        named = {"scope": scope, "call_id": record.id, "tool": record.tool}
+        named: dict[str, Any] = {"scope": scope, "call_id": record.id, "tool": record.tool}
+        if record.saga or self.call.policy.undoable:
+            named |= self._in_saga()
         return named | ({"key": key.digest, "salt": key.salt} if key else {})
+
+    def _in_saga(self) -> dict[str, Any]:
+        call, undo = self.call, self.call.state.undo
+        outer = call.sibling(call.record.saga) if call.record.saga else None
+        return {
+            "saga": outer and outer.record.tool,
+            "earlier": (outer and outer.state.saga and outer.state.saga.earlier) or None,
+            "undoing": undo and Undoing(id=undo.effect.owner.attempt_id, result=undo.effect.result),
+            "keeps_result": undo is None or None,
+        }
 
     def result_task(self, **fields: Any) -> ResultTask:
         return ResultTask(**self.about, **self.result_limits, args={}, **fields)

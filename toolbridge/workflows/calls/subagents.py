@@ -192,6 +192,7 @@ class ChildExecutor(Executor):
                 call_id=record.id,
                 tree=run.released.tree,
                 deadline=journal.exchange.deadline,
+                root=(run.parent.root or run.parent.workflow_id) if run.parent else None,
                 agents=[run.agent, *((run.parent and run.parent.agents) or ())],
             ),
         )
@@ -217,9 +218,13 @@ class ChildExecutor(Executor):
 
 
 def note_effects(call: CallMachine) -> None:
+    """A saga's steps are noted once it has ended, since until then they may be undone."""
     run = call.journal.state
-    if run.parent:
-        run.acted = [*(run.acted or ()), *_effects_of(call.state)][-_EFFECTS_KEPT:]
+    if run.parent and not call.record.saga:
+        members = [each for each in run.calls if call.record.id in (each.record.id, each.record.saga)]
+        run.acted = [*(run.acted or ()), *(line for each in members for line in _effects_of(each))][
+            -_EFFECTS_KEPT:
+        ]
 
 
 def _effects_of(call: OpenCall) -> list[str]:
@@ -229,7 +234,12 @@ def _effects_of(call: OpenCall) -> list[str]:
     ]
     if result and not (result.unsure and happened):
         return result.effects
-    if happened and call.policy and call.policy.effect != "read":
+    if (
+        happened
+        and call.policy
+        and call.policy.effect != "read"
+        and not (record.undoes or record.outcome == "undone")
+    ):
         gave = (
             happened[0].report.text if happened[0].report and happened[0].unguarded is None else "(not read)"
         )
@@ -241,7 +251,8 @@ def _effects_of(call: OpenCall) -> list[str]:
 
 def result_for_parent(journal: Journal, calls: list[OpenCall]) -> SubagentResult:
     """Its parent asks once it has ended, even by being terminated."""
-    unfinished = [call for call in calls if call.stage is not Stage.DONE]
+    open_ids = {call.record.id for call in calls if call.stage is not Stage.DONE}
+    unfinished = [call for call in calls if open_ids & {call.record.id, call.record.saga}]
     result = SubagentResult(
         ending="it was terminated",
         effects=[*(journal.state.acted or ()), *(line for call in unfinished for line in _effects_of(call))],

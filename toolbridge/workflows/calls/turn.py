@@ -1,9 +1,11 @@
 """The calls of one turn: their order, the signals that they are sent, and their results."""
 
+from datetime import timedelta
+
 from toolbridge.records import limits
 from toolbridge.records.base import Arguments
 from toolbridge.records.callbacks import Completion, Wait
-from toolbridge.records.calls import Call, Plan
+from toolbridge.records.calls import Call, Plan, Policy
 from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
@@ -14,10 +16,11 @@ from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import EditTask, LateReport
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
+from toolbridge.records.undo import UndoOrder, UndoTarget
 from toolbridge.workflows.model.transcript import keep_long_text
 from toolbridge.workflows.run.journal import Journal
 
-from . import attempts, callbacks, decisions, pausing, subagents
+from . import attempts, callbacks, decisions, pausing, sagas, subagents, undoing
 from . import limits as limits_machine
 from .idempotency import KeyState
 from .machine import CallMachine, OpenCall
@@ -31,7 +34,7 @@ class Calls:
 
     def __init__(self, journal: Journal, calls: list[OpenCall]) -> None:
         self._journal, self.states = journal, calls
-        self.machines = [CallMachine(journal, call) for call in calls]
+        self.machines = [CallMachine(journal, call, self) for call in calls]
 
     @property
     def finished(self) -> bool:
@@ -63,7 +66,30 @@ class Calls:
             written = clip(asked.arguments, limits.NOTE_CHARS) if plan.problem or plan.repaired else None
             self.add(asked.id, asked.name, plan, asked_by=turn.charge.model, written=written)
 
-    def add(self, id: str, tool: str, plan: Plan, *, asked_by: str, written: str | None = None) -> None:
+    def open_order(self, order: UndoOrder) -> None:
+        policy = Policy(
+            effect="idempotent",
+            gated=False,
+            timeout=timedelta(seconds=30),
+            attempts=1,
+            max_result_chars=limits.SHOWN_CHARS,
+            steps=[],
+        )
+        about = {"run": order.target.workflow_id, "call": order.target.call_id, "reason": order.reason}
+        sagas.begin_order(
+            self.add("0-1-undo", "toolbridge.undo", Plan(args=about, policy=policy), asked_by=order.by), order
+        )
+
+    def add(
+        self,
+        id: str,
+        tool: str,
+        plan: Plan,
+        *,
+        asked_by: str,
+        written: str | None = None,
+        before: CallMachine | None = None,
+    ) -> CallMachine:
         """A call needs only a plan, and not a model's turn."""
         journal = self._journal
         record = Call(
@@ -81,24 +107,26 @@ class Calls:
             key=KeyState(digest=plan.key, is_old=plan.is_old_key) if plan.key else None,
         )
         call.gate.terms.deciders = plan.deciders or Approvers()
-        self.states.append(call)
-        self.machines.append(machine := CallMachine(journal, call))
+        place = self.machines.index(before) if before else len(self.machines)
+        self.states.insert(place, call)
+        self.machines.insert(place, machine := CallMachine(journal, call, self))
         if plan.problem:
             journal.heed_guard(plan.blocked)
             machine.end("error" if plan.app_failed else "invalid", plan.problem)
+        return machine
 
     def advance(self) -> None:
         """Make every move that needs no I/O, in call order."""
         in_order, moves = not self._journal.exchange.settings.parallel_calls, None
         while moves != (moves := sum(machine.moves for machine in self.machines)):
-            for machine in self.machines:
+            for machine in list(self.machines):  # a saga may add to them
                 own = None
                 while own != (own := machine.moves):
                     machine.on(Tick())
                 if in_order and machine.stage is not Stage.DONE:
                     break
 
-    def _machine(self, call_id: str) -> CallMachine | None:
+    def machine(self, call_id: str) -> CallMachine | None:
         return next((machine for machine in self.machines if machine.record.id == call_id), None)
 
     def decide(self, decision: Decision) -> None:
@@ -120,13 +148,13 @@ class Calls:
         decisions.record_verdict(self._journal, None, decision, "refused", why)
 
     def complete(self, completion: Completion) -> None:
-        if machine := self._machine(completion.call_id):
+        if machine := self.machine(completion.call_id):
             machine.on(completion)
         else:
             callbacks.refuse_as_not_open(self._journal, completion)
 
     def hear(self, update: SubagentUpdate) -> None:
-        if (machine := self._machine(update.call_id)) and machine.record.child == update.workflow_id:
+        if (machine := self.machine(update.call_id)) and machine.record.child == update.workflow_id:
             machine.on(update)
 
     def resume(self) -> None:
@@ -138,7 +166,7 @@ class Calls:
         """`None` if this execution does not know the call."""
         if holder.first_run_id != self._journal.first_run_id:
             return None
-        if machine := self._machine(holder.call_id):
+        if machine := self.machine(holder.call_id):
             return limits_machine.standing(machine, has_closed=has_closed)
         ended = [
             event.call for event in self._journal.events if event.call and event.call_id == holder.call_id
@@ -154,7 +182,7 @@ class Calls:
     def report_late(self, late: LateReport) -> None:
         if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID
             return
-        if machine := self._machine(late.call_id):
+        if machine := self.machine(late.call_id):
             machine.on(late)
         else:
             finding = attempts.late_finding(self._journal.state, late, [])
@@ -183,26 +211,28 @@ class Calls:
         )
 
     def wants_key(self, call_id: str, key: str) -> bool:
-        machine = self._machine(call_id)
-        if machine is None or machine.stage is Stage.DONE or machine.state.key is None:
+        machine = self.machine(call_id)
+        if machine is None or machine.stage is Stage.DONE:
             return False
+        if machine.state.key is None:
+            return machine.state.saga is not None  # it keeps its steps' keys
         return key in (machine.state.key.digest, machine.gate.edit_review and machine.gate.edit_review.key)
+
+    def undo_targets(self) -> dict[str, UndoTarget]:
+        """By the ID of each saga, and of each other call that can be undone."""
+        members: dict[str, list[CallMachine]] = {}
+        for machine in self.machines:
+            members.setdefault(machine.record.saga or machine.record.id, []).append(machine)
+        found = ((id, undoing.target_of(group[-1], group)) for id, group in members.items())
+        return {id: target for id, target in found if target}
 
     def close(self) -> list[ToolResult]:
         """One result for each call, in call order."""
-        exchange, results = self._journal.exchange, []
-        for call in self.states:
-            record, policy = call.record, call.policy
-            had_effect = policy is not None and policy.effect != "read" and not record.is_error
-            results.append(
-                ToolResult(
-                    call_id=record.id,
-                    text=record.result,
-                    is_error=record.is_error,
-                    files=record.files,
-                    consequential=had_effect or bool(record.requests),
-                )
-            )
+        exchange = self._journal.exchange
+        self._journal.undo_targets |= self.undo_targets()
+        results = [_result_of(call) for call in self.states if not call.record.saga]
+        for call in sorted(self.states, key=lambda call: call.record.place):
+            record = call.record
             if call.whole and call.whole.id in record.result:
                 keep_long_text(self._journal.state, call.whole)
             exchange.result.errors += record.is_error
@@ -214,3 +244,15 @@ class Calls:
         self.machines.clear()
         self.states.clear()
         return results
+
+
+def _result_of(call: OpenCall) -> ToolResult:
+    record, policy = call.record, call.policy
+    had_effect = policy is not None and policy.effect != "read" and record.outcome in ("ok", "undone")
+    return ToolResult(
+        call_id=record.id,
+        text=record.result,
+        is_error=record.is_error,
+        files=record.files,
+        consequential=had_effect or bool(record.requests),
+    )

@@ -31,6 +31,8 @@ class AttemptState(Record):
     """What it ran with. `None` only for another run's attempt under a lock of format 2."""
     state: Literal["open", "happened", "not_happened", "unknown"] = "open"
     started_at: datetime
+    after_reset: datetime | None = None
+    """The run's latest reset before it began."""
 
     report: Report | None = None
     """What it gave, as the model may read it."""

@@ -11,6 +11,7 @@ from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Record, digest
 from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
 from toolbridge.records.signatures import Origin
+from toolbridge.records.undo import Withdrawal
 from toolbridge.workflows.archive import start_archival
 
 from .lock import Lock
@@ -23,14 +24,20 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
     asker = change.claimant
     if held.result is not None:
         assert held.attempt is not None
+        is_keeper = change.saga and held.kept_by and change.saga.id == held.kept_by.id
+        if held.kept_by and held.kept_by.id == change.replaces:
+            held.kept_by = None
+        if (other := held.undoing or held.kept_by) and not is_keeper and change.action in ("claim", "begin"):
+            return KeyAnswer(status="open", other=other)
         may_read = asker.may_read_result_of(held.attempt)
-        return KeyAnswer(status="done", other=held.attempt, result=held.result if may_read else None)
+        result, raw = (held.result, held.raw if change.saga else None) if may_read else (None, None)
+        return KeyAnswer(status="done", other=held.attempt, result=result, raw=raw, salt=held.salt)
     anothers_attempt = held.attempt and held.attempt.attempt_id not in (asker.attempt_id, change.cleared)
     if change.action == "landed" and change.salt != held.salt:
         return KeyAnswer(status="failed")
     if change.action in ("done", "landed"):
         held.owner, held.attempt, held.intent, held.result = None, asker, None, change.result or ""
-        held.until = change.at + change.remember
+        held.until, held.raw, held.kept_by = change.at + change.remember, change.raw, change.saga
     elif change.action in ("free", "leave"):
         if held.owner and held.owner.id == asker.id:
             held.owner = None
@@ -105,6 +112,19 @@ class KeyLock(Lock[HeldKey]):
                 held.attempt, held.intent, held.result = elsewhere.attempt, elsewhere.intent, elsewhere.result
             held.owner = None if held.result is not None else held.owner or elsewhere.owner
             held.until = max(filter(None, [held.until, elsewhere.until]), default=None)
+
+    @workflow.update
+    def withdraw(self, withdrawal: Withdrawal) -> None:
+        """What was undone can be done again, under a new idempotency key."""
+        effect = withdrawal.effect
+        with self.changing() as held:
+            if not (held.attempt and held.attempt.id == effect.owner.id and held.salt == effect.salt):
+                return  # the key has since been freed, and perhaps taken again
+            if withdrawal.phase == "done":
+                held.clear()
+                held.salt = digest(held.salt, effect.owner.id)[:16]
+            else:
+                held.undoing = withdrawal.by if withdrawal.phase == "begin" else None
 
     @workflow.update
     async def forget(self, forgetting: Forgetting, owner_id: str | None) -> None:

@@ -23,6 +23,7 @@ from toolbridge.workflows.calls.machine import CallMachine, OpenCall
 from toolbridge.workflows.calls.recovery import DoubtState
 from toolbridge.workflows.calls.stages import Stage
 from toolbridge.workflows.calls.subagents import ChildExecutor, SubagentState
+from toolbridge.workflows.calls.turn import Calls
 from toolbridge.workflows.calls.verdict import KEY_LIFETIME, RESET_WARNING, AttemptState
 from toolbridge.workflows.run.journal import Journal
 from toolbridge.workflows.run.state import State
@@ -210,7 +211,7 @@ def _keys_held(journal: Journal) -> list[HeldKey]:
         for key, claim in state.released.claims.items()
         if claim.result is not None
     ]
-    for call in (CallMachine(journal, call) for call in state.calls):
+    for call in Calls(journal, state.calls).machines:
         if (key := call.state.key) and key.hold and call.stage is not Stage.DONE:
             owner = idempotency.as_owner(call)
             keys.append(held := HeldKey(tool=call.record.tool, key=key.digest, owner=owner, until=until))

@@ -4,9 +4,12 @@ from datetime import datetime
 
 from temporalio import workflow
 
+from toolbridge.records import limits
 from toolbridge.records.base import digest
 from toolbridge.records.messages import AssistantMessage, Message, UserMessage
 from toolbridge.records.runs import OTHER_CHAT, ChatMessage, HistoryMessage, QueueLoad, Receipt
+from toolbridge.records.text import clip
+from toolbridge.records.undo import UndoNews
 from toolbridge.workflows.compat import Change
 
 from .journal import Journal
@@ -74,3 +77,18 @@ def mark_answered(journal: Journal) -> None:
     if receipt := state.receipts.get(journal.exchange.message_id):
         receipt.first_event, receipt.last_event = state.asked_at, state.events
         receipt.run_id, receipt.inert = workflow.info().run_id, journal.exchange.inert
+
+
+def hear_of_undo(journal: Journal, news: UndoNews) -> None:
+    state = journal.state
+    if news.id not in (state.undone or ()):
+        state.undone = {**(state.undone or {}), news.id: clip(news.text, limits.NOTE_CHARS)}
+        journal.add("notice", text=state.undone[news.id])
+
+
+def news_for_model(journal: Journal) -> list[UserMessage]:
+    """Taken just before a turn, since nothing may come between calls and their results."""
+    undone = journal.state.undone or {}
+    news = [UserMessage(text=f"[{text}]", notice=True) for text in undone.values() if text]
+    undone.update(dict.fromkeys(undone))
+    return news

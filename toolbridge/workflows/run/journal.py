@@ -14,6 +14,7 @@ from toolbridge.records.events import Event
 from toolbridge.records.messages import latest_prompt
 from toolbridge.records.signatures import Origin
 from toolbridge.records.tasks import Scope
+from toolbridge.records.undo import UndoTarget
 from toolbridge.workflows.compat import Format
 
 from .facts import Facts
@@ -39,6 +40,8 @@ class Journal:
         """For activity IDs."""
         self.first_event = state.events
         self.events: list[Event] = []
+        self.undo_targets: dict[str, UndoTarget] = {}
+        """For the calls that have ended in this execution."""
         self._observe = observe
 
     @property

@@ -88,12 +88,20 @@ class Loop:
         try:
             if result.failure:
                 raise MessageFailed(result.failure, type="HookFailed")
-            return await self._answer()
+            return await (self._carry_out_undo() if self.state.undo else self._answer())
         except MessageFailed as failure:
             if not self.state.idle_timeout:
                 raise
             result.failure = failure.message
             return "failed"
+
+    async def _carry_out_undo(self) -> Stopped:
+        assert self.state.undo is not None
+        if not self.state.has_calls:
+            self.calls.open_order(self.state.undo)
+        await self._finish_calls()
+        self.journal.exchange.result.text = self.state.messages[-1].text
+        return "done"
 
     async def _answer(self) -> Stopped | None:
         exchange = self.journal.exchange
@@ -102,6 +110,7 @@ class Loop:
             self._continue_if_long()
             if exchange.result.steps >= exchange.settings.max_steps and not self.journal.halt:
                 return await self._wrap_up()
+            self.transcript.append(*chat.news_for_model(self.journal))
             turn = await self._turns.next()
             if turn is None:
                 return self._why_halted()
@@ -178,6 +187,8 @@ class Loop:
 
     async def _prepared(self, settings: AgentSettings) -> Prepared | None:
         """`None` if the run was cancelled first."""
+        if self.state.undo:  # no model reads its prompt
+            return Prepared()
         failure = await seed_history(self.journal, self.waiter, self.transcript)
         if self.state.unseeded:
             return failure

@@ -19,6 +19,7 @@ from toolbridge.records.signatures import Subject
 from toolbridge.records.tasks import EditTask, LateReport
 from toolbridge.records.text import excerpt, public
 from toolbridge.records.turns import ModelRequest
+from toolbridge.records.undo import UndoTarget
 from toolbridge.workflows.calls import attempts, recording, subagents
 
 from . import screening
@@ -50,6 +51,7 @@ class Queries:
             queued=[screening.as_shown(state, say) for say in queued],
             unguarded=screening.is_unguarded(state),
             closing=state.closing,
+            open_sagas=[call.record.id for call in state.calls if call.saga and not call.record.outcome],
             deadline=exchange.deadline if exchange else None,
         )
 
@@ -135,6 +137,10 @@ class Queries:
         """Whether the call is still open, with this key."""
         same_run = claimant.first_run_id == self._journal.first_run_id
         return same_run and self._loop.calls.wants_key(claimant.call_id, key)
+
+    @workflow.query
+    def undo_target(self, call_id: str) -> UndoTarget | None:
+        return self._journal.undo_targets.get(call_id) or self._loop.calls.undo_targets().get(call_id)
 
     @workflow.query
     def standing(self, holder: Holder, has_closed: bool) -> Standing | None:

@@ -17,6 +17,7 @@ from toolbridge.records.messages import Message
 from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
+from toolbridge.records.undo import UndoOrder
 from toolbridge.workflows import compat
 from toolbridge.workflows.calls.machine import OpenCall
 from toolbridge.workflows.calls.verdict import Resolution
@@ -53,6 +54,10 @@ class State(Record):
     context: dict[str, Any] = Field(default_factory=dict)
     max_cost: Decimal | None = None
     parent: Parent | None = None
+    undo: UndoOrder | None = None
+    """What the run is for, if it asks no model."""
+    undone: dict[str, str | None] | None = None
+    """What staff have undone since, by the run that did it, until the model has been told."""
     acted: list[str] | None = None
     """In a child: a line for each effect, for its parent."""
     told_bytes: int = 0

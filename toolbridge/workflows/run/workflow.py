@@ -15,6 +15,7 @@ from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
 from toolbridge.records.runs import About, Cancelling, ChatMessage, HistoryMessage, Result, Start
 from toolbridge.records.text import clip
+from toolbridge.records.undo import UndoNews
 from toolbridge.workflows.calls.decisions import record_verdict
 from toolbridge.workflows.compat import Change, Format
 
@@ -110,6 +111,8 @@ class AgentRun(Queries):
                 self._loop.previews.keep_up()
             elif name == names.CLOSE:
                 journal.state.closing = True
+            elif name == names.UNDONE:
+                chat.hear_of_undo(journal, _only(args, journal.format, UndoNews))
             elif name == names.CANCELLING:
                 journal.state.cancelling = _only(args, journal.format, Cancelling)
             elif not self._loop.driver.signal(name, read):
@@ -173,6 +176,7 @@ def _beginning(start: Start) -> tuple[State, list[HistoryMessage]]:
         else [ChatMessage(id="prompt", text=start.prompt, files=start.files)],
         max_cost=start.max_cost,
         parent=start.parent,
+        undo=start.undo,
     )
     state.released.tree = start.parent.tree if start.parent else None
     return state, start.history or []
