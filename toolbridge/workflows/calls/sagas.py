@@ -166,7 +166,7 @@ def _open_inherited(call: CallMachine, effect: Undoable) -> None:
     """Undoing what may not have happened would be a second fault, so it is settled first."""
     inner = _open(call, effect.tool, Plan(args=effect.args, policy=effect.policy, key=effect.key))
     idempotency.inherit(inner, effect.owner, effect.intent)
-    call.hand_back()
+    call.enter(Stage.STEPPING)
 
 
 def _absorb(call: CallMachine, inner: CallMachine) -> Literal["asked"] | None:
