@@ -6,6 +6,13 @@ from tests.simulation.playing import play, scenario_of
 from tests.simulation.scenario import Scenario, Step
 
 FOUND = {
+    "a reset and a termination with no task between": Scenario(
+        ["bank_trouble", "deploys", "operators"],
+        [
+            Step("ticket", bank="answers slowly"),
+            *map(Step, ("stop_worker", "bank_answers", "reset", "terminate")),
+        ],
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

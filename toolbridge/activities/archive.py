@@ -4,9 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowHistoryEventFilterType,
+)
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -47,21 +54,41 @@ class ArchiveActivities:
 
     @activity.defn(name=names.READ_OPEN_CALL)
     async def read_open_call(self, asked: OpenRecord) -> OpenRecord:
-        """The run's latest execution has the call, unless a reset has left it in the one where it began."""
-        for run_id in (None, asked.run_id or None):
-            run = activity.client().get_workflow_handle(asked.workflow_id, run_id=run_id)
-            try:
-                described = await run.describe()
-                record = await run.query(AgentRun.open_record, asked.record_id, rpc_timeout=_QUERY_TIMEOUT)
-            except RPCError as error:
-                # It is past the namespace's retention, or was terminated before its first workflow task.
-                if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
-                    raise
-                continue
-            if record:
-                is_open = described.close_time is None
-                return asked.model_copy(update={"is_open": is_open, "record": None if is_open else record})
-        return asked
+        """The run's latest execution has the call. After a reset, the part that was undone may know more."""
+        latest, is_open = await _record_in(activity.client().get_workflow_handle(asked.workflow_id), asked)
+        if latest and is_open:
+            return asked.model_copy(update={"is_open": True})
+        undone, _ = await _record_in(await _end_of_chain(asked), asked)
+        fullest = max(
+            filter(None, (latest, undone)), key=lambda found: len(found.call.attempts), default=None
+        )
+        return asked.model_copy(update={"record": fullest})
+
+
+async def _record_in(run: WorkflowHandle[Any, Any], asked: OpenRecord) -> tuple[AuditRecord | None, bool]:
+    """With whether the execution is open."""
+    try:
+        is_open = (await run.describe()).close_time is None
+        return await run.query(AgentRun.open_record, asked.record_id, rpc_timeout=_QUERY_TIMEOUT), is_open
+    except RPCError as error:
+        # It is past the namespace's retention, or was terminated before its first workflow task.
+        if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
+            raise
+        return None, False
+
+
+async def _end_of_chain(asked: OpenRecord) -> WorkflowHandle[Any, Any]:
+    """From the execution in which the record was begun, through each continue-as-new."""
+    run = activity.client().get_workflow_handle(asked.workflow_id, run_id=asked.run_id or None)
+    try:
+        while (await run.describe()).status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            closed = await run.fetch_history(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
+            following = closed.events[-1].workflow_execution_continued_as_new_event_attributes
+            run = activity.client().get_workflow_handle(run.id, run_id=following.new_execution_run_id)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+    return run
 
 
 async def amend(temporal: Client, record_id: str, finding: Finding) -> None:
