@@ -53,6 +53,8 @@ class Tickets(Feature):
                 for attempt in self._made_by(told):
                     resets = self.ledger.suffered(attempt, "reset")
                     rewound = any(reset.began_at < attempt.at and told.at < attempt.at for reset in resets)
+                    if resets and attempt.state == "returned":  # so people rightly find no payment
+                        continue
                     if attempt.state != "nothing" and attempt.failed_at > told.at and not rewound:
                         yield f"The model read {told.text!r} of {attempt}, which had not failed."
 
