@@ -29,7 +29,8 @@ class Message:
 
     @property
     def text(self):
-        return f"{self.id} My card is {CARD}."
+        """A task is the model's own writing, so it cannot hold what a guard kept from that model."""
+        return f"{self.id} Refund it." if self.parent else f"{self.id} My card is {CARD}."
 
     @property
     def original(self):

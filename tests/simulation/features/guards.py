@@ -35,8 +35,6 @@ class Guards(Feature):
 
     @check
     async def guarded_text_reaches_no_model(self):
-        # A summary quotes the tasks that the model itself wrote, and its script puts the card in those.
-        tasks = [message.text for message in self.ledger.messages.values() if message.parent]
         for agent, text in sorted(self.ledger.read):
-            if agent == "support" and text.count(CARD) > sum(map(text.count, tasks)):
+            if agent == "support" and CARD in text:
                 yield f"The guarded agent's model read {text!r}."
