@@ -62,7 +62,8 @@ class AgentsPlugin(SimplePlugin):
             )
             if hosts := config.get("patch_activation_callback"):
                 config["patch_activation_callback"] = lambda patch: (
-                    patch.workflow_info.workflow_type == names.WORKFLOW or hosts(patch)  # ours record facts
+                    # toolbridge writes facts into history as patches, so the host must not refuse those.
+                    patch.workflow_info.workflow_type == names.WORKFLOW or hosts(patch)
                 )
             config["activities"] = [*config["activities"], *served.activities]
             config["interceptors"] = served.interceptors(config["interceptors"])

@@ -39,7 +39,8 @@ def signature_error_in(
     try:
         value = base64.b64decode(signature.value, validate=True)
         Ed25519PublicKey.from_public_bytes(key).verify(value, statement(subject, decision, preview))
-    except (InvalidSignature, ValueError, OverflowError):  # the last from a time at the calendar's edge
+    # A `sent_at` in the year 1 or 9999 can overflow when it is converted to UTC.
+    except (InvalidSignature, ValueError, OverflowError):
         return "altered"
     return None
 

@@ -39,7 +39,8 @@ class ArchiveActivities:
     @activity.defn(name=names.WRITE_RECORD)
     async def write(self, packed: bytes) -> None:
         record = AuditRecord.unpack(packed)
-        if record.is_act and not self._registry.settings.store:  # its sender could not know
+        # A cancel or a forget is sent here without knowing whether the workers have a store.
+        if record.is_act and not self._registry.settings.store:
             return
         try:
             store = Store(self._registry.settings.store, activity.client().data_converter.payload_codec)

@@ -90,7 +90,8 @@ class _Stream:
         try:
             async for event in self._body(self._wanted) if self._wanted else self._sent([]):
                 yield event
-        except ToolbridgeError as error:  # its words are for operators
+        # The error's text is for operators, so it is logged and not sent to the browser.
+        except ToolbridgeError as error:
             logger.warning("The chat %r gave no reply: %s", self._chat.id, error)
             self._translator.failure = "unavailable" if isinstance(error, Unreachable) else "not_taken"
         async for event in self._sent(self._translator.ending(given)):
@@ -128,7 +129,8 @@ class _Stream:
             if event:
                 yield event
             else:
-                with suppress(Unreachable):  # the next run's snapshot will do it
+                # If this snapshot fails, the next run sends one.
+                with suppress(Unreachable):
                     yield await self._snapshot(await Thread.of(self._chat))
 
     async def _snapshot(self, thread: Thread) -> core.BaseEvent:

@@ -38,7 +38,8 @@ async def follow_up(seen: Snapshot, decision_id: str) -> FollowUp:
             return FollowUp(
                 status="done", message=f"It went through. {result_words(event.call.result, 200)}".strip()
             )
-        if event.kind == "settled":  # so any doubt before it is over
+        # The events come latest first, so any doubt beyond this one has been settled.
+        if event.kind == "settled":
             break
         if event.kind == "request" and event.request.kind == "approval" and verdict.status == "settled":
             return FollowUp(

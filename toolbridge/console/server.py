@@ -29,7 +29,8 @@ class Console:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they are the caller's
+        # Signals are left to the program that runs the console.
+        yield
 
 
 @asynccontextmanager

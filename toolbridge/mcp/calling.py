@@ -35,7 +35,8 @@ async def call_tool(
     refused: Callable[[str, str], bool] | None,
 ) -> object:
     is_read = policy.effect == "read"
-    meta = cast(types.RequestParamsMeta, {_KEY_META: ctx.idempotency_key})  # an open map, which mypy closes
+    # The protocol allows any key in `_meta`, but the SDK's type lists only its own.
+    meta = cast(types.RequestParamsMeta, {_KEY_META: ctx.idempotency_key})
     try:
         # Connecting gives up well before the tool's timeout, which would leave the call in doubt.
         async with server.reached(policy.timeout.total_seconds() / 2) as client:

@@ -62,7 +62,8 @@ def mcp_tools(
         own: ToolOptions = tools[listed.name] if isinstance(tools, Mapping) else {}
         given = options | own
         hinted = trust_hints and listed.annotations and listed.annotations.read_only_hint
-        reads = hinted and given.get("effect", "read") == "read"  # a hint that the app denies lifts no gate
+        # A server's read-only hint does not count if the app declares that the tool has an effect.
+        reads = hinted and given.get("effect", "read") == "read"
         declared = Tool.from_schema(
             prefix + listed.name,
             (listed.description or "").strip() or listed.title or listed.name,

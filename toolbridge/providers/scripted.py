@@ -101,7 +101,8 @@ class _Player:
         self._script = script
 
     async def complete(self, prompt: Prompt, on_text: Callable[[str], None]) -> Completion:
-        if prompt.summary_chars:  # it uses no line, and keeps the beginning and the end
+        # A summary uses up no line of the script. It is the beginning and the end of the text.
+        if prompt.summary_chars:
             return Completion(excerpt(prompt.messages[0].text, prompt.summary_chars), usage=Usage())
         try:
             line = self._line(prompt)

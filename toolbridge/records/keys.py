@@ -1,4 +1,4 @@
-"""What is remembered of a key across runs, and what calls ask of its holder."""
+"""What is remembered of a key across runs, and what calls ask of its lock."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -104,7 +104,7 @@ class Forgetting(Record):
 
 
 class HeldKey(Record):
-    """All that a key's holder knows."""
+    """All that a key's lock knows."""
 
     tool: str
     key: str
@@ -153,7 +153,7 @@ class HeldKey(Record):
 
 
 class KeyChange(Record):
-    """What a call asks of a key's holder."""
+    """What a call asks of a key's lock."""
 
     action: Literal["claim", "begin", "done", "landed", "free", "leave"]
     """`free` says that nothing happened. `leave` gives the key up, and any attempt still counts.

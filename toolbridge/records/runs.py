@@ -161,7 +161,7 @@ class About(Record):
 
     @classmethod
     def of(cls, start: Start) -> "About":
-        # Without these, it is the fingerprint that stored runs have.
+        # These count only when they are set, so that the fingerprints of stored runs still match.
         added = [str(start.max_cost.normalize())] if start.max_cost else []
         added += [file.digest for file in start.files or ()]
         return cls(

@@ -54,7 +54,7 @@ class Schema:
                 resolver.lookup(node.get("$ref", "#"))
             except Unresolvable:
                 raise ValueError(f"its $ref {node['$ref']!r} is not in the schema; none is fetched") from None
-        # ModelRequest `$schema`, a reference to the root would go back to the standard validator.
+        # With `$schema` left in, a reference to the root would go back to the standard validator.
         checked = {key: value for key, value in _closed(self.exported).items() if key != "$schema"}
         self._validator = kind(checked, registry=Registry())
 

@@ -105,7 +105,8 @@ async def start_archival(
 ) -> None:
     """From another workflow, which waits for Temporal alone and never for the store."""
     what = record.call.tool if record.is_act else f"step {record.call.step} · {record.call.tool}"
-    with suppress(FailureError):  # it is under way, from before a reset
+    # After a reset, the workflow that writes this record may already be running.
+    with suppress(FailureError):
         await workflow.start_child_workflow(
             names.ARCHIVE_WORKFLOW,
             record.pack(),

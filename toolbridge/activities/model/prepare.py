@@ -74,7 +74,7 @@ class Preparer:
             prepared.model_timeout = max(model.timeout for model in models)
         prepared.choices = choices
 
-    # A turn's `choices` lack what a deploy has made a hook since the message began, so that runs now.
+    # A deploy can turn a setting into a hook after a message began. `choices` lacks it, so it runs now.
 
     async def instructions(self, agent: Agent, choices: Choices | None, ctx: RunContext) -> str:
         """The text of the hook, if the agent has one."""

@@ -148,11 +148,12 @@ class _Delivering(ActivityInboundInterceptor):
         except Exception as error:
             if isinstance(error, ApplicationError) and error.type == Report.__name__:
                 raise
-            # Another interceptor's. Under a paused activity, Temporal would retry any other failure.
+            # Another interceptor raised this. It must be final, or Temporal would retry a paused activity.
             raise ApplicationError(fault_of(error), type="InterceptorError", non_retryable=True) from error
         delivering = asyncio.create_task(self._delivery.complete(task, report))
         while not delivering.done():
-            with suppress(asyncio.CancelledError):  # that is how we hear that Temporal has given it up
+            # Temporal cancels an activity that it has given up, and the report must still be delivered.
+            with suppress(asyncio.CancelledError):
                 await asyncio.shield(delivering)
         return activity.raise_complete_async()
 

@@ -7,12 +7,12 @@ from temporalio import activity
 
 from toolbridge.activities.approval import signatures
 from toolbridge.activities.approval.review import review_call
-from toolbridge.activities.approval.revoked import revoked_approvers
 from toolbridge.activities.runtime.ancestors import halt_above
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.records.base import digest
 from toolbridge.records.calls import HALTS
-from toolbridge.records.tasks import Report, ReviewTask, ToolTask
+from toolbridge.records.tasks import Grant, Report, ReviewTask, ToolTask
+from toolbridge.temporal.revocations import Revocations
 from toolbridge.tools.tool import AnyTool
 
 from .pauses import PauseReader
@@ -54,7 +54,7 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
         return Report(status="refused", text=text, stricter=declared.policy, recount=True)
     if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
         return report
-    if task.first and task.grant and (revoked := await revoked_approvers(task.grant, settings.queue_prefix)):
+    if task.first and task.grant and (revoked := await _revoked_approvers(task.grant, settings.queue_prefix)):
         report = _refused("an approver has been revoked.")
         return report.model_copy(update={"stricter": declared.policy, "revoked": revoked})
     if task.first and not await _still_approved(tool, task, contexts):
@@ -92,3 +92,13 @@ async def _still_approved(tool: AnyTool, task: ToolTask, contexts: Contexts) -> 
 
 def _refused(why: str) -> Report:
     return Report(status="refused", text=f"Not run: {why}")
+
+
+async def _revoked_approvers(grant: Grant, queue_prefix: str) -> list[str]:
+    """The last look at who approved the call, which holds however their votes were sent."""
+    revocations, revoked = Revocations(activity.client(), queue_prefix), []
+    for name in grant.by:
+        revocation, vote = await revocations.of(name), grant.vote_of(name)
+        if revocation and revocation.voids(vote.sent_at if vote else None):
+            revoked.append(name)
+    return revoked

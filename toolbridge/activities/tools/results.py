@@ -58,7 +58,8 @@ async def _result_of(id: str) -> SubagentResult:
             await child.cancel()
             raise ApplicationError(f"Waiting for {id!r} to end.", category=ApplicationErrorCategory.BENIGN)
         first = described.raw_info.first_run_id == described.run_id
-        if first and described.history_length <= 3:  # started, scheduled and terminated
+        # With only its start, its first task and its termination in history, no worker ever ran it.
+        if first and described.history_length <= 3:
             return SubagentResult(ending="it was terminated before it began")
         return await child.query(AgentRun.result_for_parent, rpc_timeout=timedelta(seconds=30))
     except RPCError as error:

@@ -56,7 +56,8 @@ def chat(
 
     values, prompting = parse_context(context), interactive() and not as_json
     first_only: dict[str, Any] = {"interrupt": interrupt, "files": [File.from_path(p) for p in file or ()]}
-    logging.getLogger("toolbridge").addHandler(logging.NullHandler())  # the narrator tells of a stall
+    # A missing worker is already reported among the chat's lines, so it is not logged too.
+    logging.getLogger("toolbridge").addHandler(logging.NullHandler())
     forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
         talk = loop.run(connect()).chat(agent, id=id, context=values, by=known_name(by), max_cost=max_cost)

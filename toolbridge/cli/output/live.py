@@ -1,4 +1,4 @@
-"""Telling a run's events in a terminal as it happens."""
+"""Printing a run's events in a terminal as they happen."""
 
 import shlex
 from collections.abc import Awaitable, Callable

@@ -37,7 +37,8 @@ async def pending(
     temporal: Client, wanted: RequestFilter, after: str, limit: int | None, offset: int
 ) -> list[Request]:
     end = None if limit is None else offset + limit
-    runs = end if wanted == RequestFilter() and not after else None  # the first n lie in the first n runs
+    # With no filter, the first n requests all belong to the n runs that are due first.
+    runs = end if wanted == RequestFilter() and not after else None
     found, unreadable = await requests_of_soonest(temporal, runs, {})
     if unreadable and runs is not None:  # they took the places of runs that can be read
         found, unreadable_among_all = await requests_of_soonest(temporal, None, {})
@@ -79,7 +80,8 @@ async def _read(temporal: Client, info: WorkflowExecutionInfo, queries: asyncio.
                 AgentRun.requests
             )
     requests = [r for r in (shown.requests if shown else ()) if r.workflow_id == info.execution.workflow_id]
-    if requests and requests[0].context is None:  # a released worker may have opened them
+    # Format 1 did not put the context in a request.
+    if requests and requests[0].context is None:
         about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
         for request in requests:
             request.context = (about and about.context) or None

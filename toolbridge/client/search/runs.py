@@ -95,7 +95,8 @@ class _Page:
         return len(self.rows) >= self._size
 
     def offer(self, row: Row) -> None:
-        if self.is_full or row.id in self._met:  # a reset leaves an older twin
+        # A reset leaves a second, older row with the same ID.
+        if self.is_full or row.id in self._met:
             return
         self._met.add(row.id)
         if self._wanted.fits(row.id, row.about):

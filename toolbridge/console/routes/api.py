@@ -80,7 +80,7 @@ class NewMessage(OnRun):
     files: list[Upload] = Field(default_factory=list)
 
 
-# The guard checks tokens; `HTTPBearer` is here to describe them in OpenAPI.
+# `Gatekeeper` checks tokens. `HTTPBearer` is here only to describe them in OpenAPI.
 router = APIRouter(
     prefix="/api",
     dependencies=[Depends(HTTPBearer(auto_error=False))],

@@ -172,7 +172,8 @@ def present(call: CallMachine, review: Review, **fields: Any) -> None:
     idempotency.ask_again_before_running(call)
     call.record.arguments, gate.when_failed, gate.over = review.args, review.when_failed, review.over
     for attempt in call.unknown:
-        if attempt.origin == "reset" and not attempt.owner:  # it stands for this call, whatever its values
+        # The attempt that a reset may have hidden was this same call, so it takes the new values too.
+        if attempt.origin == "reset" and not attempt.owner:
             attempt.args = review.args
     gate.terms = Terms(preview=review.text, quorum=review.quorum, deciders=review.deciders or Approvers())
     warning = RESET_WARNING if call.unknown else None

@@ -176,7 +176,8 @@ def record_verdict(
     journal: Journal, call_id: str | None, decision: Decision | None, status: Status, why: str
 ) -> Verdict:
     if decision and len(compact_json(decision.args)) > limits.NOTE_CHARS:
-        decision = decision.model_copy(update={"args": None})  # an edit that stands is in its request
+        # Large arguments are left out. If the edit was taken, its new request has them.
+        decision = decision.model_copy(update={"args": None})
     verdict = Verdict(status=status, message=why, at=journal.now(), decision=decision)
     if decision and decision.id:
         journal.state.verdicts.setdefault(decision.id, verdict)

@@ -107,7 +107,8 @@ class RecordExecutor(Executor):
         return Recorded()
 
     def failed(self, error: ActivityError) -> object:
-        raise error  # it runs no activity
+        # This executor runs no activity, so this cannot happen.
+        raise error
 
 
 def _recorded(call: CallMachine, _: Recorded) -> None:

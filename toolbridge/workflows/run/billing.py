@@ -52,7 +52,7 @@ def cost_left(journal: Journal) -> Decimal | None:
         return None
     if (spend := journal.state.spend.total).cost is None:
         return Decimal(0)
-    # Or attempts that keep being lost could spend without end.
+    # An attempt whose usage was lost counts as an average turn, or such attempts could spend without end.
     estimated = spend.lost_attempts if spend.turns and journal.format.has(Change.SHORT_COSTS) else 0
     return cap - spend.priced - (spend.priced / spend.turns * estimated if estimated else 0)
 

@@ -1,4 +1,7 @@
-"""A chat's life: the messages that it is sent, their receipts, and closing when it is idle."""
+"""A chat's life: the messages that it is sent, their receipts, interrupts, and closing when it is idle.
+
+An interrupt is a queued message with `interrupt` set. While one waits, `Journal.halt` stops all other work.
+"""
 
 from datetime import datetime
 

@@ -33,7 +33,8 @@ _WARNINGS = {
 
 def observe(agent: str, event: Event) -> None:
     if (subject := event.request or event.wait) and subject.workflow_id != workflow.info().workflow_id:
-        return  # a child's, which logs and counts its own
+        # This is a sub-agent's request or wait, and that run logs and counts it.
+        return
     for listener in listeners.get():
         listener(agent, event)
     _log(agent, event)

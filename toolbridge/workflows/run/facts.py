@@ -62,7 +62,8 @@ class Facts:
         settings = self._state.exchange.settings
         if not settings.archives and (workflow.unsafe.is_replaying() or rules.get().archives):
             self._records += 1
-            settings.archives = marked(f"store-{self._records}")  # it was added since the message began
+            # The worker has been given a store since this message began.
+            settings.archives = marked(f"store-{self._records}")
         return bool(settings.archives)
 
 

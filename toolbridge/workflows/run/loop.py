@@ -249,7 +249,8 @@ class Loop:
         state, exchange = self.state, self.journal.exchange
         exchange.result.stopped = stopped
         if self.journal.format.has(Change.SHORT_COSTS):
-            self.waiter.resets.look()  # a run that has made no call has not looked yet
+            # Resets are otherwise noticed only when a call moves, and this run may have made none.
+            self.waiter.resets.look()
             note_reset(self.journal)
         chat.mark_answered(self.journal)
         self.journal.add(

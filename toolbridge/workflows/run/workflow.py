@@ -65,7 +65,7 @@ class AgentRun(Queries):
     @workflow.run
     @_surplus_hidden
     async def run(self, start: RawValue = _NO_INPUT, *surplus: object) -> Result:
-        # One that came before the first task would otherwise be noticed only after something had started.
+        # A cancellation from before the first task would otherwise be noticed only once work had begun.
         self._journal.cancelled = workflow.cancellation_reason() is not None
         try:
             if self._bad_start:
