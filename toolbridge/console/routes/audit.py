@@ -94,14 +94,14 @@ async def audit_page(
     here = partial(link, request, since=wanted.since)
     if after:
         return RedirectResponse(here(before=await _start_of_page_above(site, wanted, after)), 303)
-    found, fault, trusted = _Page(), None, site.client.settings.trusted_keys
-    archive = Archive(site.store())
+    found, fault, trusted, archive = _Page(), None, site.client.settings.trusted_keys, None
     try:
+        archive = Archive(site.store())
         records = archive.read(wanted, before=before or _LATEST, most=_MOST_READ)
         await found.fill(archive, records, RECORDS_PER_PAGE)
     except ToolbridgeError as error:
         fault = str(error)
-    unsearched = None if found.next else archive.stopped_at
+    unsearched = archive.stopped_at if archive and not found.next else None
     return page(
         request,
         "audit.html",
