@@ -25,7 +25,7 @@ async def test_a_refund_reads_as_a_story(desk, visit):
     await expect(summary).to_have_text("Run of support")
     await expect(details).to_contain_text(f"Refund A-2088 {MARKDOWN} <U+202E>")
     await expect(summary.locator("p *")).to_have_count(0)
-    for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview, '{"customer":"c-1"}'):
+    for words in ("Waiting for approval (0 of 1)", "Cost so far: $0", request.preview, "customer=c-1"):
         await expect(details).to_contain_text(words)
     signal = json.loads(await details.locator("pre").last.inner_text()) | {"by": "reviewer-1"}
     await run.handle.signal("decide", signal)
