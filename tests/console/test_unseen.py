@@ -131,7 +131,7 @@ async def test_it_did_not_happen_says_what_will_really_follow(launch, visit):
     doubt = await request_of(run, "in_doubt")
     page = await visit("reviewer-1")
     await press(card_of(page, run), "It did not happen")
-    follows = dialog_of(page).locator(".consequence")
+    follows = dialog_of(page).locator(".consequence:visible")
     await expect(follows).to_contain_text("answer 1 of 2, so nothing runs yet")
     await run.resolve(doubt.id, by="lead-2", happened=False)
     await expect(follows).to_contain_text("It will run again")
