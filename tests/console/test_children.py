@@ -114,3 +114,5 @@ async def test_a_parents_page_has_its_childs_cost_text_and_missing_worker(client
             seen.set()
             await next_event(run, "request")
     await expect(page.locator(".no-worker")).to_be_visible()
+    await run.approve((await run.status()).requests[0].id, by="lead-2")
+    await expect(page.get_by_role("article")).to_contain_text("an approval by lead-2 waits for a worker")

@@ -2,7 +2,7 @@
 
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Arguments
-from toolbridge.records.text import clip, compact_json, describe
+from toolbridge.records.text import compact_json, describe
 
 from .decisions import decision_sentence
 
@@ -13,7 +13,7 @@ def subject_text(record: AuditRecord) -> str:
     if record.is_act:
         return describe(call.tool.removeprefix("toolbridge."), call.arguments)
     shown = [request.preview for request in call.requests if request.args == call.arguments]
-    return shown[-1] if shown else clip(compact_json(call.arguments), 200)
+    return shown[-1] if shown else describe(call.tool, call.arguments, 200)
 
 
 def outcome_text(record: AuditRecord) -> str:

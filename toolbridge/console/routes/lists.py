@@ -106,7 +106,7 @@ async def runs(site: Here, request: Request, wanted: WantedRuns, number: PageNum
         wanted=wanted,
         states=get_args(RunState),
         endings=["unanswered", *get_args(Ending)],
-        badges={name: words.badge for name, words in ENDINGS.items()} | {"unanswered": "Any with no answer"},
+        badges={name: words.badge for name, words in ENDINGS.items()} | {"unanswered": "No answer (any)"},
         **await _choices(site, set(), set()),
     )
 

@@ -12,13 +12,15 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from toolbridge.client.reading.events import event_page
 from toolbridge.client.reading.model_request import model_request_at
 from toolbridge.client.reading.watch import Snapshot
-from toolbridge.console.site import Here, RunId
+from toolbridge.console.site import Here, RunId, Site
 from toolbridge.console.views.rendering import page, templates
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.decoding import type_for_browsers
 from toolbridge.records import names
+from toolbridge.records.decisions import Request as OpenRequest
 from toolbridge.records.events import Event, LiveEvent
 from toolbridge.records.files import PLAIN_IMAGES
+from toolbridge.records.runs import Status
 from toolbridge.records.turns import ModelRequest
 from toolbridge.store.files import load_file
 
@@ -54,6 +56,7 @@ async def run_page(
         request,
         "run.html",
         run=status,
+        cards=await _cards(site, status),
         events=list(map(Narrator(id).draw, events)),
         first=events[0].seq if events else 0,
         last=last,
@@ -63,6 +66,16 @@ async def run_page(
         unserved=[] if seen.ended else await site.reader.unserved_queues(),
         link=site.client.link(id),
     )
+
+
+async def _cards(site: Site, run: Status) -> list[tuple[OpenRequest, Status]]:
+    """A sub-agent's request is shown with what waits in its own run, which is where it will be judged."""
+    cards = [(request, run) for request in run.requests if request.workflow_id == run.id]
+    for id in dict.fromkeys(request.workflow_id for request in run.requests if request.workflow_id != run.id):
+        child = await site.reader.status(await site.reader.snapshot(id))
+        around = run.model_copy(update={"backlog": child.backlog})
+        cards += [(request, around) for request in child.requests if request.workflow_id == id]
+    return cards
 
 
 def _doing(seen: Snapshot) -> list[str]:
