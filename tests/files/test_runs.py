@@ -240,7 +240,7 @@ async def test_the_command_line_sends_a_file_and_names_it_on_the_request(client,
 async def test_with_encryption_the_store_holds_only_ciphertext(env, store):
     env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
     await a_model_sees_the_file()
-    (saved,) = (store / "files").iterdir()
+    (saved,) = (path for path in (store / "files").iterdir() if path.is_file())
     assert b"Catalog" in PDF.data
     assert b"Catalog" not in saved.read_bytes()
 

@@ -16,6 +16,7 @@ class Complaint(BaseModel):
     agent: str = "agent"
     text: str
     run_id: str
+    tenant: str | None = None
 
 
 @activity.defn
@@ -27,7 +28,13 @@ async def shout(text: str) -> str:
 class HandleComplaint:
     @workflow.run
     async def run(self, complaint: Complaint) -> list[str]:
-        result = await run_agent(complaint.agent, complaint.text, id=complaint.run_id, context={"who": "c-1"})
+        result = await run_agent(
+            complaint.agent,
+            complaint.text,
+            id=complaint.run_id,
+            context={"who": "c-1"},
+            tenant=complaint.tenant,
+        )
         if not (workflow.unsafe.in_sandbox() and isinstance(result, Result)):
             raise ApplicationError("Not a Result, or not in the sandbox.")
         loud = await workflow.execute_activity(

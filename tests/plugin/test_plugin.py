@@ -234,3 +234,21 @@ async def test_a_hosts_callback_that_allows_only_its_own_patches_turns_no_protec
         assert ("not signed" in (await next_event(run, "decision")).verdict.message, till.runs) == (True, [])
         await run.approve(request.id, by="reviewer-1")
         assert (await run.result()).calls[0].outcome == "ok"
+
+
+async def test_a_child_run_has_the_tenant_that_is_named_or_its_parents(env):
+    team = Team(scripted(SCRIPT, (till := Till()).tool))
+    async with team.working():
+
+        def complain(parent, tenant=None):
+            complaint = Complaint(text="Refund A.", run_id=unique(), tenant=tenant)
+            return team.temporal.execute_workflow(
+                HandleComplaint.run, complaint, id=unique(parent), task_queue=team.queue
+            )
+
+        await complain("parent", "north")
+        await complain("tenant:south:parent")
+        with pytest.raises(WorkflowFailureError) as refused:
+            await complain("tenant:south:parent", "north")
+    assert "cannot start a run for 'north'" in str(refused.value.cause)
+    assert [ctx.tenant for *_, ctx in till.runs] == ["north", "south"]

@@ -282,3 +282,19 @@ async def test_the_command_serves_until_it_is_stopped(launch, slack):
         process.terminate()
     assert b"/slack/events" in (await process.communicate())[0]
     assert process.returncode == 0
+
+
+async def test_a_tenants_request_reaches_only_its_channel_and_its_people(client, serve, slack, app, env):
+    env.setenv("TOOLBRIDGE_SLACK_TENANT_CHANNELS", json.dumps({"north": "CNORTH"}))
+    Reviewers(Path(".toolbridge/reviewers.json")).change("finance-1", tenants=["north"])
+    await serve(scripted([PAY, "Done."], Till(approval=Approval(groups=["finance"])).tool))
+    for name in ("south", "north"):
+        await request_of(run := await client.tenant(name).start("agent", "Go."))
+    async with app():
+        [message] = await eventually(lambda: slack.messages)
+        assert "not a reviewer for this tenant" in await answer_to(
+            slack, slack.click("U2", message, "approve")
+        )
+        await answer_to(slack, slack.click("U1", message, "approve"))
+        assert (await run.result()).calls[0].approved_by == ["finance-1"]
+    assert [message["channel"] for message in slack.messages] == ["CNORTH"]

@@ -135,4 +135,4 @@ class _Stream:
 
     async def _snapshot(self, thread: Thread) -> core.BaseEvent:
         so_far = thread.translated(self._tools, self._position, self._only)
-        return await snapshot(self._client, so_far, through_latest_message(self._given))
+        return await snapshot(self._client, self._chat, so_far, through_latest_message(self._given))

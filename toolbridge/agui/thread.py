@@ -65,9 +65,12 @@ class Thread:
         return translator
 
 
-async def snapshot(client: Client, translator: Translator, browsers: list[core.Message]) -> core.BaseEvent:
+async def snapshot(
+    client: Client, chat: Chat, translator: Translator, browsers: list[core.Message]
+) -> core.BaseEvent:
     """It replaces all that the browser has, so it keeps what only the browser knows, such as a greeting."""
     store = Store.if_set(client.settings.store, client.temporal.data_converter.payload_codec)
+    store = store and store.for_run(chat.id)
     own = {message.id: message for message in browsers if message.role == "user"}
     messages: list[core.Message] = []
     room = _FILE_BYTES

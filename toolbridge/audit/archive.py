@@ -1,4 +1,4 @@
-"""Writing audit records, and finding them again. A record's name holds its time and its tool."""
+"""Writing audit records, and finding them again. A record's name holds its time, tenant and tool."""
 
 import asyncio
 import math
@@ -10,12 +10,14 @@ from toolbridge.errors import UnreadableRecords, UnreadableRun
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Unreadable, read
 from toolbridge.records.people import person
+from toolbridge.records.tenants import EVERYONE, Reach, tag_of
 from toolbridge.store.objects import Store
 from toolbridge.temporal.search import Filter
 
 from . import undoable
 
 _ROOT = "audit"
+_TAG = re.compile(r"\.t([0-9a-f]{32})[.-]")
 _READ_AT_ONCE = 64
 _FAULTS_NAMED = 3
 
@@ -44,7 +46,10 @@ def name_of(record: AuditRecord) -> str:
     """Names sort by time."""
     ended_at = record.ended_at.astimezone(UTC)
     revision = f".{record.revision:03}" if record.revision else ""
-    return f"{_ROOT}/{ended_at:%Y/%m/%d/%H%M%S%f}-{record.id}{revision}{_name_ending(record.call.tool)}"
+    tenant = f".t{tag_of(record.tenant)}" if record.tenant else ""
+    return (
+        f"{_ROOT}/{ended_at:%Y/%m/%d/%H%M%S%f}-{record.id}{tenant}{revision}{_name_ending(record.call.tool)}"
+    )
 
 
 def _latest_revisions(names: list[str]) -> list[str]:
@@ -57,8 +62,9 @@ def _name_ending(tool: str) -> str:
 
 
 class Archive:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, reach: Reach = EVERYONE) -> None:
+        self._store, self._reach = store, reach
+        self._tags = {tenant and tag_of(tenant) for tenant in reach.tenants or ()}
         self.faults: list[str] = []
         """Each record that the latest `read` could not read: its name, and why."""
         self.stopped_at: str | None = None
@@ -81,7 +87,7 @@ class Archive:
             if most <= 0:
                 break
             for record in await asyncio.gather(*map(self._get, batch)):
-                if record and wanted.fits(record):
+                if record and self._reach.has(record.tenant) and wanted.fits(record):
                     yield record
             most, self.stopped_at = most - len(batch), batch[-1]
         else:
@@ -98,10 +104,17 @@ class Archive:
         ending = ".json" if wanted.tool is None else _name_ending(wanted.tool.strip()).casefold()
         async for day in self._days(_ROOT, wanted, before):
             if day >= start[: len(day)]:
-                stored = [name for name in await self._store.names(day) if name.casefold().endswith(ending)]
+                stored = [name for name in await self._names(day) if name.casefold().endswith(ending)]
                 names = [name for name in _in_order(_latest_revisions(stored), before) if name >= start]
                 for first in range(0, len(names), _READ_AT_ONCE):
                     yield names[first : first + _READ_AT_ONCE]
+
+    async def _names(self, day: str) -> list[str]:
+        """Another tenant's record is not even read, so no count or fault tells of it."""
+        names = await self._store.names(day)
+        if self._reach == EVERYONE:
+            return names
+        return [name for name in names if ((tag := _TAG.search(name)) and tag[1]) in self._tags]
 
     async def _days(self, folder: str, wanted: AuditFilter, before: str | None) -> AsyncIterator[str]:
         """Down through years and months, leaving alone those outside the dates."""

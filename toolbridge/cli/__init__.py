@@ -27,7 +27,7 @@ from .commands import (
     serve,
     smoke,
 )
-from .common import Exit
+from .common import Exit, with_tenant_option
 from .output.terminal import say
 
 
@@ -77,7 +77,8 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
 }
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
-        app.command(name, rich_help_panel=panel)(command)
+        on_runs = panel in ("Runs", "Decisions", "Limits") or name == "export"
+        app.command(name, rich_help_panel=panel)(with_tenant_option(command) if on_runs else command)
 app.add_typer(reviewers.reviewers, name="reviewers", rich_help_panel="Serve")
 app.add_typer(keys.keys, name="keys", rich_help_panel="Decisions")
 

@@ -1,7 +1,10 @@
 """What every command shares. Commands import the rest inside their bodies, so that `--help` is instant."""
 
+import functools
 import getpass
+import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from datetime import datetime
 from enum import IntEnum
 from pathlib import Path
@@ -54,6 +57,22 @@ Until = Annotated[
     datetime | None,
     typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="To the end of this UTC day."),
 ]
+
+
+def _tenant_name(name: str | None) -> str | None:
+    if name is None:
+        return None
+    from toolbridge.records.tenants import checked_tenant
+
+    try:
+        return checked_tenant(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+Tenant = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Act for this tenant alone.", callback=_tenant_name)
+]
 App = Annotated[str, typer.Argument(metavar="APP", help="A .py file or a module that defines agents.")]
 
 
@@ -101,15 +120,41 @@ def print_caveat(found: "Found[Any]") -> None:
         say(found.caveat + further, stderr=True)
 
 
+chosen_tenant: ContextVar[str | None] = ContextVar("chosen_tenant", default=None)
+
+
+def with_tenant_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command `--tenant`, which confines the client that it gets."""
+
+    @functools.wraps(command)
+    def confined(*args: Any, tenant: str | None = None, **kwargs: Any) -> None:
+        before = chosen_tenant.set(tenant)
+        try:
+            command(*args, **kwargs)
+        finally:
+            chosen_tenant.reset(before)
+
+    signature = inspect.signature(command)
+    option = inspect.Parameter("tenant", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Tenant)
+    vars(confined)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), option])
+    return confined
+
+
+async def connect_as_chosen() -> "Client":
+    from toolbridge.client.client import connect
+
+    client, tenant = await connect(), chosen_tenant.get()
+    return client if tenant is None else client.tenant(tenant)
+
+
 def with_client(work: "Callable[[Client], Awaitable[T]]") -> T:
     import asyncio
 
     from toolbridge.client.availability import explained
-    from toolbridge.client.client import connect
     from toolbridge.logs import forward_core_logs
 
     async def connected() -> T:
-        client = await connect()
+        client = await connect_as_chosen()
         with explained(client.temporal):
             return await work(client)
 

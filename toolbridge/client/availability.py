@@ -28,6 +28,10 @@ def unreachable(address: str) -> Unreachable:
     )
 
 
+def no_such_run(id: str) -> NoSuchRun:
+    return NoSuchRun(f"There is no run {id!r}. `toolbridge list` shows recent ones.")
+
+
 @contextmanager
 def explained(temporal: Client, run_id: str | None = None) -> Iterator[None]:
     try:
@@ -36,7 +40,7 @@ def explained(temporal: Client, run_id: str | None = None) -> Iterator[None]:
         if error.status in _NO_ANSWER:
             raise unreachable(temporal.service_client.config.target_host) from error
         if error.status is RPCStatusCode.NOT_FOUND and run_id and not error.message.startswith("Namespace"):
-            raise NoSuchRun(f"There is no run {run_id!r}. `toolbridge list` shows recent ones.") from None
+            raise no_such_run(run_id) from None
         raise ToolbridgeError(f"Temporal refused: {error.message}") from error
 
 

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
@@ -14,7 +15,7 @@ from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.events import Event
-from toolbridge.records.runs import ChatMessage, QueueLoad, Receipt, Result, Start
+from toolbridge.records.runs import About, ChatMessage, QueueLoad, Receipt, Result, Start
 from toolbridge.settings import Settings
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -147,7 +148,10 @@ class Chat(Run):
         replaces: str | None = None,
         origin: str | None = None,
     ) -> ChatMessage:
-        text, refs = await starting.message_with(self._temporal, self._settings, text, files)
+        context = await self._context() if files else {}
+        text, refs = await starting.message_with(
+            self._temporal, self._settings, self.id, context, text, files
+        )
         expected = {"agent": self._start.agent, "context_digest": self._context_digest}
         say = starting.checked(
             ChatMessage,
@@ -162,6 +166,15 @@ class Chat(Run):
         with explained(self._temporal, self.id):
             await self._hand_over(say, is_new=not id)
         return say
+
+    async def _context(self) -> dict[str, Any]:
+        """A handle on a chat that exists need not repeat it."""
+        with suppress(NoSuchRun):
+            async with self._reached():
+                memo = (await snapshot(self._temporal, self.id)).description.raw_info.memo
+                about = await listing.memo(self._temporal, memo, names.ABOUT_MEMO, About)
+                return (about and about.context) or {}
+        return self._start.context
 
     async def _hand_over(self, say: ChatMessage, *, is_new: bool) -> None:
         try:

@@ -19,6 +19,7 @@ from temporalio.worker import (
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.runs import About, Result, Start
+from toolbridge.records.tenants import checked_tenant, tenant_of
 from toolbridge.temporal.attributes import is_searchable
 from toolbridge.temporal.labels import run_summary
 from toolbridge.temporal.search import Index
@@ -36,17 +37,22 @@ async def run_agent(
     task_queue: str | None = None,
     by: str | None = None,
     max_cost: Decimal | float | str | None = None,
+    tenant: str | None = None,
 ) -> Result:
     """In a workflow, run an agent as its child, by default on the same queue.
 
     An `id` is used once, so that a parent which is retried or reset cannot repeat the run's effects.
+    The run is that of `tenant`, or else of the tenant that the parent's own ID names.
     """
     try:
         given = starting.start_of(
             by=by, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
         )
-        starting.checked_id(id or "", "run")
-    except ToolbridgeError as error:  # any other exception would fail the parent's task forever
+        own = tenant_of(workflow.info().workflow_id)
+        if tenant is not None and own not in (None, checked_tenant(tenant)):
+            raise ToolbridgeError(f"A workflow of the tenant {own!r} cannot start a run for {tenant!r}.")
+        id = starting.workflow_id(tenant or own, id or "", "run")
+    except (ToolbridgeError, ValueError) as error:  # any other exception would fail the parent's task forever
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
     about = About.of(given)
     result: Result = await workflow.execute_child_workflow(

@@ -22,17 +22,17 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.keys import HeldKey
-from toolbridge.records.pauses import Pause
+from toolbridge.records.pauses import NO_TENANT, Pause
 from toolbridge.records.quotas import QuotaUse
 from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, Summary
-from toolbridge.records.tenants import Reach, checked_tenant
+from toolbridge.records.tenants import EVERYONE, Reach, checked_tenant
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
 from . import keys, pausing, starting
-from .availability import explained, unreachable
+from .availability import explained, no_such_run, unreachable
 from .chat import Chat
 from .reading.watch import snapshot
 from .run import Run
@@ -80,8 +80,9 @@ class Client:
     def __init__(self, temporal: temporalio.client.Client, settings: Settings) -> None:
         self.temporal = temporal
         self.settings = settings
-        self._tenant: str | None = None
-        self._reach = Reach()
+        self.home: str | None = None
+        """The tenant of the runs that it starts."""
+        self.reach = EVERYONE
 
     def tenant(self, name: str) -> "Client":
         """A client that reaches only this tenant's runs, keys, files, records and costs."""
@@ -89,15 +90,26 @@ class Client:
             checked_tenant(name)
         except ValueError as error:
             raise ToolbridgeError(str(error)) from None
-        if not self._reach.has(name):
+        if not self.reach.has(name):
             raise ToolbridgeError(f"This client does not reach the tenant {name!r}.")
-        confined = copy(self)
-        confined._tenant, confined._reach = name, Reach.of([name])  # noqa: SLF001
-        return confined
+        return confined(self, Reach.of([name]))
 
     def _id(self, id: str | None, prefix: str) -> str:
         """Every run that this client names passes here."""
-        return starting.workflow_id(self._tenant, id, prefix)
+        whole = starting.workflow_id(self.home if id else self._only_tenant(), id, prefix)
+        if not self.reach.has_run(whole):
+            raise no_such_run(whole)
+        return whole
+
+    def _only_tenant(self) -> str | None:
+        """For what is done to one tenant, and must not fall on all."""
+        if not self.reach.has(self.home):
+            raise ToolbridgeError(f"Say which tenant this is for: {', '.join(self.reach.named)}.")
+        return self.home
+
+    def _paused_tenant(self) -> str | None:
+        """Only the operator pauses all tenants."""
+        return None if self.reach == EVERYONE else self._only_tenant() or NO_TENANT
 
     async def start(
         self,
@@ -114,11 +126,11 @@ class Client:
 
         `by` names who starts it. `max_cost` can only lower the agent's.
         """
-        prompt, refs = await starting.message_with(self.temporal, self.settings, prompt, files)
+        id, context = self._id(id, "run"), dict(context or {})
+        prompt, refs = await starting.message_with(self.temporal, self.settings, id, context, prompt, files)
         given = starting.start_of(
-            agent=agent, by=by, prompt=prompt, context=dict(context or {}), max_cost=max_cost, files=refs
+            agent=agent, by=by, prompt=prompt, context=context, max_cost=max_cost, files=refs
         )
-        id = self._id(id, "run")
         with explained(self.temporal, id):
             if not await starting.start(self.temporal, self.settings.task_queue, id, given):
                 existing = (await snapshot(self.temporal, id)).description.raw_info
@@ -187,7 +199,7 @@ class Client:
         wanted = starting.checked(RequestFilter, search=search, context=context, **chosen)
         with explained(self.temporal):
             return await inbox.pending(
-                self.temporal, wanted, inbox.position(after) if after else "", limit, offset
+                self.temporal, self.reach, wanted, inbox.position(after) if after else "", limit, offset
             )
 
     async def runs(
@@ -220,12 +232,12 @@ class Client:
         }
         wanted = starting.checked(RunFilter, search=search, context=context, scan=scan, **chosen)
         with explained(self.temporal):
-            return await find_runs(self.temporal, wanted, limit, offset)
+            return await find_runs(self.temporal, self.reach, wanted, limit, offset)
 
     async def costs(self, *, since: date | None = None, until: date | None = None) -> listing.Costs:
         """Totals by UTC day, agent and model, over the runs that Temporal retains."""
         with explained(self.temporal):
-            return await listing.costs(self.temporal, since, until)
+            return await listing.costs(self.temporal, self.reach, since, until)
 
     def audit(
         self,
@@ -249,7 +261,9 @@ class Client:
             since=since,
             until=until,
         )
-        return Archive(Store(self.settings.store, self.temporal.data_converter.payload_codec)).read(wanted)
+        return Archive(
+            Store(self.settings.store, self.temporal.data_converter.payload_codec), self.reach
+        ).read(wanted)
 
     async def keys(
         self,
@@ -264,12 +278,12 @@ class Client:
         """The keys that are held, the newest first. The list's `caveat` says where it could not look."""
         wanted = starting.checked(KeyFilter, search=search, tool=tool, state=state, scan=scan)
         with explained(self.temporal):
-            listed = await list_keys(self.temporal, self.settings, scan)
-            return await find_keys(self.temporal, self.settings, wanted, listed, limit, offset)
+            listed = await list_keys(self.temporal, self.settings, self.reach, scan)
+            return await find_keys(self.temporal, self.settings, self.reach, wanted, listed, limit, offset)
 
     async def key(self, tool: str, key: object) -> HeldKey:
         """What holds a remembered key. `key` is what the tool's own `key` returns."""
-        return await keys.show(self.temporal, self.settings, self._tenant, tool, key)
+        return await keys.show(self.temporal, self.settings, self.reach, self.home, tool, key)
 
     async def forget(
         self, tool: str, key: object, *, by: str, reason: str, held_by: str | None = None
@@ -279,14 +293,22 @@ class Client:
         With `held_by`, the run that the person saw holding it, it is refused if another holds it now.
         """
         return await keys.forget(
-            self.temporal, self.settings, self._tenant, tool, key, by=by, reason=reason, held_by=held_by
+            self.temporal,
+            self.settings,
+            self.reach,
+            self.home,
+            tool,
+            key,
+            by=by,
+            reason=reason,
+            held_by=held_by,
         )
 
     async def pause(
         self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str
     ) -> Pause:
         """Once it returns, calls of that tool or agent wait. With neither, every effect does."""
-        target = {"tool": tool, "agent": agent, "tenant": self._tenant}
+        target = {"tool": tool, "agent": agent, "tenant": self._paused_tenant()}
         with explained(self.temporal):
             return await pausing.pause(self.temporal, self.settings, **target, by=by, reason=reason)
 
@@ -294,7 +316,7 @@ class Client:
         self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str = ""
     ) -> None:
         """Lift the pause that was made with the same `tool` and `agent`."""
-        target = {"tool": tool, "agent": agent, "tenant": self._tenant}
+        target = {"tool": tool, "agent": agent, "tenant": self._paused_tenant()}
         with explained(self.temporal):
             await pausing.resume(self.temporal, self.settings, **target, by=by, reason=reason)
 
@@ -302,16 +324,14 @@ class Client:
         """Those in force. A tenant's client also lists those that hold for all tenants."""
         with explained(self.temporal):
             active = (await PauseReader(self.temporal, self.settings).read()).active
-        return [pause for pause in active if pause.tenant is None or self._reach.has(pause.tenant)]
+        return [pause for pause in active if pause.tenant is None or self.reach.has(pause.tenant or None)]
 
     async def limits(self) -> list[QuotaUse]:
         """Each limit and budget that has something used or reserved in its window. It can lag by a second."""
         with explained(self.temporal):
             uses = await quota_uses(self.temporal, self.settings)
         # One that is shared shows what other tenants have used.
-        return [
-            use for use in uses if (self._reach == Reach() if use.shared else self._reach.has(use.tenant))
-        ]
+        return [use for use in uses if (self.reach == EVERYONE if use.shared else self.reach.has(use.tenant))]
 
     def link(self, id: str) -> str | None:
         """The run's page in the Temporal UI, if it is known where that is."""
@@ -320,3 +340,13 @@ class Client:
         # A browser reads these two as steps along a path, however they are escaped.
         page = "?query=" + quote(f'WorkflowId="{id}"') if id in (".", "..") else "/" + quote(id, safe="")
         return ui and f"{ui.rstrip('/')}/namespaces/{self.temporal.namespace}/workflows{page}"
+
+
+def confined(client: Client, reach: Reach) -> Client:
+    """The boundary. Whatever serves a tenant or a person works through the client that this gives."""
+    narrower = copy(client)
+    narrower.reach = (
+        reach if client.reach == EVERYONE else Reach.of(filter(reach.has, client.reach.tenants or ()))
+    )
+    narrower.home = narrower.reach.named[0] if len(narrower.reach.named) == 1 else None
+    return narrower

@@ -18,13 +18,14 @@ from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import Busy, DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.presentation.decisions import decision_noun
 from toolbridge.records import names
-from toolbridge.records.base import Arguments, explain
+from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.records.objections import too_many_edits
 from toolbridge.records.people import Approvers, Void
 from toolbridge.records.runs import Cancelling, OpenRequests, Preview
 from toolbridge.records.tasks import Review
+from toolbridge.records.tenants import prefix_of, tenant_of
 from toolbridge.settings import Settings
 from toolbridge.signing import signed
 from toolbridge.temporal.revocations import Revocations
@@ -237,6 +238,11 @@ async def _without_worker(seen: Snapshot, decision: Decision) -> Verdict:
     return Verdict(status="unconfirmed", message=message, at=datetime.now(UTC), decision=decision)
 
 
+def previews_of(workflow_id: str) -> str:
+    """How the IDs of a run's previews begin. They have its tenant, since their hooks read its files."""
+    return f"{prefix_of(tenant_of(workflow_id))}{names.PREVIEW_WORKFLOW}-{digest(workflow_id)[:16]}-"
+
+
 async def preview(
     seen: Snapshot, request_id: str, args: Arguments, settings: Settings | None = None
 ) -> Preview:
@@ -255,7 +261,7 @@ async def preview(
         review: Review = await seen.temporal.execute_workflow(
             names.PREVIEW_WORKFLOW,
             task,
-            id=f"{names.PREVIEW_WORKFLOW}-{uuid.uuid4().hex}",
+            id=previews_of(seen.id) + uuid.uuid4().hex,
             task_queue=queue,
             result_type=Review,
             execution_timeout=_PREVIEW_TIMEOUT,

@@ -9,6 +9,7 @@ from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.records import limits
 from toolbridge.records.keys import Forgetting, HeldKey, key_digest
+from toolbridge.records.tenants import Reach
 from toolbridge.records.text import clip, well_formed
 from toolbridge.settings import Settings
 from toolbridge.workflows.locks.key import KeyLock
@@ -33,15 +34,24 @@ def _lock(temporal: Client, settings: Settings, tenant: str | None, tool: str, k
         raise ToolbridgeError(f"A key is what the tool's `key` returns, and cannot be {key!r}.") from None
 
 
-async def show(temporal: Client, settings: Settings, tenant: str | None, tool: str, key: object) -> HeldKey:
+async def _read(lock: KeyLockClient, reach: Reach) -> HeldKey:
+    """A digest can name any tenant's key. Another's looks like one that was never taken."""
+    held = await lock.read()
+    return held if reach.has(held.tenant) else HeldKey(tool=lock.tool, key=held.key)
+
+
+async def show(
+    temporal: Client, settings: Settings, reach: Reach, tenant: str | None, tool: str, key: object
+) -> HeldKey:
     with explained(temporal):
-        held = await _lock(temporal, settings, tenant, tool, key).read()
+        held = await _read(_lock(temporal, settings, tenant, tool, key), reach)
     return held.shown()
 
 
 async def forget(
     temporal: Client,
     settings: Settings,
+    reach: Reach,
     tenant: str | None,
     tool: str,
     key: object,
@@ -55,7 +65,7 @@ async def forget(
     spelt = clip(", ".join(map(str, key if isinstance(key, tuple) else [key])), limits.NOTE_CHARS)
     forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC), spelt=well_formed(spelt))
     with explained(temporal):
-        held = await holder.read()
+        held = await _read(holder, reach)
         if held.holder is None:
             raise ToolbridgeError(
                 f"Nothing holds this key of {tool}. Check its spelling, and the queue prefix."

@@ -9,7 +9,7 @@ from toolbridge.activities.tools.pauses import TRUSTED_FOR_SECONDS, PauseReader
 from toolbridge.errors import ToolbridgeError, Unreachable
 from toolbridge.presentation.quotas import pause_target
 from toolbridge.records import names
-from toolbridge.records.pauses import Pause, PauseChange
+from toolbridge.records.pauses import NO_TENANT, Pause, PauseChange
 from toolbridge.settings import Settings
 from toolbridge.temporal.presence import offered
 
@@ -43,6 +43,15 @@ async def pause(temporal: Client, settings: Settings, **fields: object) -> Pause
 
 async def resume(temporal: Client, settings: Settings, **fields: object) -> None:
     asked = checked(Pause, at=datetime.now(UTC), **fields)
+    active = (await PauseReader(temporal, settings).read()).active
+    tenants = {pause.tenant for pause in active if (pause.tool, pause.agent) == (asked.tool, asked.agent)}
+    if asked.tenant not in tenants:
+        if None in tenants:
+            raise ToolbridgeError(
+                "That pause holds for all tenants, so only someone who reaches all can lift it."
+            )
+        if asked.tenant is None and NO_TENANT in tenants:
+            asked.tenant = NO_TENANT
     await _change(temporal, settings, PauseChange(pause=asked, lifts=True))
 
 

@@ -1,7 +1,7 @@
 """Starting the workflow, at most once for each ID."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
@@ -15,7 +15,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import limits, names
 from toolbridge.records.base import explain
-from toolbridge.records.files import FileRef
+from toolbridge.records.files import FileRef, FileUser
 from toolbridge.records.people import Name
 from toolbridge.records.runs import About, ChatMessage, Start
 from toolbridge.records.tenants import own_id, tenant_of, under
@@ -64,12 +64,18 @@ def checked_by(by: str | None) -> str | None:
 
 
 async def message_with(
-    temporal: Client, settings: Settings, text: str, files: Sequence[File] | None
+    temporal: Client,
+    settings: Settings,
+    id: str,
+    context: Mapping[str, Any],
+    text: str,
+    files: Sequence[File] | None,
 ) -> tuple[str, list[FileRef] | None]:
     """Save the files. A photo can come with no words, and vendors want some."""
     if not files:
         return text, None
-    refs = await save_files(Store(settings.store, temporal.data_converter.payload_codec), files)
+    store = Store(settings.store, temporal.data_converter.payload_codec)
+    refs = await save_files(store.for_run(id, checked(FileUser, context=context).context), files)
     return FILES_ONLY if isinstance(text, str) and not text.strip() else text, refs
 
 

@@ -26,6 +26,7 @@ from .routes import api, audit, codec, decisions, keys, lists, runs, sign_in, st
 from .site import Site
 from .views.rendering import problem
 
+ROUTERS = [module.router for module in (api, audit, codec, decisions, keys, lists, runs, sign_in, start)]
 _STATUSES = {
     NoSuchRun: 404,
     DecisionRefused: 409,
@@ -62,8 +63,8 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.site = site
-    for module in (api, audit, codec, decisions, keys, lists, runs, sign_in, start):
-        app.include_router(module.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.add_api_route("/healthz", _healthy, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
 

@@ -1,6 +1,6 @@
 """A file as history holds it: by reference."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -63,3 +63,10 @@ class FileRef(Blob):
 
 
 Files = Annotated[list[FileRef], Field(max_length=limits.FILES_AT_ONCE)]
+
+
+class FileUser(Record):
+    """A run that has a file. Files are named by content, so one can have several."""
+
+    workflow_id: str = ""
+    context: dict[str, Any] = Field(default_factory=dict)

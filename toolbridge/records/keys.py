@@ -108,6 +108,8 @@ class HeldKey(Record):
 
     tool: str
     key: str
+    tenant: str | None = None
+    """That of the latest call to hold it."""
     tree: Tree | None = None
     """Set if the key holds only among these runs."""
     owner: KeyOwner | None = None

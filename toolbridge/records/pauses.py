@@ -10,6 +10,9 @@ from .base import Record
 from .decisions import Note
 from .people import Name
 
+NO_TENANT = ""
+"""As the tenant of a pause, it stops only the runs that have none."""
+
 
 class Pause(Record):
     """With neither `tool` nor `agent`, it stops every effect. With no `tenant`, it holds for all."""
@@ -28,7 +31,9 @@ class Pause(Record):
     def stops(self, subject: "PauseSubject") -> bool:
         named = _among(self.tool, subject.tools) and _among(self.agent, subject.agents)
         return (
-            self.tenant in (None, subject.tenant) and named and bool(self.tool or self.agent or subject.acts)
+            self.tenant in (None, subject.tenant or NO_TENANT)
+            and named
+            and bool(self.tool or self.agent or subject.acts)
         )
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from .base import digest
+
 _MARK = "tenant:"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}"  # Temporal's fairness keys have at most 64 bytes
 _IN_ID = re.compile(rf"{_MARK}({_NAME}):")
@@ -24,6 +26,11 @@ def checked_tenant(name: object) -> str:
 
 def prefix_of(tenant: str | None) -> str:
     return f"{_MARK}{tenant}:" if tenant else ""
+
+
+def tag_of(tenant: str) -> str:
+    """For names in the store, since some file systems ignore case."""
+    return digest(tenant)[:32]
 
 
 def tenant_of(workflow_id: str) -> str | None:
@@ -59,12 +66,15 @@ class Reach:
         return self.has(tenant_of(workflow_id))
 
     @property
+    def named(self) -> list[str]:
+        """Its tenants, if it reaches nothing else. Only then can a query be narrowed to them."""
+        return [] if self.has(None) else sorted(filter(None, self.tenants or ()))
+
+    @property
     def clause(self) -> str | None:
         """For a visibility query. Some stores ignore case here, so check each row with `has_run` too."""
-        if self.tenants is None:
-            return None
-        either = [
-            f"WorkflowId STARTS_WITH '{prefix_of(name)}'" if name else f"WorkflowId NOT STARTS_WITH '{_MARK}'"
-            for name in sorted(self.tenants, key=str)
-        ]
-        return f"({' OR '.join(either)})"
+        either = [f"WorkflowId STARTS_WITH '{prefix_of(name)}'" for name in self.named]
+        return f"({' OR '.join(either)})" if either else None
+
+
+EVERYONE = Reach()

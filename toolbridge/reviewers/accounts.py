@@ -20,6 +20,7 @@ from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
 from toolbridge.records.objections import second_vote
 from toolbridge.records.people import Groups, Name, Revocation, legible, person
+from toolbridge.records.tenants import EVERYONE, Reach, checked_tenant
 
 Role = Literal["viewer", "reviewer", "webhook"]
 M = TypeVar("M", bound=BaseModel)
@@ -37,6 +38,13 @@ class Person(BaseModel):
     name: Annotated[Name, AfterValidator(legible)]
     role: Role
     groups: Groups = []
+    tenants: list[Annotated[str, AfterValidator(checked_tenant)]] = []
+    all_tenants: bool = False
+
+    @property
+    def reach(self) -> Reach:
+        """With no tenants, they reach only the runs that have none."""
+        return EVERYONE if self.all_tenants else Reach.of(self.tenants or [None])
 
     @property
     def may_decide(self) -> bool:
@@ -145,9 +153,9 @@ class Reviewers:
             ) from None
 
     def add(
-        self, name: str, role: Role, groups: Sequence[str] = (), email: str | None = None
+        self, name: str, role: Role, groups: Sequence[str] = (), email: str | None = None, **reach: object
     ) -> tuple[Entry, str]:
-        entry, token = new_entry(name, role, groups=groups, email=email)
+        entry, token = new_entry(name, role, groups=groups, email=email, **reach)
         with self._changing() as contents:
             if existing := named(contents.reviewers, name):
                 raise ToolbridgeError(

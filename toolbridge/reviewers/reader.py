@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
+from copy import copy
 from datetime import date
 from typing import TypeVar
 
@@ -29,6 +30,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Request
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.runs import Progress, Status, Summary
+from toolbridge.records.tenants import EVERYONE, Reach
 from toolbridge.temporal.presence import Offered, offered
 
 from .shared_reads import SharedReads
@@ -43,40 +45,51 @@ class Reader:
         self._requests: inbox.Known = TTLCache(maxsize=100_000, ttl=120)
         self._progress: TTLCache[str, Progress] = TTLCache(maxsize=1000, ttl=600)
 
+    def through(self, client: Client) -> "Reader":
+        """For a client that reaches less. What is shared is either kept by reach, or is one run's."""
+        reader = copy(self)
+        reader._client = client  # noqa: SLF001
+        return reader
+
     def close(self) -> None:
         self._shared.close()
 
     async def inbox(self, wanted: RequestFilter) -> tuple[list[Request], dict[str, str]]:
-        """Every open request that fits, and why any run could not be read. All filters share one list."""
+        """Every open request that fits, and why any run could not be read. Everyone shares one list."""
         with explained(self._temporal):
             requests, unreadable = await self._shared.read(
-                "inbox", lambda: inbox.requests_of_soonest(self._temporal, None, self._requests)
+                "inbox", lambda: inbox.requests_of_soonest(self._temporal, EVERYONE, None, self._requests)
             )
-        return list(filter(wanted.fits, requests)), unreadable
+        reached = self._client.reach.has_run
+        found = [request for request in requests if reached(request.workflow_id) and wanted.fits(request)]
+        return found, {id: why for id, why in unreadable.items() if reached(id)}
 
     async def runs(
         self, wanted: RunFilter, limit: int, offset: int, *, optional: bool = False
     ) -> listing.Found[Summary]:
-        async def shared_scan(temporal: TemporalClient, where: str, most: int) -> list[Row]:
-            key = "scan", where, most
-            return await self._shared.read(key, lambda: scan(temporal, where, most), optional=optional)
+        async def shared_scan(temporal: TemporalClient, reach: Reach, where: str, most: int) -> list[Row]:
+            key = "scan", reach, where, most
+            return await self._shared.read(key, lambda: scan(temporal, reach, where, most), optional=optional)
 
-        key = "runs", wanted.model_dump_json(), limit, offset
+        reach = self._client.reach
+        key = "runs", reach, wanted.model_dump_json(), limit, offset
         with explained(self._temporal):
             return await self._shared.read(
-                key, lambda: find_runs(self._temporal, wanted, limit, offset, shared_scan), optional=optional
+                key,
+                lambda: find_runs(self._temporal, reach, wanted, limit, offset, shared_scan),
+                optional=optional,
             )
 
     async def keys(self, wanted: KeyFilter, limit: int, offset: int) -> listing.Found[HeldKey]:
-        temporal, settings = self._temporal, self._client.settings
+        temporal, settings, reach = self._temporal, self._client.settings, self._client.reach
         with explained(temporal):
             listed = await self._shared.read(
-                ("keys", wanted.scan), lambda: list_keys(temporal, settings, wanted.scan)
+                ("keys", reach, wanted.scan), lambda: list_keys(temporal, settings, reach, wanted.scan)
             )
-            return await find_keys(temporal, settings, wanted, listed, limit, offset)
+            return await find_keys(temporal, settings, reach, wanted, listed, limit, offset)
 
     async def costs(self, since: date | None, until: date | None = None) -> listing.Costs:
-        key = "costs", since, until
+        key = "costs", self._client.reach, since, until
         return await self._shared.read(key, lambda: self._client.costs(since=since, until=until))
 
     async def offered(self, kind: Offered) -> set[str]:

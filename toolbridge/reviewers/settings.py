@@ -23,6 +23,7 @@ class ConsoleSettings(BaseSettings):
     proxy: Annotated[list[IPvAnyNetwork], NoDecode, _commas] = []
     proxy_header: str | None = None
     proxy_groups_header: str | None = None
+    proxy_tenants_header: str | None = None
     proxy_role: Literal["viewer", "reviewer"] = "viewer"
 
     @field_validator("hosts")
@@ -40,11 +41,11 @@ class ConsoleSettings(BaseSettings):
             raise ValueError("set both this and TOOLBRIDGE_CONSOLE_PROXY, the proxy's address, or neither")
         return header
 
-    @field_validator("proxy_groups_header")
+    @field_validator("proxy_groups_header", "proxy_tenants_header")
     @classmethod
     def _with_the_name(cls, header: str | None, info: ValidationInfo) -> str | None:
         if header and not info.data.get("proxy_header"):
-            raise ValueError("it needs TOOLBRIDGE_CONSOLE_PROXY_HEADER, which says whose groups they are")
+            raise ValueError("it needs TOOLBRIDGE_CONSOLE_PROXY_HEADER, which says whose they are")
         return header
 
 

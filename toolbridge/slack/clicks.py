@@ -81,6 +81,8 @@ class Clicks:
     async def _decide(self, who: Entry, action: dict[str, Any], id: str) -> str:
         await publish_revocations(self._client, self._reviewers)
         button, temporal = Button.model_validate_json(action["value"]), self._client.temporal
+        if not who.reach.has_run(button.workflow_id):
+            raise DecisionRefused(f"{who.name} is not a reviewer for this tenant.")
         decision = decisions.decision_of(
             request_id=button.request_id, action=action["action_id"], by=who.name, groups=who.groups
         )

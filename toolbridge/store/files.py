@@ -1,4 +1,4 @@
-"""Files in the store, each under the digest of its bytes."""
+"""Files in the store, each under its tenant and the digest of its bytes, with a note of who has it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,10 +6,19 @@ from collections.abc import Sequence
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.decoding import Decoded, decoded
 from toolbridge.files.file import File
-from toolbridge.records import limits
-from toolbridge.records.files import FileRef
+from toolbridge.records import base, limits
+from toolbridge.records.files import FileRef, FileUser
+from toolbridge.records.tenants import tag_of, tenant_of
 
 from .objects import Store
+
+
+def files_folder(tenant: str | None) -> str:
+    return f"files/{tag_of(tenant)}" if tenant else "files"
+
+
+def _folder_of(store: Store) -> str:
+    return files_folder(tenant_of(store.user.workflow_id))
 
 
 async def save_files(store: Store, files: Sequence[File]) -> list[FileRef]:
@@ -28,12 +37,16 @@ async def save_file(store: Store, file: Decoded) -> FileRef:
 
 
 async def save_bytes(store: Store, data: bytes) -> str:
-    digest = hashlib.sha256(data).hexdigest()
-    await store.put(f"files/{digest}", data)  # even if it is there, so that its age starts again
+    digest, folder = hashlib.sha256(data).hexdigest(), _folder_of(store)
+    users = f"{folder}/users/{digest}"
+    if await store.has(f"{folder}/{digest}") and not await store.names(users):
+        await store.put(f"{users}/earlier", FileUser().to_json())  # formats 1 and 2 did not note who had it
+    await store.put(f"{users}/{base.digest(store.user.workflow_id)[:32]}", store.user.to_json())
+    await store.put(f"{folder}/{digest}", data)  # even if it is there, so that its age starts again
     return digest
 
 
 async def load_file(store: Store, digest: str) -> bytes | None:
     """`None` if it is gone, or is no longer what was saved."""
-    data = await store.get(f"files/{digest}")
+    data = await store.get(f"{_folder_of(store)}/{digest}")
     return data if data is not None and hashlib.sha256(data).hexdigest() == digest else None

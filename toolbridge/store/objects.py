@@ -3,12 +3,13 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 from obstore.exceptions import AlreadyExistsError, BaseError
@@ -18,7 +19,8 @@ from temporalio.converter import PayloadCodec
 
 from toolbridge.errors import StoreFailed, ToolbridgeError, UnreadableRun
 from toolbridge.records.base import digest
-from toolbridge.records.text import clip
+from toolbridge.records.files import FileUser
+from toolbridge.records.text import clip, public
 from toolbridge.temporal.encryption import require_key
 
 if TYPE_CHECKING:
@@ -46,10 +48,17 @@ class Store:
         if url is None:
             raise ToolbridgeError(NO_STORE)
         self._url, self._codec = url, codec
+        self.user = FileUser()
 
     @classmethod
     def if_set(cls, url: str | None, codec: PayloadCodec | None) -> Self | None:
         return cls(url, codec) if url else None
+
+    def for_run(self, workflow_id: str, context: Mapping[str, Any] | None = None) -> Self:
+        """Its files are those of the run's tenant, and each that it saves is noted as the run's."""
+        store = copy(self)
+        store.user = FileUser(workflow_id=workflow_id, context=public(context or {}))
+        return store
 
     async def put(self, name: str, data: bytes) -> None:
         sealed = await self._sealed(data)
@@ -63,6 +72,9 @@ class Store:
     async def get(self, name: str) -> bytes | None:
         stored = await self._run(lambda store: bytes(store.get(name).bytes()), ignoring=FileNotFoundError)
         return None if stored is None else await self._unsealed(stored)
+
+    async def has(self, name: str) -> bool:
+        return await self._run(lambda store: store.head(name), ignoring=FileNotFoundError) is not None
 
     async def names(self, folder: str) -> list[str]:
         found = await self._run(lambda store: store.list(folder).collect())

@@ -88,6 +88,7 @@ class Harness:
         context: Mapping[str, Any] | None = None,
         deps: object = None,
         by: str | None = None,
+        tenant: str | None = None,
         files: Sequence[File] | None = None,
     ) -> Result:
         """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
@@ -97,7 +98,7 @@ class Harness:
         returns `Pending` to its result, or to a `ToolError`.
         `deps` replaces the agent's: it is the value for `ctx.deps`, or a function that opens one.
         """
-        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps)) as client:
+        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps), tenant) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(client, run):
                 return await Reviewer(client, run, decide, complete).attend()
@@ -113,10 +114,11 @@ class Harness:
         context: Mapping[str, Any] | None = None,
         deps: object = None,
         by: str | None = None,
+        tenant: str | None = None,
         history: Sequence[Mapping[str, str]] | None = None,
     ) -> AsyncIterator["HarnessChat"]:
         """A chat whose requests are decided while the block runs. The options are those of `run`."""
-        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps)) as client:
+        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps), tenant) as client:
             chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history))
             reviewer = Reviewer(client, chat, decide, complete, chat.holding)
             async with discarding(client, chat), alongside(partial(chat.attended_by, reviewer)):
@@ -133,6 +135,7 @@ class Harness:
         context: Mapping[str, Any] | None = None,
         deps: object = None,
         by: str | None = None,
+        tenant: str | None = None,
     ) -> list[Result]:
         """Play a file from `toolbridge export`, with its decisions. One result for each message.
 
@@ -140,7 +143,7 @@ class Harness:
         `decide` is for requests that the file has no decision on.
         """
         replay, replies = Replay(path, decide), []
-        async with self._serving(replay.agent(agent, deps, effects)) as client:
+        async with self._serving(replay.agent(agent, deps, effects), tenant) as client:
             chat = client.chat(agent.name, context=context, by=by)
             reviewer = Reviewer(client, chat, replay.choose, complete)
             async with discarding(client, chat):
@@ -159,12 +162,14 @@ class Harness:
         *,
         count_effects: Callable[[], int],
         context: Mapping[str, Any] | None = None,
+        tenant: str | None = None,
     ) -> CrashReport:
         """Make one call, kill the worker's process just after the tool returns, and let another go on.
 
         The tool runs in other processes, so `count_effects` must look where it writes: a file, a database.
         """
         client = await isolated_client(self._address)
+        client = client if tenant is None else client.tenant(tenant)
         before, result = count_effects(), None
         with tempfile.TemporaryDirectory() as folder:
             script = Path(folder, "script.json")
@@ -188,10 +193,10 @@ class Harness:
         return CrashReport(effects, result)
 
     @asynccontextmanager
-    async def _serving(self, agent: Agent) -> AsyncIterator[Client]:
+    async def _serving(self, agent: Agent, tenant: str | None) -> AsyncIterator[Client]:
         client = await isolated_client(self._address)
         async with serve(client, [agent]):
-            yield client
+            yield client if tenant is None else client.tenant(tenant)
 
 
 def _by_agent(agent: Agent, model: StandIn | Mapping[str, StandIn] | None) -> Mapping[str, StandIn]:

@@ -51,7 +51,7 @@ class Preparer:
                 prepared.text = None if text == ctx.prompt else text
                 ctx = Contexts.of(self._registry, task.scope, text).for_run()
                 prepared.attachments = [
-                    await read_text_file(self._registry.store(), file, agent.guard.message, ctx)
+                    await read_text_file(self._registry.store(task.scope), file, agent.guard.message, ctx)
                     for file in task.text_files or ()
                 ] or None
                 await self._choose(agent, task, ctx, prepared)

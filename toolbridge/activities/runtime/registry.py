@@ -55,9 +55,10 @@ class Registry:
     def is_under_budget(self, agent: Agent) -> bool:
         return agent in with_children(each for each in self.agents.values() if each.budgets)
 
-    def store(self) -> Store | None:
-        """In an activity."""
-        return Store.if_set(self.settings.store, activity.client().data_converter.payload_codec)
+    def store(self, scope: Scope | None = None) -> Store | None:
+        """In an activity. Whoever saves a file gives the `scope`, so that it can be erased."""
+        store = Store.if_set(self.settings.store, activity.client().data_converter.payload_codec)
+        return store and store.for_run(activity.info().workflow_id or "", scope.context if scope else None)
 
     def require_agent(self, name: str) -> Agent:
         """In an activity. The failure is retried: in the middle of a deploy, another worker has the agent."""

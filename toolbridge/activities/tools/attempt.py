@@ -100,7 +100,7 @@ class ToolActivities:
             guard = self._registry.agents[task.scope.agent].guard.result
             text, report.blocked = await guarded_result(guard, report.text, ctx)
             # The effect may have happened, so a cancellation must not cost its report.
-            saving = asyncio.create_task(shortened(self._registry.store(), task, text))
+            saving = asyncio.create_task(shortened(self._registry.store(task.scope), task, text))
             report.text, report.whole = await user_code.outcome(saving, _SAVING_SECONDS, interruptible=False)
             report.files = None if text == WITHHELD else report.files
         return report
@@ -143,7 +143,7 @@ class ToolActivities:
             return Report(status="refused", text="It returned binary data, which a model cannot be shown.")
         if isinstance(result, Pending):
             return Report(status="pending", text=values.render(result.note), wait=result.timeout)
-        text, files = await text_and_files(self._registry.store(), result)
+        text, files = await text_and_files(self._registry.store(task.scope), result)
         return Report(
             status="ok",
             text=text,

@@ -10,7 +10,7 @@ from temporalio.client import (
     WithStartWorkflowOperation,
     WorkflowQueryFailedError,
 )
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.activities.archive import amend
@@ -20,9 +20,11 @@ from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.keys import REMEMBERED_FOR, Forgetting, HeldKey, KeyAnswer, KeyChange, KeyOwner, Tree
 from toolbridge.records.tasks import KeyHandover, KeyTask
+from toolbridge.records.tenants import prefix_of, tenant_of
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.workflows.locks.key import KeyLock
+from toolbridge.workflows.run.visibility import AGENT
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .results import fit_to_store
@@ -36,7 +38,7 @@ class KeyLockClient:
     def __init__(
         self, temporal: Client, settings: Settings, tool: str, key: str, tree: Tree | None = None
     ) -> None:
-        self._temporal, self._queue, self._tool, self._key = temporal, settings.task_queue, tool, key
+        self._temporal, self._queue, self.tool, self._key = temporal, settings.task_queue, tool, key
         self._tree = tree
         self.id = f"toolbridge-key-{digest(tree.first_run_id if tree else settings.queue_prefix, key)[:32]}"
 
@@ -47,22 +49,24 @@ class KeyLockClient:
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-            return HeldKey(tool=self._tool, key=self._key, tree=self._tree)
+            return HeldKey(tool=self.tool, key=self._key, tree=self._tree)
         held: HeldKey = await description.memo_value(names.KEY_MEMO, type_hint=HeldKey)
         if held.until and held.until < datetime.now(UTC) and not (held.owner or held.tree):
             held.clear()
         return held
 
     async def change(self, change: KeyChange) -> KeyAnswer:
-        answer: KeyAnswer = await self.update(KeyLock.change, change)
+        tenant = tenant_of(change.claimant.workflow_id)
+        answer: KeyAnswer = await self.update(KeyLock.change, change, tenant=tenant)
         if answer.status == "open" and answer.other and not await self.is_open(answer.other):
             answer = await self.update(
                 KeyLock.change, change.model_copy(update={"replaces": answer.other.id})
             )
         return answer
 
-    async def update(self, update: Any, *args: object) -> Any:
+    async def update(self, update: Any, *args: object, tenant: str | None = None) -> Any:
         held = await self.read()
+        mark = prefix_of(held.tenant or tenant)  # by which a tenant's keys are listed
         start = WithStartWorkflowOperation(
             KeyLock.run,
             held,
@@ -70,7 +74,8 @@ class KeyLockClient:
             task_queue=self._queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             memo={names.KEY_MEMO: held},
-            static_summary=label(unformatted(f"Remembers a key of {self._tool}")),
+            search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, mark)]) if mark else None,
+            static_summary=label(unformatted(f"Remembers a key of {self.tool}")),
         )
         async with asyncio.timeout(_PATIENCE.total_seconds()):
             return await self._temporal.execute_update_with_start_workflow(

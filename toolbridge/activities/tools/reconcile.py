@@ -48,7 +48,7 @@ class ReconcileActivities:
             return Finding(status="not_happened")
         with heartbeats():
             text, blocked = await guarded_result(guard, values.render(found), ctx)
-            text, whole = await shortened(self._registry.store(), task, text)
+            text, whole = await shortened(self._registry.store(task.scope), task, text)
         return Finding(
             status="happened",
             text=text,

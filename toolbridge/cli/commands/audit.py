@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolbridge.cli.common import AsJson, OfTool, Search, Since, Until, WithContext, filters
+from toolbridge.cli.common import AsJson, OfTool, Search, Since, Until, WithContext, chosen_tenant, filters
 from toolbridge.cli.output.terminal import print_json, say, table
 from toolbridge.errors import ToolbridgeError
 
@@ -58,6 +58,7 @@ def audit(
     from toolbridge.audit.archive import Archive, AuditFilter
     from toolbridge.audit.verifying import SOUND, require_keys, verification_of
     from toolbridge.client.starting import checked
+    from toolbridge.records.tenants import EVERYONE, Reach
     from toolbridge.settings import load_settings
     from toolbridge.store.objects import Store
     from toolbridge.temporal.encryption import Codec
@@ -76,11 +77,12 @@ def audit(
     wanted = checked(AuditFilter, **chosen)
     asyncio.run(_warn_of_gap())
     store = Store(settings.store, Codec(settings.encryption_keys) if settings.encryption_keys else None)
+    archive = Archive(store, Reach.of([tenant]) if (tenant := chosen_tenant.get()) else EVERYONE)
     if as_csv:  # as the console's does, the sheet has its `proof` column whenever there are keys
-        asyncio.run(_print_csv(Archive(store), wanted, prove if settings.trusted_keys else None))
+        asyncio.run(_print_csv(archive, wanted, prove if settings.trusted_keys else None))
     else:
         show = _print_json if as_json else _print_table
-        asyncio.run(show(Archive(store).read(wanted), prove if verify else None))
+        asyncio.run(show(archive.read(wanted), prove if verify else None))
     tally = ", ".join(f"{count:,} {proof}" for proof, count in sorted(proofs.items()))
     if verify and proofs.keys() - set(SOUND):
         raise ToolbridgeError(f"Not every record is proved: {tally}.")

@@ -18,6 +18,7 @@ from toolbridge.cli.common import (
     MaxCost,
     NewId,
     Starter,
+    connect_as_chosen,
     known_name,
     parse_context,
 )
@@ -50,7 +51,6 @@ def chat(
 
     from toolbridge.cli.output.live import Narrator
     from toolbridge.cli.output.prompts import offer
-    from toolbridge.client.client import connect
     from toolbridge.files.file import File
     from toolbridge.logs import forward_core_logs
 
@@ -60,7 +60,9 @@ def chat(
     logging.getLogger("toolbridge").addHandler(logging.NullHandler())
     forward_core_logs()
     with asyncio.Runner() as loop:  # it rests while we wait for a line, so that Ctrl-C ends the wait
-        talk = loop.run(connect()).chat(agent, id=id, context=values, by=known_name(by), max_cost=max_cost)
+        talk = loop.run(connect_as_chosen()).chat(
+            agent, id=id, context=values, by=known_name(by), max_cost=max_cost
+        )
         narrator = Narrator(talk, offer(by, stderr=as_json), stderr=as_json)
         again = f"toolbridge chat {agent} --id {shlex.quote(talk.id)}"
         say((f"/close ends this chat. If you leave, come back with: {again}", "dim"), stderr=True)

@@ -4,7 +4,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toolbridge.cli.common import AsJson, By, OfTool, Scan, Search, print_caveat, reviewer, with_client
+from toolbridge.cli.common import (
+    AsJson,
+    By,
+    OfTool,
+    Scan,
+    Search,
+    print_caveat,
+    reviewer,
+    with_client,
+    with_tenant_option,
+)
 from toolbridge.cli.output.terminal import print_json, say, table
 
 if TYPE_CHECKING:
@@ -19,6 +29,7 @@ Key = Annotated[
 
 
 @keys.command("list")
+@with_tenant_option
 def list_keys(
     search: Search = None,
     tool: OfTool = None,
@@ -41,6 +52,7 @@ def list_keys(
 
 
 @keys.command()
+@with_tenant_option
 def show(tool: ToolName, key: Key, as_json: AsJson = False) -> None:
     """Say whether the key is free and, if not, which run has it."""
 
@@ -58,6 +70,7 @@ def show(tool: ToolName, key: Key, as_json: AsJson = False) -> None:
 
 
 @keys.command()
+@with_tenant_option
 def forget(
     tool: ToolName,
     key: Key,

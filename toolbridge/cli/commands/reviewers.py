@@ -10,7 +10,7 @@ from toolbridge.errors import ToolbridgeError
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
-    from toolbridge.reviewers.accounts import Reviewers
+    from toolbridge.reviewers.accounts import Entry, Reviewers
 
 reviewers = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
 
@@ -21,7 +21,11 @@ InGroups = Annotated[
     list[str] | None, typer.Option("--group", metavar="NAME", help="A group that they are in. Repeatable.")
 ]
 Email = Annotated[str | None, typer.Option(metavar="ADDRESS", help="What Slack knows them by.")]
-_SHOWN = {"name", "role", "groups", "email", "added_at"}
+InTenants = Annotated[
+    list[str] | None, typer.Option("--tenant", metavar="NAME", help="A tenant that they reach. Repeatable.")
+]
+AllTenants = Annotated[bool, typer.Option("--all-tenants", help="They reach every run.")]
+_SHOWN = {"name", "role", "groups", "tenants", "all_tenants", "email", "added_at"}
 
 
 @reviewers.command("add")
@@ -33,10 +37,12 @@ def add(
     ] = "reviewer",
     group: InGroups = None,
     email: Email = None,
+    tenant: InTenants = None,
+    all_tenants: AllTenants = False,
     as_json: AsJson = False,
 ) -> None:
     """Add a person and print their token, which is shown only this once."""
-    entry, token = _file().add(name, role, group or (), email)
+    entry, token = _file().add(name, role, group or (), email, **_reach(tenant, all_tenants))
     _announce_return(name)
     if as_json:
         return print_json(entry.model_dump(include=_SHOWN) | {"token": token})
@@ -52,9 +58,10 @@ def list_people(as_json: AsJson = False) -> None:
         print_json([entry.model_dump(include=_SHOWN) for entry in entries])
     elif entries:
         rows = [
-            [e.name, e.role, f"{e.added_at:%Y-%m-%d}", e.email or "", ", ".join(e.groups)] for e in entries
+            [e.name, e.role, f"{e.added_at:%Y-%m-%d}", e.email or "", ", ".join(e.groups), _tenants_text(e)]
+            for e in entries
         ]
-        table(["Name", "Role", "Added", "Email", "Groups"], rows)
+        table(["Name", "Role", "Added", "Email", "Groups", "Tenants"], rows)
     else:
         say("Nobody has a token. Make one with `toolbridge reviewers add NAME`.")
 
@@ -65,13 +72,19 @@ def change(
     group: InGroups = None,
     no_groups: Annotated[bool, typer.Option("--no-groups", help="Take them out of every group.")] = False,
     email: Email = None,
+    tenant: InTenants = None,
+    all_tenants: AllTenants = False,
+    no_tenants: Annotated[bool, typer.Option("--no-tenants", help="Only runs that have no tenant.")] = False,
 ) -> None:
-    """Replace a person's groups or email address, at once. Their token stays."""
-    if (group and no_groups) or not (group or no_groups or email is not None):
-        raise typer.BadParameter("give --group or --no-groups, or --email")
+    """Replace a person's groups, tenants or email address, at once. Their token stays."""
+    reach = _reach(tenant, all_tenants, no_tenants)
+    if (group and no_groups) or not (group or no_groups or reach or email is not None):
+        raise typer.BadParameter("give --group or --no-groups, or --email, or their tenants")
     details: dict[str, object] = {"groups": group or []} if group or no_groups else {}
-    entry = _file().change(name, **details, **({} if email is None else {"email": email or None}))
+    entry = _file().change(name, **details, **reach, **({} if email is None else {"email": email or None}))
     say(f"{entry.name} is in {', '.join(entry.groups) or 'no group'}.")
+    if reach:
+        say(f"Tenants: {_tenants_text(entry) or 'none'}.")
 
 
 @reviewers.command("revoke")
@@ -95,6 +108,16 @@ def revoke(name: PersonName) -> None:
         ) from None
     if voided:
         say(f"Voided their vote on {counted(voided, 'open request')}.")
+
+
+def _reach(tenants: list[str] | None, everyone: bool, none: bool = False) -> dict[str, object]:
+    if (given := bool(tenants) + everyone + none) > 1:
+        raise typer.BadParameter("give only one of --tenant, --all-tenants and --no-tenants")
+    return {"tenants": list(dict.fromkeys(tenants or ())), "all_tenants": everyone} if given else {}
+
+
+def _tenants_text(entry: "Entry") -> str:
+    return "(all)" if entry.all_tenants else ", ".join(entry.tenants)
 
 
 def _announce_return(name: str) -> None:

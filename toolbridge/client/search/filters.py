@@ -9,6 +9,7 @@ from pydantic import Field
 from toolbridge.records import limits, names
 from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.runs import About, Ending, RunState
+from toolbridge.records.tenants import Reach, own_id, under
 from toolbridge.temporal.search import Filter, Index, Search
 from toolbridge.workflows.run.visibility import tool_entry
 
@@ -84,11 +85,12 @@ class RunFilter(Filter):
             clauses += [_among(names.INDEX_ATTRIBUTE, any_of) for any_of in index.for_values(self.context)]
         return " AND ".join(clauses)
 
-    def whole_matches(self, index: Index | None) -> str:
+    def whole_matches(self, reach: Reach, index: Index | None) -> str:
         """A clause for the runs whose ID is `search` or, with an index, that may have it as a whole value."""
         typed = self.search or ""
         spellings = dict.fromkeys([typed, typed.strip(), typed.strip().lower(), typed.strip().upper()])
-        ids = [id for id in spellings if id.isprintable() and len(id) <= limits.ID_BYTES]
+        ids = [id for id in spellings if id.isprintable() and len(own_id(id)) <= limits.ID_BYTES]
+        ids += [under(tenant, id) for tenant in reach.named for id in ids]
         either = [_with_id(id) for id in ids or [""]]
         if index:
             either.append(_among(names.INDEX_ATTRIBUTE, index.for_text(Search(typed).whole_value)))

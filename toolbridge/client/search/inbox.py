@@ -14,6 +14,7 @@ from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Request
 from toolbridge.records.runs import About, OpenRequests
+from toolbridge.records.tenants import Reach
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .filters import RequestFilter
@@ -34,14 +35,14 @@ def position(request: Request) -> str:
 
 
 async def pending(
-    temporal: Client, wanted: RequestFilter, after: str, limit: int | None, offset: int
+    temporal: Client, reach: Reach, wanted: RequestFilter, after: str, limit: int | None, offset: int
 ) -> list[Request]:
     end = None if limit is None else offset + limit
     # With no filter, the first n requests all belong to the n runs that are due first.
     runs = end if wanted == RequestFilter() and not after else None
-    found, unreadable = await requests_of_soonest(temporal, runs, {})
+    found, unreadable = await requests_of_soonest(temporal, reach, runs, {})
     if unreadable and runs is not None:  # they took the places of runs that can be read
-        found, unreadable_among_all = await requests_of_soonest(temporal, None, {})
+        found, unreadable_among_all = await requests_of_soonest(temporal, reach, None, {})
         unreadable |= unreadable_among_all
     page = [request for request in found if wanted.fits(request) and position(request) > after][offset:end]
     if unreadable:
@@ -50,10 +51,10 @@ async def pending(
 
 
 async def requests_of_soonest(
-    temporal: Client, runs: int | None, known: Known
+    temporal: Client, reach: Reach, runs: int | None, known: Known
 ) -> tuple[list[Request], dict[str, str]]:
     """The requests of that many runs, or of all, in order. With them comes why any run could not be read."""
-    waiting = sorted(await _soonest(temporal, runs), key=_due)[:runs]
+    waiting = sorted(await _soonest(temporal, reach, runs), key=_due)[:runs]
     queries = asyncio.Semaphore(16)
     unreadable: dict[str, str] = {}
 
@@ -88,31 +89,31 @@ async def _read(temporal: Client, info: WorkflowExecutionInfo, queries: asyncio.
     return requests
 
 
-async def _soonest(temporal: Client, wanted: int | None) -> list[WorkflowExecutionInfo]:
+async def _soonest(temporal: Client, reach: Reach, wanted: int | None) -> list[WorkflowExecutionInfo]:
     """Waiting runs, among them the `wanted` that are due first."""
     if wanted is not None:
         sample = []
-        async for info in rows(temporal, _WAITING, page_size=min(wanted + _SPARE_ROWS, 1000)):
+        async for info in rows(temporal, reach, _WAITING, page_size=min(wanted + _SPARE_ROWS, 1000)):
             sample.append(info)
             if len(sample) >= wanted + _SPARE_ROWS:
                 break
         else:
             return sample
-        where = await _narrowed(temporal, wanted, max(map(_due, sample)))
-        found = [info async for info in rows(temporal, where)]
+        where = await _narrowed(temporal, reach, wanted, max(map(_due, sample)))
+        found = [info async for info in rows(temporal, reach, where)]
         if len(found) >= wanted:  # else some were decided since they were counted
             return found
-    return [info async for info in rows(temporal, _WAITING)]
+    return [info async for info in rows(temporal, reach, _WAITING)]
 
 
-async def _narrowed(temporal: Client, wanted: int, late: datetime) -> str:
+async def _narrowed(temporal: Client, reach: Reach, wanted: int, late: datetime) -> str:
     """Bisect for an earlier time by which enough runs are due, since counting is far cheaper than listing."""
     where = _due_by(late)
     near, far = 1e-3, 1e9  # seconds before `late`
     for _ in range(_MOST_COUNTS):
         back = math.sqrt(near * far)
         trial = _due_by(late - timedelta(seconds=back))
-        count = (await temporal.count_workflows(query_for(trial))).count
+        count = (await temporal.count_workflows(query_for(reach, trial))).count
         if count < wanted:
             far = back
             continue

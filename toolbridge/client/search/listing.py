@@ -18,6 +18,7 @@ from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary, Title
+from toolbridge.records.tenants import Reach
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
 from toolbridge.workflows.run import visibility
 
@@ -44,15 +45,15 @@ class Found(list[T]):
     """Set if a larger `scan`, such as this one, would look further."""
 
 
-def query_for(where: str, workflow: str = names.WORKFLOW) -> str:
-    return f"WorkflowType = '{workflow}' AND {where}"
+def query_for(reach: Reach, where: str, workflow: str = names.WORKFLOW) -> str:
+    return " AND ".join(filter(None, [f"WorkflowType = '{workflow}'", reach.clause, where]))
 
 
 async def rows(
-    temporal: Client, where: str, page_size: int = 1000, *, workflow: str = names.WORKFLOW
+    temporal: Client, reach: Reach, where: str, page_size: int = 1000, *, workflow: str = names.WORKFLOW
 ) -> AsyncGenerator[WorkflowExecutionInfo, None]:
     """Raw rows, since the SDK's own iterator decodes every row's attributes whether or not it is used."""
-    query = query_for(where, workflow)
+    query = query_for(reach, where, workflow)
     request = ListWorkflowExecutionsRequest(namespace=temporal.namespace, query=query, page_size=page_size)
     while True:
         if wait_for_turn := pace.get():
@@ -66,7 +67,8 @@ async def rows(
                 raise SearchUnavailable(what_search_needs(temporal.namespace)) from None
             return  # nothing has ever run here
         for info in page.executions:
-            yield info
+            if reach.has_run(info.execution.workflow_id):
+                yield info
         if not page.next_page_token:
             return
         request.next_page_token = page.next_page_token
@@ -148,7 +150,7 @@ class Costs(list[SpendRow]):
     """How many runs may have spent more than the rows say: those that are `partial`, or were reset."""
 
 
-async def costs(temporal: Client, since: date | None, until: date | None = None) -> Costs:
+async def costs(temporal: Client, reach: Reach, since: date | None, until: date | None = None) -> Costs:
     where = LATEST
     if since:
         where += f" AND ({names.IS_OPEN} OR CloseTime >= '{since:%Y-%m-%d}T00:00:00Z')"
@@ -157,7 +159,7 @@ async def costs(temporal: Client, since: date | None, until: date | None = None)
     counted: set[str] = set()
     partial: set[str] = set()
     unreadable: dict[str, str] = {}
-    async for info in rows(temporal, where):
+    async for info in rows(temporal, reach, where):
         id = info.execution.workflow_id
         if id in counted or _is_partial(info):
             partial.add(id)

@@ -12,6 +12,7 @@ from toolbridge.errors import SearchUnavailable, UnreadableRun
 from toolbridge.presentation.values import counted, utc
 from toolbridge.records import names
 from toolbridge.records.runs import About, Summary, Title
+from toolbridge.records.tenants import Reach
 from toolbridge.temporal.search import Index
 
 from .filters import RunFilter, further_than
@@ -28,13 +29,13 @@ class Row(NamedTuple):
         return self.info.execution.workflow_id
 
 
-Scanner = Callable[[Client, str, int], Awaitable[list[Row]]]
+Scanner = Callable[[Client, Reach, str, int], Awaitable[list[Row]]]
 
 
-async def scan(temporal: Client, where: str, most: int) -> list[Row]:
+async def scan(temporal: Client, reach: Reach, where: str, most: int) -> list[Row]:
     """The first rows that Temporal lists, of which any search can then make its own choice."""
     found: list[Row] = []
-    async with aclosing(_rows(temporal, where, min(most, 1000))) as every:
+    async with aclosing(_rows(temporal, reach, where, min(most, 1000))) as every:
         async for row in every:
             found.append(row)
             if len(found) == most:
@@ -43,20 +44,20 @@ async def scan(temporal: Client, where: str, most: int) -> list[Row]:
 
 
 async def find_runs(
-    temporal: Client, wanted: RunFilter, limit: int, offset: int = 0, scanner: Scanner = scan
+    temporal: Client, reach: Reach, wanted: RunFilter, limit: int, offset: int = 0, scanner: Scanner = scan
 ) -> Found[Summary]:
     index, end = Index(temporal.data_converter.payload_codec), offset + limit
     where, page = wanted.query(index), _Page(wanted, end)
     caveats, found = [], Found[Summary]()
     if not wanted.search:
-        await page.read(temporal, where, 1000 if wanted.context else min(end + 1, 1000))
+        await page.read(temporal, reach, where, 1000 if wanted.context else min(end + 1, 1000))
     else:
-        latest = await scanner(temporal, where, wanted.scan)
+        latest = await scanner(temporal, reach, where, wanted.scan)
         for row in latest:
             page.offer(row)
         if len(latest) == wanted.scan and not page.is_full:
             found.scan_more = further_than(wanted.scan)
-            caveats.append(await _look_beyond(temporal, wanted, index, page, latest))
+            caveats.append(await _look_beyond(temporal, reach, wanted, index, page, latest))
     if page.unread:
         caveats.append(
             f"Only the IDs were searched of {counted(len(page.unread), 'run')} that cannot be read here. "
@@ -68,7 +69,7 @@ async def find_runs(
 
 
 async def _look_beyond(
-    temporal: Client, wanted: RunFilter, index: Index, page: "_Page", latest: list[Row]
+    temporal: Client, reach: Reach, wanted: RunFilter, index: Index, page: "_Page", latest: list[Row]
 ) -> str:
     """Add the older runs that Temporal itself can find, and say what that leaves out."""
     last, where = latest[-1].info, wanted.query(index)
@@ -76,9 +77,9 @@ async def _look_beyond(
     back = f", back to {utc(last.close_time.ToDatetime(UTC))}" if ended else ""
     looked = f"The first {counted(len(latest), 'run')} of this list were searched in full{back}."
     try:
-        await page.read(temporal, f"{where} AND {wanted.whole_matches(index)}", 1000)
+        await page.read(temporal, reach, f"{where} AND {wanted.whole_matches(reach, index)}", 1000)
     except SearchUnavailable as lack:
-        await page.read(temporal, f"{where} AND {wanted.whole_matches(None)}", 1000)
+        await page.read(temporal, reach, f"{where} AND {wanted.whole_matches(reach, None)}", 1000)
         return f"{looked} The rest are found only by a whole ID. {lack}"
     return f"{looked} The rest are found only by a whole ID or a whole value of their context."
 
@@ -104,16 +105,16 @@ class _Page:
         elif row.unreadable:
             self.unread.add(row.id)
 
-    async def read(self, temporal: Client, where: str, page_size: int) -> None:
-        async with aclosing(_rows(temporal, where, page_size)) as every:
+    async def read(self, temporal: Client, reach: Reach, where: str, page_size: int) -> None:
+        async with aclosing(_rows(temporal, reach, where, page_size)) as every:
             async for row in every:
                 self.offer(row)
                 if self.is_full:
                     break
 
 
-async def _rows(temporal: Client, where: str, page_size: int) -> AsyncGenerator[Row, None]:
-    async for info in rows(temporal, where, page_size):
+async def _rows(temporal: Client, reach: Reach, where: str, page_size: int) -> AsyncGenerator[Row, None]:
+    async for info in rows(temporal, reach, where, page_size):
         try:
             about = await memo(temporal, info.memo, names.ABOUT_MEMO, About)
             if about and (title := await memo(temporal, info.memo, names.TITLE_MEMO, Title)):

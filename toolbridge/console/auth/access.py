@@ -20,14 +20,15 @@ class Access:
         self._dev: Entry | None = None
         self.dev_token: str | None = None
         if dev_reviewer:
-            self._dev, self.dev_token = new_entry(dev_reviewer, "reviewer")
+            self._dev, self.dev_token = new_entry(dev_reviewer, "reviewer", all_tenants=True)
         self._lifetime = int(settings.session_hours * 3600)
         # Browsers send a cookie to every port of a host, so it holds a session's key and not the token.
         self._sessions: TTLCache[str, str] = TTLCache(maxsize=10_000, ttl=self._lifetime)
 
     def identify(self, request: Request) -> Person | None:
         if names := self._from_proxy(request):
-            return self._vouched_for(names, request.headers.getlist(self._settings.proxy_groups_header or ""))
+            headers = self._settings.proxy_groups_header, self._settings.proxy_tenants_header
+            return self._vouched_for(names, *(request.headers.getlist(header or "") for header in headers))
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self._holder(token_digest(token))
@@ -70,16 +71,25 @@ class Access:
         trusted = any(peer in network for network in self._settings.proxy)
         return request.headers.getlist(self._settings.proxy_header) if trusted else []
 
-    def _vouched_for(self, names: list[str], group_lists: list[str]) -> Person | None:
-        # Two of either mean that the proxy added its header to one that the browser sent.
-        if len(names) > 1 or "," in names[0] or len(group_lists) > 1:
+    def _vouched_for(
+        self, names: list[str], group_lists: list[str], tenant_lists: list[str]
+    ) -> Person | None:
+        # Two of any mean that the proxy added its header to one that the browser sent.
+        if len(names) > 1 or "," in names[0] or len(group_lists) > 1 or len(tenant_lists) > 1:
             return None
         try:
             name, listed = (header.encode("latin-1").decode() for header in (names[0], "".join(group_lists)))
             role = "viewer" if self.reviewers.revocation_of(name) else self._settings.proxy_role
             known = named(self.reviewers.read(), name) or Person(name=name, role=role)
             groups = [*known.groups, *filter(str.strip, listed.split(","))]
-            return Person(name=known.name, role=known.role, groups=groups)
+            tenants = [*known.tenants, *"".join(tenant_lists).replace(",", " ").split()]
+            return Person(
+                name=known.name,
+                role=known.role,
+                groups=groups,
+                tenants=tenants,
+                all_tenants=known.all_tenants,
+            )
         except (UnicodeDecodeError, ValidationError):
             return None
 

@@ -161,11 +161,13 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
 
 async def _has_same(site: Site, chat: str, id: str, text: str, files: list[File]) -> bool | None:
     """Whether the chat's message with this ID has this very text and files. `None` if it has no such ID."""
+    seen = await site.reader.snapshot(chat)
     with explained(site.client.temporal, chat):
-        known = await receipt_of(await site.reader.snapshot(chat), id)
+        known = await receipt_of(seen, id)
     if known is None:
         return None
-    text, refs = await message_with(site.client.temporal, site.client.settings, text, files)
+    context = (await site.reader.summary(chat)).context or {}
+    text, refs = await message_with(site.client.temporal, site.client.settings, seen.id, context, text, files)
     return checked(ChatMessage, id=id, text=text, files=refs).digest == known.digest
 
 

@@ -77,7 +77,7 @@ async def list_records(
 
     The header `Toolbridge-Next` is the `before` of the next page.
     """
-    archive, wanted.since = Archive(site.store()), wanted.since or _usual_since(wanted)
+    archive, wanted.since = site.archive(), wanted.since or _usual_since(wanted)
     await (found := _Page()).fill(archive, archive.read(wanted, before=before or _LATEST), limit)
     if found.next:
         response.headers["Toolbridge-Next"] = found.next
@@ -96,7 +96,7 @@ async def audit_page(
         return RedirectResponse(here(before=await _start_of_page_above(site, wanted, after)), 303)
     found, fault, trusted, archive = _Page(), None, site.client.settings.trusted_keys, None
     try:
-        archive = Archive(site.store())
+        archive = site.archive()
         records = archive.read(wanted, before=before or _LATEST, most=_MOST_READ)
         await found.fill(archive, records, RECORDS_PER_PAGE)
     except ToolbridgeError as error:
@@ -119,7 +119,7 @@ async def audit_page(
 
 async def _start_of_page_above(site: Site, wanted: AuditFilter, last: str) -> str | None:
     """The `before` of the page that ends with the record named `last`. `None` if that is the first page."""
-    archive, found = Archive(site.store()), _Page()
+    archive, found = site.archive(), _Page()
     with suppress(UnreadableRecords):  # that page will name them
         await found.fill(archive, archive.read(wanted, start=last, most=_MOST_READ), RECORDS_PER_PAGE + 1)
     return name_of(found.records[-1]) if len(found.records) > RECORDS_PER_PAGE else archive.stopped_at
@@ -127,10 +127,10 @@ async def _start_of_page_above(site: Site, wanted: AuditFilter, last: str) -> st
 
 @router.get("/audit.csv", include_in_schema=False)
 async def audit_sheet(site: Here, wanted: Wanted) -> Response:
-    archive, trusted = Archive(site.store()), site.client.settings.trusted_keys
+    archive, trusted = site.archive(), site.client.settings.trusted_keys
     sheet = Sheet(partial(verification_of, trusted=trusted) if trusted else None)
     await sheet.fill(archive, wanted)
-    name = quote(_file_name(wanted, unreadable=len(archive.faults)))
+    name = quote(_file_name(wanted, site.client.home, unreadable=len(archive.faults)))
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
     return StreamingResponse(_in_pieces(sheet.lines()), media_type="text/csv", headers=headers)
 
@@ -141,12 +141,13 @@ def _in_pieces(lines: Iterator[bytes]) -> Iterator[bytes]:
         yield piece
 
 
-def _file_name(wanted: AuditFilter, *, unreadable: int) -> str:
+def _file_name(wanted: AuditFilter, tenant: str | None, *, unreadable: int) -> str:
     """It names every filter, so that a saved sheet cannot pass for another."""
     chosen = wanted.model_dump(exclude_none=True, exclude={"since", "until", "context"}) | (
         wanted.context or {}
     )
     parts = [f"audit {wanted.since or 'start'} to {wanted.until or datetime.now(UTC).date()}"]
+    parts += [f"tenant-{tenant}"] * bool(tenant)
     parts += [f"INCOMPLETE {unreadable} unreadable"] * bool(unreadable)
     parts += [f"{name}-{str(value).strip()[:40]}" for name, value in chosen.items()]
     return re.sub(r"[^\w.-]+", "_", " ".join(parts)).encode()[:200].decode(errors="ignore") + ".csv"

@@ -57,6 +57,10 @@ def _require_own(payload: Payload, who: Person) -> None:
 
 
 async def _received(request: Request) -> list[Payload]:
+    if request.state.person.reach.named:
+        raise HTTPException(
+            403, "A payload does not say whose it is, so a tenant's people cannot use the codec."
+        )
     try:
         return list(json_format.Parse(await request.body(), Payloads()).payloads)
     except (json_format.ParseError, UnicodeDecodeError):

@@ -22,7 +22,6 @@ from toolbridge.records.events import Event, LiveEvent
 from toolbridge.records.files import PLAIN_IMAGES
 from toolbridge.records.runs import Status
 from toolbridge.records.turns import ModelRequest
-from toolbridge.store.files import load_file
 
 router = APIRouter()
 Step = Annotated[int, Path(ge=1)]
@@ -115,7 +114,8 @@ async def live(
             html = narrator.draw(event)
             if event.seq is not None and event.seq <= after:
                 continue
-            if site.access.identify(request) is None:  # revoked or signed out since the stream began
+            # They may have been revoked, signed out or taken off the tenant since the stream began.
+            if not ((person := site.access.identify(request)) and person.reach.has_run(id)):
                 return
             yield ServerSentEvent(data={"kind": event.kind, "seq": event.seq, "html": html})
     except ToolbridgeError:
@@ -161,7 +161,7 @@ async def step_page(
 @router.get("/api/files/{digest}", response_class=Response)
 async def get_file(site: Here, digest: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> Response:
     """The bytes of a file that an event or a request refers to."""
-    if (data := await load_file(site.store(), digest)) is None:
+    if (data := await site.file(digest)) is None:
         raise HTTPException(404, "This file is not in the store. It may have expired.")
     media_type = type_for_browsers(data)
     # Any other file can hold scripts, so it is saved and not shown. The link gives its name.

@@ -23,6 +23,7 @@ _CONTEXT_FORM = "Write a name and its value on each line, such as customer=c-1."
 
 class StartForm(BaseModel):
     agent: str = ""
+    tenant: str = ""
     prompt: str = ""
     context: str = ""
     chat: bool = False
@@ -51,6 +52,8 @@ async def start(site: Here, who: Reviewer, request: Request, form: Annotated[Sta
                 if not isinstance(sent, str) and sent.filename  # a browser sends an empty field too
             ],
         )
+        if tenant := form.tenant.strip():
+            site = site.through(site.client.tenant(tenant))
         run = await begin(site, who, new, may_repeat=True)
     except ToolbridgeError as fault:
         if not wants_page(request):  # its script sent it, so the form still has its files

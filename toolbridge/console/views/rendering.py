@@ -33,6 +33,7 @@ from toolbridge.presentation.requests import (
 from toolbridge.presentation.values import counted, utc
 from toolbridge.records import limits
 from toolbridge.records.signatures import shown_as
+from toolbridge.records.tenants import tenant_of
 from toolbridge.records.text import clip, compact_json, excerpt, well_formed
 from toolbridge.records.usage import Spend
 
@@ -89,13 +90,17 @@ templates.filters.update(
     outcome_text=outcome_text,
     subject_text=subject_text,
     segment=formats.segment,
+    tenant_of=tenant_of,
 )
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     person = request.state.person
     can_sign_out = request.app.state.site.access.has_session(request)
-    html = templates.get_template(template).render(person=person, can_sign_out=can_sign_out, **values)
+    tenant = request.query_params.get("tenant", "").strip()
+    html = templates.get_template(template).render(
+        person=person, tenant=tenant, can_sign_out=can_sign_out, **values
+    )
     return HTMLResponse(html, status)
 
 

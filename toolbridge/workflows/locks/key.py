@@ -11,6 +11,7 @@ from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Record, digest
 from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
 from toolbridge.records.signatures import Origin
+from toolbridge.records.tenants import tenant_of
 from toolbridge.records.undo import Withdrawal
 from toolbridge.workflows.archive import start_archival
 
@@ -100,7 +101,9 @@ class KeyLock(Lock[HeldKey]):
     @workflow.update
     def change(self, change: KeyChange) -> KeyAnswer:
         with self.changing() as held:
-            return apply(held, change)
+            answer = apply(held, change)
+            held.tenant = tenant_of(held.holder.workflow_id) if held.holder else held.tenant
+            return answer
 
     @workflow.update
     def adopt(self, elsewhere: HeldKey) -> None:
