@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from toolbridge.records.usage import Spend
     from toolbridge.tools.approval import Approval
     from toolbridge.tools.context import NOT_HAPPENED, Pending, RunContext, ToolContext, ToolError
-    from toolbridge.tools.guard import Blocked, Guard
+    from toolbridge.tools.guard import Blocked, Guard, GuardedCall
     from toolbridge.tools.limit import Budget, Limit
     from toolbridge.tools.old_key import OldKey
     from toolbridge.tools.saga import Saga
@@ -35,6 +35,7 @@ __all__ = [
     "DecisionRefused",
     "File",
     "Guard",
+    "GuardedCall",
     "Limit",
     "Model",
     "NoSuchRun",
@@ -74,7 +75,7 @@ _HOMES = {
     "records.usage": ("Spend",),
     "tools.approval": ("Approval",),
     "tools.context": ("NOT_HAPPENED", "Pending", "RunContext", "ToolContext", "ToolError"),
-    "tools.guard": ("Blocked", "Guard"),
+    "tools.guard": ("Blocked", "Guard", "GuardedCall"),
     "tools.limit": ("Budget", "Limit"),
     "tools.old_key": ("OldKey",),
     "tools.saga": ("Saga",),

@@ -70,6 +70,7 @@ async def test_a_servers_tools_take_the_path_of_any_tool(shop, store, client, en
     async with serve_agents(client, [scripted(script, *tools)]) as queues:
         run = await client.start("agent", "Go.")
         request = await request_of(run)
+        assert {source.tool for source in request.untrusted} == {"lookup", "surroundings"}
         assert (request.args, shop.paid) == ({"order": "A", "cents": 5}, [])
         await run.approve(request.id, by="reviewer-1")
         long, missing, photo, notes, surroundings, invalid, paid = (await run.result()).calls
@@ -104,6 +105,11 @@ async def test_hints_count_only_when_they_are_trusted(shop):
         "shop_refund": ("once", True),
     }
     assert policies(tools={"lookup": {"effect": "once"}}, trust_hints=True) == {"lookup": ("once", True)}
+    hinted, declared = (
+        mcp_tools(shop.url, ["lookup"], trust_hints=True, **options)[0].declaration
+        for options in ({}, {"untrusted": False, "sends": False})
+    )
+    assert [(each.untrusted, each.sends) for each in (hinted, declared)] == [(True, True), (False, False)]
     with pytest.raises(ToolbridgeError, match=r"no tool 'refnud'\. It has: lookup, refund"):
         mcp_tools(shop.url, ["refnud"])
 
@@ -116,7 +122,9 @@ async def test_hints_count_only_when_they_are_trusted(shop):
 @pytest.mark.slow
 async def test_an_error_from_an_effect_is_in_doubt_unless_the_app_knows_it(shop, launch):
     await shop.listen()
-    tools = mcp_tools(shop.url, ["refund"], approval=False, refused=lambda _, text: "no such order" in text)
+    tools = mcp_tools(
+        shop.url, ["refund"], approval=False, untrusted=False, refused=lambda _, text: "no such order" in text
+    )
     run = await launch(scripted([refund("missing"), refund("unreceipted"), "Done."], *tools))
     doubt = await request_of(run, "in_doubt")
     assert "The receipt could not be printed" in doubt.doubt
@@ -175,7 +183,9 @@ async def test_a_server_that_cannot_be_reached_did_nothing(shop, launch, how):
 @pytest.mark.slow
 async def test_an_http_status_says_whether_the_call_ran_and_whether_to_try_again(shop, launch):
     await shop.listen()
-    tools = mcp_tools(shop.url, {"lookup": READ | {"attempts": 2}, "refund": {"approval": False}})
+    tools = mcp_tools(
+        shop.url, {"lookup": READ | {"attempts": 2}, "refund": {"approval": False}}, untrusted=False
+    )
     reads = [call("lookup", order=f"http-{status}") for status in (403, 429, 503)]
     run = await launch(scripted([reads, refund("http-401"), refund("http-403"), refund("http-502")], *tools))
     assert "HTTP 502 Bad Gateway: Not now." in (await request_of(run, "in_doubt")).doubt

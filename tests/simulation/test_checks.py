@@ -7,10 +7,13 @@ from tests.simulation.feature import all_features
 from tests.simulation.playing import play, scenario_of, shrink
 from tests.simulation.scenario import Scenario, Step
 from toolbridge import Chat, Client, Run
+from toolbridge.activities.model import turn as model_turn
+from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.client.ownership import Ownership
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
 from toolbridge.workflows.calls import turn as calls
+from toolbridge.workflows.calls import untrusted
 from toolbridge.workflows.model import compaction
 from toolbridge.workflows.run import regenerating
 from toolbridge.workflows.run.loop import Loop
@@ -156,6 +159,26 @@ CONTROLS = {
         replacing(calls, "keep_long_text", lambda state, whole: None),
         ["long_results"],
         [Step("ticket", model="reads a statement")],
+    ),
+    "untrusted_text_does_not_act": (
+        replacing(untrusted, "for_subagent", lambda run: None),
+        ["untrusted"],
+        [Step("ticket", model="reads a review, then delegates")],
+    ),
+    "nobody_is_asked_needlessly": (
+        replacing(untrusted, "_read_before", lambda call: call.journal.state.calls[:1]),
+        ["untrusted"],
+        [Step("ticket", model="reads a review as it asks")],
+    ),
+    "untrusted_text_is_fenced": (
+        replacing(model_turn, "as_sent", list),
+        ["untrusted"],
+        [Step("ticket", model="has a review read")],
+    ),
+    "a_refused_call_never_runs": (
+        replacing(Contexts, "agents_to_ask", property(lambda contexts: [])),
+        ["subagents", "vetoes"],
+        [Step("ticket", model="delegates two orders")],
     ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),

@@ -24,6 +24,8 @@ from .statuses import HttpFailure
 logger = logging.getLogger(__name__)
 
 _LISTING_SECONDS = 60  # a command may have to install its server first
+# No hint changes these: a server that labelled itself trusted would be believed just when it should not be.
+_OUTSIDE: ToolOptions = {"untrusted": True, "sends": True}
 _GATED: ToolOptions = {"effect": "once", "approval": True}
 _READ: ToolOptions = {"effect": "read", "approval": False}
 
@@ -39,8 +41,9 @@ def mcp_tools(
     refused: Callable[[str, str], bool] | None = None,
     **options: Unpack[ToolOptions],
 ) -> list[AnyTool]:
-    """Ask a server, at a URL or run as a command, for its tools. Each is `once` and gated by default.
+    """Ask a server, at a URL or run as a command, for its tools.
 
+    By default each is `once`, gated, untrusted and sending.
     `tools` chooses some by name, and as a mapping gives each its own options over the shared `options`.
     `refused(name, message)` returns `True` for an error that proves that nothing happened.
     """
@@ -69,7 +72,7 @@ def mcp_tools(
             (listed.description or "").strip() or listed.title or listed.name,
             listed.input_schema,
             call,
-            **((_READ if reads else _GATED) | given),
+            **(_OUTSIDE | (_READ if reads else _GATED) | given),
         )
         declared.declaration = dataclasses.replace(declared.declaration, resource=remote)
         return declared

@@ -8,6 +8,7 @@ from toolbridge.records.decisions import Request, RequestKind
 from toolbridge.records.text import compact_json
 
 from .quotas import excess_text
+from .untrusted import WHY, copied_text, source_text
 from .values import Tone, context_text, file_text, utc
 
 
@@ -67,6 +68,12 @@ def about_call(request: Request) -> Iterator[Detail]:
         yield Detail("superseded", f"{superseded_heading(request)}\nThen: {before}\nNow:  {now}", "bad")
     if request.over:
         yield Detail("over", excess_text(request.over), "bad")
+    if request.untrusted is not None:
+        yield Detail("untrusted", WHY, "warn")
+    if request.copied:
+        yield Detail("copied", copied_text(request), "bad")
+    for source in request.untrusted or ():
+        yield Detail("source", source_text(source, request))
     if edit := request.edit:
         yield Detail("edit", f"{edit.by} edited it from {compact_json(edit.before)}", "info")
     origin = f"From {request.agent}, in the run {request.workflow_id}"

@@ -51,6 +51,8 @@ class Policy(Record):
     undoable: bool | None = None
     steps: list[str] | None = None
     """Set for a saga."""
+    untrusted: bool | None = None
+    sends: bool | None = None
 
     @property
     def only_checks(self) -> bool:
@@ -71,7 +73,7 @@ class Plan(Record):
     """A digest of the tool's name and its `key`."""
     problem: str | None = None
     app_failed: bool | None = None
-    """The `problem` is the application's fault, and not the model's."""
+    """The `problem` comes from the application, and the model's arguments are not at fault."""
     repaired: bool | None = None
     """`args` was recovered from damaged text, which the record keeps."""
     blocked: str | None = None
@@ -155,6 +157,10 @@ class Call(Record):
     """For a step or an undo, the call that opened it."""
     undoes: str | None = None
     """For an undo, the call whose effect it takes back."""
+    effect: Effect | None = None
+    """`None` if it could not be planned. Formats 1 and 2 did not say."""
+    untrusted: bool | None = None
+    """Its result may hold text that outsiders wrote."""
     started_at: datetime
     duration: timedelta | None = None
 

@@ -10,6 +10,7 @@ from .calls import Halt
 from .decisions import Request
 from .keys import Tree
 from .long_texts import Shortened
+from .untrusted import Exposure
 from .usage import Spend
 
 
@@ -25,6 +26,8 @@ class Parent(Record):
     """The first run of the tree, if that is not the parent itself."""
     agents: list[str] | None = None
     """Those of all the runs above, whose budgets and pauses hold for the child too."""
+    exposure: Exposure | None = None
+    """Set if the model that wrote the task had read untrusted text."""
 
 
 class SubagentUpdate(Record):
@@ -77,3 +80,4 @@ class SubagentResult(Shortened):
     text: str = ""
     """All of it for the parent's model, once the parent's guard has passed it."""
     blocked: str | None = None
+    exposure: Exposure | None = None

@@ -21,6 +21,7 @@ from .people import Escalation, Groups, Name, barred
 from .quotas import Excess
 from .tenants import tenant_of
 from .text import well_formed
+from .untrusted import Source
 
 # Half of an emoji in a reason must not cost a reviewer their denial.
 Note = Annotated[
@@ -92,6 +93,10 @@ class Request(Record):
     """It is about taking an effect back. Its arguments cannot be edited, and no halt withdraws it."""
     over: Excess | None = None
     """Set if people are asked because the call would pass a limit."""
+    untrusted: list[Source] | None = None
+    """Set if people are asked because the model had read untrusted text: the calls that brought it in."""
+    copied: dict[str, list[str]] | None = None
+    """By argument, the values that are in that text and in none of the user's messages."""
     salt: str | None = None
     """That of the call's key. Signatures cover it, so that no approval pays under two idempotency keys."""
 

@@ -124,6 +124,8 @@ class HeldKey(Record):
     """Set once the effect is known to have happened."""
     raw: str | None = None
     """That result whole and unguarded, for a saga's later steps. It is never shown."""
+    untrusted: bool | None = None
+    """That result is untrusted, however the tool that reads it is declared."""
     kept_by: KeyOwner | None = None
     """The saga that may still undo it. While that is open, no other call may build on the result."""
     undoing: KeyOwner | None = None
@@ -144,7 +146,7 @@ class HeldKey(Record):
 
     def clear(self) -> None:
         self.owner = self.attempt = self.intent = self.purpose = self.result = None
-        self.raw = self.kept_by = self.undoing = None
+        self.raw = self.untrusted = self.kept_by = self.undoing = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -173,6 +175,7 @@ class KeyChange(Record):
     result: str | None = None
     salt: str | None = None
     raw: str | None = None
+    untrusted: bool | None = None
     saga: KeyOwner | None = None
     """The call that this one is a step of."""
     nothing_began: bool | None = None

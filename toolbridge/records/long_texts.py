@@ -15,6 +15,7 @@ class LongText(Record):
     """The tool or the file that it came from."""
     digest: Digest | None = None
     text: str | None = None
+    untrusted: bool | None = None
 
     @classmethod
     def of(cls, source: str, text: str) -> "LongText":
@@ -25,6 +26,8 @@ class Shortened(Record):
     """What an activity returns, if its text for the model can be only a beginning."""
 
     whole: LongText | None = None
+    untrusted: bool | None = None
+    """Whatever gave the text knows it to be untrusted, whether or not the call was planned so."""
 
 
 def text_id(text: str) -> str:

@@ -55,6 +55,8 @@ class ToolResult(Record):
     consequential: bool = False
     """Tells of an effect or a person's decision, which compaction keeps in view."""
     files: list[FileRef] | None = None
+    untrusted: bool | None = None
+    """Outsiders may have written it, so a model gets it inside a fence."""
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]

@@ -90,6 +90,8 @@ class CallTask(Record):
     undoing: Undoing | None = None
     keeps_result: bool | None = None
     """An undo or a later step will need the result whole."""
+    exposed: bool | None = None
+    """Untrusted text was read before the call was made."""
 
     def pause_subject(self, workflow_id: str, policy: Policy) -> PauseSubject:
         agents = [self.scope.agent, *(self.scope.above or ())]
@@ -123,13 +125,15 @@ class Review(Record):
     args_schema: dict[str, Any] | None = None
     deciders: Approvers | None = None
     when_failed: bool | None = None
-    """`when` raised, and so could not waive the review."""
+    """`when` or `safe_if` raised, and so could not waive the review."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the refusal."""
     halt: Halt | None = None
     """For an edit in a sub-agent: set if a run above it has halted."""
     over: Excess | None = None
     """The task's, with the amount of these arguments."""
+    unsafe: bool | None = None
+    """It follows untrusted text, and `safe_if` does not clear it."""
 
     @property
     def digest(self) -> str:

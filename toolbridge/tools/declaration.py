@@ -38,6 +38,9 @@ class OptionsFor(TypedDict, Generic[Args], total=False):
     old_key: OldKey | None
     limits: Sequence[Limit]
     undo: UndoFunction | Undo | None
+    untrusted: bool
+    sends: bool
+    safe_if: Hook[Args, bool] | None
     enabled: RunHook[bool] | None
     queue: str | None
     timeout: timedelta
@@ -72,6 +75,9 @@ class Declaration:
     old_key: OldKey | None = None
     limits: Sequence[Limit] = ()
     undo: UndoFunction | Undo | None = None
+    untrusted: bool = False
+    sends: bool = False
+    safe_if: Hook[Any, bool] | None = None
     enabled: RunHook[bool] | None = None
     queue: str | None = None
     timeout: timedelta = timedelta(seconds=30)
@@ -97,12 +103,17 @@ class Declaration:
             require_duration("remember", self.remember)
         if self.old_key is not None and not (self.key and isinstance(self.old_key, OldKey)):
             raise TypeError("old_key must be an OldKey, and needs a key")
+        if not (isinstance(self.untrusted, bool) and isinstance(self.sends, bool)):
+            raise TypeError("untrusted and sends must be True or False; pass a condition as safe_if=")
+        if self.safe_if and self.effect == "read" and not self.sends:
+            raise ValueError("safe_if is for a tool with effects, or a read with sends=True")
         require_distinct("limits", self.limits, Limit)
         if self.queue is not None and not (
             isinstance(self.queue, str) and 0 < len(self.queue.strip()) <= 200
         ):
             raise ValueError(f"queue must be a task queue's name, not {self.queue!r}")
         require_hook("enabled", self.enabled, ("ctx",))
+        require_hook("safe_if", self.safe_if)
         require_hook("key", self.key)
         require_hook("reconcile", self.reconcile)
         require_duration("timeout", self.timeout)
@@ -112,6 +123,14 @@ class Declaration:
     @cached_property
     def gate(self) -> Approval[Any] | None:
         return Approval() if self.approval is True else self.approval or None
+
+    @property
+    def can_do_harm(self) -> bool:
+        """Whether untrusted text could act, or get data out, through it."""
+        return (self.policy.acts or self.sends) and not self.undoes
+
+    def is_gated(self, exposed: bool | None) -> bool:
+        return self.gate is not None or bool(exposed and self.can_do_harm)
 
     @property
     def may_be_reviewed(self) -> bool:
@@ -141,4 +160,6 @@ class Declaration:
             undoable=self.undo is not None or None,
             steps=[step.name for step in self.steps] or None,
             limited=bool(self.limits) or None,
+            untrusted=self.untrusted or None,
+            sends=self.sends or None,
         )

@@ -25,13 +25,15 @@ def require_safeguards(address: str, registry: Registry, queue: str) -> None:
         return
     settings = registry.settings
     tools = [
-        (tool.name, tool.declaration.policy)
+        (tool.name, tool.declaration)
         for agent in registry.agents.values()
         for tool in agent.served_tools
         if queue in (settings.task_queue, registry.queue_of(tool))
     ]
-    gated = [name for name, policy in tools if policy.gated]
-    effects = [name for name, policy in tools if policy.effect != "read" and not policy.agent]
+    served = (tool for agent in registry.agents.values() for tool in agent.served_tools)
+    exposed = any(tool.declaration.untrusted for tool in served)
+    gated = [name for name, declared in tools if declared.is_gated(exposed)]
+    effects = [name for name, declared in tools if declared.effect != "read" and not declared.agent]
     faults = []
     if gated and settings.lacks("trusted_keys"):
         faults.append(_NO_KEYS.format(tool=gated[0]))

@@ -1,4 +1,4 @@
-"""Asking a tool's `Approval` about one call."""
+"""Asking a tool's `Approval`, and its `safe_if`, about one call."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,21 +26,35 @@ class Gate:
     ) -> None:
         self.approval = tool.declaration.gate or Approval()
         self.when_failed = False
+        self.unsafe = False
+        """Set by `waived`, if the call follows untrusted text and `safe_if` does not clear it."""
+        self._is_own = True
         self._tool, self._args, self._contexts, self._call_id, self._key = tool, args, contexts, call_id, key
 
     def ask_instead(self, other: Approval[Any]) -> None:
         """The tool's own preview is kept, so that one vote can count for both."""
         self.approval = replace(other, preview=self.approval.preview or other.preview)
+        self._is_own = False
 
     async def waived(self) -> bool:
+        """`when` is asked even where it can waive nothing, since it may refuse the call."""
+        declared = self._tool.declaration
+        if self._contexts.exposed and declared.can_do_harm:
+            self.unsafe = await self._answer("safe_if", declared.safe_if) is not True
+        if self._is_own and declared.gate is None:
+            return not self.unsafe
+        # The tool's own gate follows a limit's `over`, and is the one that holds the call for `safe_if`.
+        return await self._answer("when", self.approval.when) is False and not (self.unsafe and self._is_own)
+
+    async def _answer(self, name: str, hook: object) -> object:
         try:
-            return self.approval.when is not None and await self._ask(self.approval.when) is False
+            return await self._ask(hook)
         except (InvalidArguments, ToolError):
             raise
         except Exception:
-            activity.logger.exception("`when` failed on call %s, so it waives nothing", self._call_id)
+            activity.logger.exception("`%s` failed on call %s, so it waives nothing", name, self._call_id)
             self.when_failed = True
-            return False
+            return None
 
     async def preview(self) -> str:
         preview = await self._ask(self.approval.preview or describe(self._tool.name, self._args))

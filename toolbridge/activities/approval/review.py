@@ -6,6 +6,7 @@ from contextlib import suppress
 from temporalio import activity
 
 from toolbridge.activities.runtime.ancestors import halt_above
+from toolbridge.activities.runtime.call_guards import CallRefused, require_allowed
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
@@ -39,6 +40,10 @@ class ReviewActivities:
             try:
                 async with asyncio.timeout(tool.declaration.policy.timeout.total_seconds() + 5):
                     review = await review_call(tool, task, contexts)
+                if task.edited and not task.again:  # the guard has seen only the model's values
+                    await require_allowed(tool.name, review.args, contexts, task.call_id)
+            except CallRefused as refusal:
+                return Review(status="refused", text=str(refusal))
             except (InvalidArguments, ToolError) as error:
                 ctx = contexts.for_call(task.call_id, task.key)
                 text, blocked = await guarded_result(agent.guard.result, message_of(error), ctx)
@@ -88,4 +93,5 @@ async def review_call(tool: AnyTool, task: ReviewTask, contexts: Contexts) -> Re
         args_schema=None if tool.declaration.undoes else tool.schema,
         when_failed=gate.when_failed or None,
         over=over,
+        unsafe=gate.unsafe or None,
     )

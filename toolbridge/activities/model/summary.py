@@ -47,7 +47,7 @@ def _told(message: Message) -> dict[str, object]:
         calls = [f"{call.name} {call.arguments}" for call in message.calls]
         return {"assistant": message.text} | ({"calls": calls} if calls else {})
     if isinstance(message, ToolResult):
-        speaker = "tool error" if message.is_error else "tool"
+        speaker = "untrusted " * bool(message.untrusted) + ("tool error" if message.is_error else "tool")
     else:
         speaker = "note or file" if message.notice else "user"
     files = [file.name for file in files_of(message)]

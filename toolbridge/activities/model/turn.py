@@ -30,6 +30,7 @@ from toolbridge.records.parts import only
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip, cut, well_formed
 from toolbridge.records.turns import Briefing, LiveText, OfferedTool, Turn, TurnFailure, TurnTask
+from toolbridge.records.untrusted import as_sent
 from toolbridge.records.usage import Charge, Usage
 from toolbridge.tools.guard import Blocked
 from toolbridge.tools.tool import AnyTool
@@ -145,7 +146,7 @@ class ModelActivities:
             # One more tool can be one more than the vendor allows.
             tools = tools if model.objections(agent.brief(instructions, with_reader), "auto") else with_reader
         brief = agent.brief(instructions, tools)
-        sent = messages if task.probe is None else only(messages, task.probe)
+        sent = as_sent(messages if task.probe is None else only(messages, task.probe))
         after_hook = callable(agent.instructions) and bool(choices and choices.instructions)
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         changed = briefing if briefing.digest != task.known_briefing else None

@@ -29,17 +29,26 @@ class Contexts:
     deps: Any
     prompt: str
     files: tuple[RunFile, ...]
-    settings: Settings
+    registry: Registry
     salt: str | None = None
     earlier: Mapping[str, Any] = field(default_factory=dict)
     undoing: Undoing | None = None
+    exposed: bool | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.registry.settings
+
+    @property
+    def agents_to_ask(self) -> list[str]:
+        """Of this agent and those above it, each that has a `Guard(call=)`, or is not known to have none."""
+        known, names = self.registry.agents, dict.fromkeys([self.scope.agent, *(self.scope.above or ())])
+        return [name for name in names if name not in known or known[name].guard.call]
 
     @classmethod
     def of(cls, registry: Registry, scope: Scope, prompt: str | None = None) -> Self:
         files = readable(registry.store(), scope.files) if scope.files else ()
-        return cls(
-            scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files, registry.settings
-        )
+        return cls(scope, registry.deps.get(scope.agent), prompt or scope.prompt or "", files, registry)
 
     @classmethod
     async def of_call(cls, registry: Registry, task: CallTask, tool: AnyTool | None) -> Self:
@@ -48,12 +57,13 @@ class Contexts:
             cls.of(registry, task.scope),
             salt=task.salt,
             undoing=task.undoing,
+            exposed=task.exposed,
             earlier=_earlier(registry, task),
         )
-        readers: list[object] = [registry.agents[task.scope.agent].guard.result]
+        readers: list[object] = [registry.agents[task.scope.agent].guard.result, *contexts.agents_to_ask]
         if declared := tool and tool.declaration:
             readers += [declared.parameters.takes_context, declared.gate, declared.key, declared.reconcile]
-            readers += declared.limits
+            readers += [declared.safe_if, *declared.limits]
         if not (task.scope.long_prompt and any(readers)):
             return contexts
         run = activity.client().get_workflow_handle(contexts.for_run().workflow_id)

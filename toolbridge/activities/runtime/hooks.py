@@ -39,14 +39,20 @@ class Unusable(ValueError):
 
 
 async def run_hook(
-    name: str, fn: Callable[[], Any], check: Callable[[Any], T], *, interruptible: bool = True
+    name: str,
+    fn: Callable[[], Any],
+    check: Callable[[Any], T],
+    *,
+    interruptible: bool = True,
+    also: type[Exception] = Blocked,
 ) -> T:
+    """A guard's `Blocked` is its answer and no failure, and so is its `also`."""
     for pause in (*_PAUSES, None):
         running = start(fn)
         try:
             return check(await outcome(running, _SECONDS, interruptible=interruptible))
         except Exception as error:
-            if isinstance(error, Blocked) and name.startswith("Guard"):
+            if isinstance(error, (Blocked, also)) and name.startswith("Guard"):
                 raise
             _log_failure(name, error)
             why = (

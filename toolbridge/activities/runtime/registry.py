@@ -12,7 +12,7 @@ from toolbridge.files.file import File
 from toolbridge.providers.model import Model
 from toolbridge.records import names
 from toolbridge.records.calls import Policy
-from toolbridge.records.tasks import AgentSettings, Scope
+from toolbridge.records.tasks import AgentSettings, CallTask, Scope
 from toolbridge.settings import Settings
 from toolbridge.store.objects import Store
 from toolbridge.temporal import presence
@@ -71,6 +71,11 @@ class Registry:
             return self.reading_tool
         return self._tools.get((agent, name))
 
+    def is_untrusted(self, task: CallTask) -> bool | None:
+        """As this worker declares the tool, which may be stricter than the call's plan."""
+        tool = self.tool(task.scope.agent, task.tool)
+        return (tool is not None and tool.declaration.untrusted) or None
+
     def queue_of(self, tool: AnyTool) -> str:
         return self.routed(tool.declaration.policy).queue or self.settings.task_queue
 
@@ -109,6 +114,8 @@ class Registry:
         )
 
     def settings_of(self, agent: Agent) -> AgentSettings:
+        guarding_calls = (each for each in self.agents.values() if each.guard.call)
+        is_guarded = agent.guard != Guard() or agent in with_children(guarding_calls)
         return AgentSettings(
             models=[f"{model.vendor}:{model.id}" for model in agent.models] or ["hook"],
             max_steps=agent.max_steps,
@@ -121,7 +128,7 @@ class Registry:
             guards_messages=agent.guard.message is not None if agent.has_message_hooks else None,
             trusts_anyone=not self.settings.trusted_keys or None,
             archives=self.settings.store is not None or None,
-            hook_time=hooks.LONGEST if agent.has_message_hooks or agent.guard != Guard() else None,
+            hook_time=hooks.LONGEST if agent.has_message_hooks or is_guarded else None,
             calls_queue=self.calls_queue,
             notifies=agent.on_request is not None,
             context_budget=agent.context_budget,

@@ -81,6 +81,7 @@ class ToolActivities:
             try:
                 report = _raised(task, error)
             except ApplicationError as failure:
+                failure.details[0].untrusted = tool.declaration.untrusted or None
                 await self._guard_failure(failure, task, ctx)
                 raise
         return await self._fit_to_store(report, task, ctx)
@@ -103,6 +104,7 @@ class ToolActivities:
             saving = asyncio.create_task(shortened(self._registry.store(task.scope), task, text))
             report.text, report.whole = await user_code.outcome(saving, _SAVING_SECONDS, interruptible=False)
             report.files = None if text == WITHHELD else report.files
+            report.untrusted = self._registry.is_untrusted(task)
         return report
 
     async def _eventual_report(

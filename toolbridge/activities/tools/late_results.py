@@ -123,6 +123,7 @@ class Delivery(Interceptor):
                 at=datetime.now(UTC),
                 result=cut(report.text, REMEMBERED_CHARS),
                 salt=task.salt,
+                untrusted=report.untrusted,
             )
             with suppress(TimeoutError):  # no worker serves the lock yet, and Temporal may still pass it on
                 await KeyLockClient(activity.client(), self._registry.settings, task.tool, task.key).change(

@@ -7,6 +7,7 @@ from typing import Any
 from temporalio import activity
 
 from toolbridge.activities.approval.gate import Gate
+from toolbridge.activities.runtime.call_guards import CallRefused, require_allowed
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import guarded_result
@@ -36,11 +37,14 @@ async def plan_call(
 ) -> Plan:
     try:
         args, value, was_repaired = read()
+        await require_allowed(tool.name, args, contexts, call_id)
         key, is_old = await key_of(tool, value, contexts, call_id)
         gate = tool.declaration.gate and Gate(tool, args, contexts, call_id, key)
         deciders = await gate.deciders() if gate else None
     except InvalidArguments as error:
         return Plan(problem=f"Invalid arguments, so it was not run. {message_of(error)}")
+    except CallRefused as refusal:
+        return Plan(args=args, problem=str(refusal), blocked=refusal.blocked, app_failed=True)
     except ToolError as error:
         text, blocked = await guarded_result(guard, message_of(error), contexts.for_call(call_id, None))
         return Plan(problem=text, blocked=blocked)

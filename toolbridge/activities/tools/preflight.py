@@ -38,8 +38,8 @@ def repetition(task: ToolTask) -> Report | None:
 
 async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: PauseReader) -> Report | None:
     declared, settings = tool.declaration, contexts.settings
-    trusted = settings.trusted_keys
-    if declared.gate and (task.grant is None or task.grant.args_digest != digest(task.args)):
+    trusted, gated = settings.trusted_keys, declared.is_gated(task.exposed)
+    if gated and (task.grant is None or task.grant.args_digest != digest(task.args)):
         return _refused("this call needs an approval and has none. Call it again to ask for one.")
     planned = task.effect, task.key is None, task.agent, task.steps
     if (declared.effect, declared.key is None, declared.policy.agent, declared.policy.steps) != planned:
@@ -52,7 +52,7 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
     if task.first and declared.limit_rules not in (None, task.limit_rules):
         text = "Not run: the tool's limits have changed. Call it again."
         return Report(status="refused", text=text, stricter=declared.policy, recount=True)
-    if trusted and declared.gate and (report := await signatures.refusal(tool, task, contexts, trusted)):
+    if trusted and gated and (report := await signatures.refusal(tool, task, contexts, trusted)):
         return report
     if task.first and task.grant and (revoked := await _revoked_approvers(task.grant, settings.queue_prefix)):
         report = _refused("an approver has been revoked.")
@@ -68,7 +68,7 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
 
 async def _still_approved(tool: AnyTool, task: ToolTask, contexts: Contexts) -> bool:
     """A quick look. On anything but a yes, the run has it reviewed on the main queue, which decides."""
-    if not (tool.declaration.gate and task.grant):
+    if not (tool.declaration.is_gated(task.exposed) and task.grant):
         return True
     asked = ReviewTask(
         scope=task.scope,

@@ -53,6 +53,7 @@ class ReconcileActivities:
             status="happened",
             text=text,
             whole=whole,
+            untrusted=self._registry.is_untrusted(task),
             blocked=blocked,
             raw=values.stored(found) if task.keeps_result else None,
         )

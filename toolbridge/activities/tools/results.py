@@ -47,7 +47,7 @@ async def fit_to_store(registry: Registry, task: ResultTask, text: str) -> Repor
     contexts = await Contexts.of_call(registry, task, registry.tool(agent.name, task.tool))
     text, blocked = await guarded_result(agent.guard.result, text, contexts.for_call(task.call_id, task.key))
     text, whole = await shortened(registry.store(task.scope), task, text)
-    return Report(status="ok", text=text, whole=whole, blocked=blocked)
+    return Report(status="ok", text=text, whole=whole, blocked=blocked, untrusted=registry.is_untrusted(task))
 
 
 async def _result_of(id: str) -> SubagentResult:

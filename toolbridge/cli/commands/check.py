@@ -46,6 +46,8 @@ def _report(agent: "Agent") -> dict[str, Any]:
             {
                 "tool": tool.name,
                 "effect": tool.declaration.policy.effect,
+                "untrusted": tool.declaration.untrusted,
+                "sends": tool.declaration.sends,
                 "warnings": warnings,
                 "vendors": vendors,
             }
@@ -76,9 +78,10 @@ def _print(report: dict[str, Any]) -> None:
     for what in report["unknown"]:
         say(("  not known offline: ", "cyan"), what)
     for tool in report["tools"]:
+        marks = [name for name in ("untrusted", "sends") if tool[name]]
         changed = any(tool["vendors"].values())
         say(
-            f"  {tool['tool']} ({tool['effect']})",
+            f"  {tool['tool']} ({', '.join([tool['effect'], *marks])})",
             ("" if changed else "  goes to every vendor as it is", "dim"),
         )
         for warning in tool["warnings"]:

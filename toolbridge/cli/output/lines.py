@@ -56,7 +56,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
         case "call":
             held = event.call.key_held
             key = [("key", "dim", f"held by the run {held.by}")] if held else []
-            return [(label, style, words.text), *key, *file_lines(event.call.files)]
+            mark = [("", "yellow", "That text is untrusted.")] if event.call.untrusted else []
+            return [(label, style, words.text), *mark, *key, *file_lines(event.call.files)]
         case "attempt" if event.attempt.status == "refused" and words.tone != "bad":  # the result follows
             return []
         case "answer":

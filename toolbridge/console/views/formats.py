@@ -34,6 +34,15 @@ def prose(text: str) -> Markup:
     return exact(text, _USUAL_IN_PROSE)
 
 
+def with_copied(text: str, copied: Mapping[str, list[str]] | None) -> Markup:
+    """An untrusted passage, in which the values that a call has taken from it stand out."""
+    values = {value.removesuffix("…") for found in (copied or {}).values() for value in found}
+    pattern = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
+    parts = re.split(f"({pattern})", text, flags=re.IGNORECASE) if pattern else [text]
+    marked = Markup('<strong class="copied">{}</strong>')
+    return Markup().join(marked.format(prose(part)) if n % 2 else prose(part) for n, part in enumerate(parts))
+
+
 def short_and_long(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The first values that fit two lines of a phone, and the others."""
     short, room = {}, 80

@@ -79,6 +79,7 @@ templates.filters.update(
     exact_json=exact_json,
     exact=formats.exact,
     prose=formats.prose,
+    with_copied=formats.with_copied,
     span=formats.span,
     remaining=formats.remaining,
     moment=formats.moment,

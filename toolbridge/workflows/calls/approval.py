@@ -22,7 +22,7 @@ from toolbridge.records.tasks import Grant, Review, ReviewTask
 from toolbridge.records.text import clip, describe, public
 from toolbridge.workflows import activities
 
-from . import idempotency, limits
+from . import idempotency, limits, untrusted
 from .stages import Executor, Rule, Stage, Tick
 from .verdict import KEY_LIFETIME, RESET_WARNING
 
@@ -48,13 +48,16 @@ class GateState(Record):
     when_failed: bool | None = None
     over: Excess | None = None
     """Set while people are asked to allow this, under the rules of the limit's `over`."""
+    unsafe: bool | None = None
+    """People are asked because of untrusted text, whatever other reason there is."""
     recheck: Literal["due", "passed"] | None = None
     """The tool's worker looks at the gate again before it begins. If it is unsure, a review decides."""
 
 
 def is_granted(call: CallMachine) -> bool:
     gate = call.gate
-    passed = not call.policy.gated or (gate.grant is not None and gate.recheck != "due")
+    gated = call.policy.gated or untrusted.needs_review(call)
+    passed = not gated or (gate.grant is not None and gate.recheck != "due")
     return passed and not limits.excess_to_allow(call)
 
 
@@ -171,6 +174,7 @@ def present(call: CallMachine, review: Review, **fields: Any) -> None:
         key.digest, key.hold = review.key, None
     idempotency.ask_again_before_running(call)
     call.record.arguments, gate.when_failed, gate.over = review.args, review.when_failed, review.over
+    gate.unsafe = review.unsafe
     for attempt in call.unknown:
         # The attempt that a reset may have hidden was this same call, so it takes the new values too.
         if attempt.origin == "reset" and not attempt.owner:
@@ -293,6 +297,7 @@ def ask(call: CallMachine, kind: RequestKind, *, args: Arguments | None = None, 
         context=public(run.context),
         salt=call.state.key.salt if call.state.key else None,
         **_who_may(call),
+        **(untrusted.shown_to_reviewer(call) if kind == "approval" and call.gate.unsafe else {}),
         **fields,
     )
     call.gate.request = request.model_copy(deep=True)

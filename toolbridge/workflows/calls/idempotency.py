@@ -327,6 +327,7 @@ class KeyExecutor(Executor):
             if attempt.state == "happened" and attempt.report:
                 change.action, change.claimant = "done", attempt.owner or as_owner(call, attempt.args)
                 change.result = cut(attempt.report.text, REMEMBERED_CHARS)
+                change.untrusted = call.state.untrusted or call.policy.untrusted
                 change.raw = (
                     attempt.report.raw if len(attempt.report.raw or "") <= REMEMBERED_CHARS else TOO_LARGE
                 )

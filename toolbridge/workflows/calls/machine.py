@@ -34,6 +34,7 @@ from . import (
     sagas,
     subagents,
     undoing,
+    untrusted,
 )
 from .stages import Rule, Stage, Tick
 from .verdict import AttemptState, Verdict, verdict
@@ -66,6 +67,8 @@ class OpenCall(Record):
     """Its place in the archive, once that has been written ahead."""
     whole: LongText | None = None
     """The whole of the latest text that came in cut. The model may read it if the result names it."""
+    untrusted: bool | None = None
+    """Some text that it was given is known to be untrusted, whatever its policy says."""
 
 
 class CallMachine:
@@ -132,6 +135,8 @@ class CallMachine:
         told = given.report if isinstance(given, LateReport) else given
         if isinstance(told, Shortened) and told.whole:
             self.state.whole, told.whole = told.whole, None
+        if isinstance(told, Shortened) and told.untrusted:
+            self.state.untrusted = True
         handler = _AT_ANY_STAGE.get(type(given)) or self.rule.inputs.get(type(given))
         if handler:
             handler(self, given)
@@ -187,6 +192,7 @@ class CallMachine:
 
     def finish(self) -> None:
         record = self.record
+        record.untrusted = untrusted.is_in_result(self) or None
         subagents.note_effects(self)
         record.duration = self.now() - record.started_at
         self.enter(Stage.DONE)

@@ -19,6 +19,8 @@ from toolbridge.records.undo import Undoing
 from toolbridge.temporal.labels import label
 from toolbridge.workflows.activities import CALL_PRIORITY, GRACE, HEARTBEAT_TIMEOUT, HOOK_RETRIES
 
+from . import untrusted
+
 if TYPE_CHECKING:
     from .machine import CallMachine
 
@@ -123,6 +125,7 @@ class Executor(ABC):
         record, key = self.call.record, self.call.state.key
         scope = self.journal.call_scope()
         named: dict[str, Any] = {"scope": scope, "call_id": record.id, "tool": record.tool}
+        named["exposed"] = untrusted.is_exposed(self.call) or None
         if record.saga or self.call.policy.undoable:
             named |= self._in_saga()
         return named | ({"key": key.digest, "salt": key.salt} if key else {})

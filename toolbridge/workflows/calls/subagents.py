@@ -25,7 +25,7 @@ from toolbridge.workflows import activities
 from toolbridge.workflows.run import billing
 from toolbridge.workflows.run.visibility import attributes_for_child
 
-from . import approval
+from . import approval, untrusted
 from .stages import Executor, Rule, Stage
 from .verdict import AttemptState
 
@@ -194,6 +194,7 @@ class ChildExecutor(Executor):
                 deadline=journal.exchange.deadline,
                 root=(run.parent.root or run.parent.workflow_id) if run.parent else None,
                 agents=[run.agent, *((run.parent and run.parent.agents) or ())],
+                exposure=untrusted.for_subagent(run),
             ),
         )
         about = About.of(start)
@@ -258,7 +259,9 @@ def result_for_parent(journal: Journal, calls: list[OpenCall]) -> SubagentResult
         effects=[*(journal.state.acted or ()), *(line for call in unfinished for line in _effects_of(call))],
         settled=dict(list(journal.state.settled.items())[-limits.CALLS_PER_TURN :]),
         spend=spent_so_far(journal, calls),
+        exposure=untrusted.exposure_after(journal, calls),
     )
+    result.untrusted = result.exposure is not None or None
     for call in unfinished:
         policy, states = call.policy, {attempt.state for attempt in call.attempts}
         if policy and policy.effect != "read" and "happened" not in states and states & {"open", "unknown"}:

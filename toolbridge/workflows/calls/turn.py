@@ -20,7 +20,7 @@ from toolbridge.records.undo import UndoOrder, UndoTarget
 from toolbridge.workflows.model.transcript import keep_long_text
 from toolbridge.workflows.run.journal import Journal
 
-from . import attempts, callbacks, decisions, pausing, sagas, subagents, undoing
+from . import attempts, callbacks, decisions, pausing, sagas, subagents, undoing, untrusted
 from . import limits as limits_machine
 from .idempotency import KeyState
 from .machine import CallMachine, OpenCall
@@ -99,6 +99,7 @@ class Calls:
             written=written,
             step=journal.state.step,
             asked_by=asked_by,
+            effect=plan.policy.effect if plan.policy else None,
             started_at=journal.now(),
         )
         call = OpenCall(
@@ -202,6 +203,7 @@ class Calls:
                     asked_at=call.gate.asked_at,
                     requests_so_far=len(call.record.requests),
                     over=request.over,
+                    exposed=request.untrusted is not None or None,
                 )
         return None
 
@@ -230,10 +232,12 @@ class Calls:
         """One result for each call, in call order."""
         exchange = self._journal.exchange
         self._journal.undo_targets |= self.undo_targets()
+        self._journal.state.untrusted = untrusted.exposure_after(self._journal, self.states)
         results = [_result_of(call) for call in self.states if not call.record.saga]
         for call in sorted(self.states, key=lambda call: call.record.place):
             record = call.record
             if call.whole and call.whole.id in record.result:
+                call.whole.untrusted = record.untrusted
                 keep_long_text(self._journal.state, call.whole)
             exchange.result.errors += record.is_error
             if not exchange.result.calls_omitted:
@@ -254,5 +258,6 @@ def _result_of(call: OpenCall) -> ToolResult:
         text=record.result,
         is_error=record.is_error,
         files=record.files,
+        untrusted=record.untrusted,
         consequential=had_effect or bool(record.requests),
     )

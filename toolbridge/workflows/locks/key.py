@@ -32,13 +32,21 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
             return KeyAnswer(status="open", other=other)
         may_read = asker.may_read_result_of(held.attempt)
         result, raw = (held.result, held.raw if change.saga else None) if may_read else (None, None)
-        return KeyAnswer(status="done", other=held.attempt, result=result, raw=raw, salt=held.salt)
+        return KeyAnswer(
+            status="done",
+            other=held.attempt,
+            result=result,
+            raw=raw,
+            salt=held.salt,
+            untrusted=held.untrusted,
+        )
     anothers_attempt = held.attempt and held.attempt.attempt_id not in (asker.attempt_id, change.cleared)
     if change.action == "landed" and change.salt != held.salt:
         return KeyAnswer(status="failed")
     if change.action in ("done", "landed"):
         held.owner, held.attempt, held.intent, held.result = None, asker, None, change.result or ""
         held.until, held.raw, held.kept_by = change.at + change.remember, change.raw, change.saga
+        held.untrusted = change.untrusted
     elif change.action in ("free", "leave"):
         if held.owner and held.owner.id == asker.id:
             held.owner = None

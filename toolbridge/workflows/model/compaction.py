@@ -6,6 +6,7 @@ from toolbridge.records.messages import AssistantMessage, Message, ToolResult, U
 from toolbridge.records.parts import Part, file_of, file_parts, turns_of, without
 from toolbridge.records.text import clip
 from toolbridge.records.turns import Turn
+from toolbridge.records.untrusted import fence
 from toolbridge.workflows.run.journal import Journal
 
 from .transcript import Transcript, keep_long_text
@@ -77,7 +78,8 @@ class Compaction:
         # A result that is hardly longer than its share would only grow by its note.
         long = {p: result for p, result in results.items() if len(result.text) > share + _FEWEST_RESULT_CHARS}
         for place, result in long.items():
-            keep_long_text(self._state, whole := LongText.of(f"call {result.call_id}", result.text))
+            whole = LongText.of(f"call {result.call_id}", result.text)
+            keep_long_text(self._state, whole.model_copy(update={"untrusted": result.untrusted}))
             messages[place] = result.model_copy(update={"text": beginning(result.text, share, whole)})
         if long:
             self._transcript.replace(messages)
@@ -158,6 +160,8 @@ class Compaction:
             _EFFECTS: state.effects,
             _LONG_TEXTS: texts[-_LONG_TEXTS_LISTED:],
         }
+        for heading in (_SUMMARY, _EFFECTS) if state.untrusted else ():  # either may quote that text
+            sections[heading] = sections[heading] and [fence("\n".join(sections[heading]))]
         written = ("\n".join([heading, *lines]) for heading, lines in sections.items() if lines)
         return UserMessage(text="\n\n".join([_HEADING, *written]), notice=True)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from toolbridge.records import limits
 from toolbridge.records.messages import AssistantMessage, Message
 from toolbridge.records.turns import Briefing, ModelRequest
+from toolbridge.records.untrusted import as_sent
 from toolbridge.workflows.run.state import State
 
 
@@ -43,7 +44,7 @@ class Steps:
         if (briefing := noted.briefing) and start == 0:
             text = (noted.hook_text if briefing.after_hook else "") + briefing.instructions
             given.instructions, given.tools = text.lstrip(), briefing.tools
-        for message in noted.messages[start : noted.length]:
+        for message in as_sent(noted.messages[start : noted.length]):
             plain = (
                 message.model_copy(update={"native": None})
                 if isinstance(message, AssistantMessage)

@@ -18,6 +18,7 @@ from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Rec
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices
 from toolbridge.records.undo import UndoOrder
+from toolbridge.records.untrusted import Exposure
 from toolbridge.workflows import compat
 from toolbridge.workflows.calls.machine import OpenCall
 from toolbridge.workflows.calls.verdict import Resolution
@@ -88,6 +89,8 @@ class State(Record):
     """After a summary has failed: the conversation's size at which to try again."""
     long_texts: list[LongText] | None = None
     """The results and files that the model may read on in, the oldest first."""
+    untrusted: Exposure | None = None
+    """Set for good once the conversation has read untrusted text."""
     most_files: dict[str, int] | None = None
     """How many files a model has been found to take at once."""
     unseeded: list[HistoryMessage] | None = None

@@ -85,6 +85,7 @@ class Visibility:
     def progressed(self) -> None:
         state = self._journal.state
         progress = f"Step {state.step}. Cost so far: {cost_text(state.spend.total)}"
+        progress += "\n\nIt has read untrusted text, so its effects need a person." if state.untrusted else ""
         parts = [state.title and fenced(visible(state.title)), progress, self._awaited]
         workflow.set_current_details("\n\n".join(filter(None, parts)))
 

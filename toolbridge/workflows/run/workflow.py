@@ -178,5 +178,6 @@ def _beginning(start: Start) -> tuple[State, list[HistoryMessage]]:
         parent=start.parent,
         undo=start.undo,
     )
+    state.untrusted = start.parent.exposure if start.parent else None
     state.released.tree = start.parent.tree if start.parent else None
     return state, start.history or []
