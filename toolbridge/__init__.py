@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from toolbridge.tools.approval import Approval
     from toolbridge.tools.context import NOT_HAPPENED, Pending, RunContext, ToolContext, ToolError
     from toolbridge.tools.guard import Blocked, Guard, GuardedCall
+    from toolbridge.tools.handoff import Human
     from toolbridge.tools.limit import Budget, Limit
     from toolbridge.tools.old_key import OldKey
     from toolbridge.tools.saga import Saga
@@ -36,6 +37,7 @@ __all__ = [
     "File",
     "Guard",
     "GuardedCall",
+    "Human",
     "Limit",
     "Model",
     "NoSuchRun",
@@ -76,6 +78,7 @@ _HOMES = {
     "tools.approval": ("Approval",),
     "tools.context": ("NOT_HAPPENED", "Pending", "RunContext", "ToolContext", "ToolError"),
     "tools.guard": ("Blocked", "Guard", "GuardedCall"),
+    "tools.handoff": ("Human",),
     "tools.limit": ("Budget", "Limit"),
     "tools.old_key": ("OldKey",),
     "tools.saga": ("Saga",),

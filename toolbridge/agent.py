@@ -14,6 +14,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, Field
 
+from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.base import Brief, ToolSpec
 from toolbridge.providers.model import Model
 from toolbridge.records import limits
@@ -22,6 +23,7 @@ from toolbridge.records.names import AGENT_NAME, READ_TOOL
 from toolbridge.tools.approval import Approval, RunHook
 from toolbridge.tools.context import Pending
 from toolbridge.tools.guard import Guard
+from toolbridge.tools.handoff import Human, transfer_tool
 from toolbridge.tools.limit import Budget, require_distinct
 from toolbridge.tools.options import require_count, require_duration, require_hook
 from toolbridge.tools.tool import AnyTool, Tool, with_parts
@@ -58,6 +60,7 @@ class Agent:
         deps: OpenDeps | None = None,
         guard: Guard | None = None,
         budgets: Sequence[Budget] = (),
+        handoffs: Sequence["Agent | str | Human"] = (),
     ) -> None:
         self.name = name
         self.model_hook = model if callable(model) else None
@@ -78,10 +81,28 @@ class Agent:
         self.deps = deps
         self.guard = Guard() if guard is None else guard
         self.budgets = budgets
+        self.handoffs = handoffs
         try:
+            self.tools += self._transfer_tools()
             self._check()
         except (TypeError, ValueError) as error:
             raise type(error)(f"Agent {name!r}: {error}") from None
+
+    def _transfer_tools(self) -> tuple[AnyTool, ...]:
+        given = self.handoffs
+        if not (isinstance(given, list | tuple) and all(isinstance(to, Agent | str | Human) for to in given)):
+            raise TypeError("handoffs must be a list of agents, names of agents, or a Human(...).")
+        targets = [
+            None if isinstance(to, Human) else to.name if isinstance(to, Agent) else to for to in given
+        ]
+        for target in targets:
+            if target is not None and not re.fullmatch(AGENT_NAME, target):
+                raise ValueError(f"handoffs has {target!r}, which cannot be an agent's name.")
+            if target == self.name:
+                raise ValueError("handoffs has the agent itself.")
+            if targets.count(target) > 1:
+                raise ValueError(f"handoffs has {repr(target) if target else 'a Human'} twice.")
+        return tuple(map(transfer_tool, targets))
 
     def _check(self) -> None:
         if not re.fullmatch(AGENT_NAME, self.name):
@@ -181,6 +202,10 @@ class Agent:
         return [tool.declaration.agent for tool in self.tools if tool.declaration.agent]
 
     @property
+    def human(self) -> Human | None:
+        return next((to for to in self.handoffs if isinstance(to, Human)), None)
+
+    @property
     def _depth(self) -> int:
         return max((child._depth + 1 for child in self.children), default=0)  # noqa: SLF001
 
@@ -191,6 +216,24 @@ class Agent:
 def with_children(agents: Iterable[Agent]) -> list[Agent]:
     """A sub-agent is served with its parent."""
     return list(dict.fromkeys(each for agent in agents for each in (agent, *with_children(agent.children))))
+
+
+def served_with(agents: Iterable[Agent]) -> list[Agent]:
+    """These, their sub-agents, and the agents that their `handoffs` hold."""
+    own = with_children(agents)
+    targets = [to for agent in own for to in agent.handoffs if isinstance(to, Agent)]
+    return list(dict.fromkeys([*own, *(served_with(targets) if targets else ())]))
+
+
+def require_handoff_targets(agents: Sequence[Agent]) -> None:
+    known = {agent.name for agent in agents}
+    for agent in agents:
+        for tool in agent.tools:
+            if (to := tool.declaration.transfer) and to.agent and to.agent not in known:
+                raise ToolbridgeError(
+                    f"Agent {agent.name!r}: handoffs names {to.agent!r}, and there is no such agent. "
+                    f"The agents are: {', '.join(sorted(known))}."
+                )
 
 
 def as_models(given: Models) -> tuple[Model, ...]:

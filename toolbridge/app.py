@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from toolbridge.agent import Agent, with_children
+from toolbridge.agent import Agent, require_handoff_targets, served_with
 from toolbridge.errors import ToolbridgeError
 from toolbridge.settings import environment, load_settings
 
@@ -36,9 +36,10 @@ def load_agents(app: str) -> list[Agent]:
     values = [
         v for value in vars(module).values() for v in (value if isinstance(value, list | tuple) else [value])
     ]
-    agents = with_children(value for value in values if isinstance(value, Agent))
+    agents = served_with(value for value in values if isinstance(value, Agent))
     if not agents:
         raise ToolbridgeError(f"{app} defines no Agent. Assign one at its top level: support = Agent(...).")
+    require_handoff_targets(agents)
     return agents
 
 

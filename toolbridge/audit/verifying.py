@@ -42,6 +42,8 @@ def _signature_error_of(
 def _subjects(record: AuditRecord, decision: Decision) -> Iterator[Subject]:
     """What the person may have seen: their request or, if they edited it, what that became."""
     call = record.call
+    if record.is_act:
+        yield _as_run(record)
     for request, following in zip(call.requests, [*call.requests[1:], None], strict=False):
         if request.id == decision.request_id:
             yield _shown_by(record, request)

@@ -14,12 +14,14 @@ from toolbridge.errors import MessageRefused, NoSuchRun, RunFailed, ToolbridgeEr
 from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.base import digest
+from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
+from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.runs import About, ChatMessage, QueueLoad, Receipt, Result, Start
 from toolbridge.settings import Settings
 from toolbridge.workflows.run.workflow import AgentRun
 
-from . import sending, starting
+from . import sending, starting, takeover
 from .availability import explained
 from .ownership import Ownership
 from .reading import history_tail
@@ -55,9 +57,12 @@ class Posted:
             under_way = (await progress_of(await snapshot(self._temporal, self._chat.id))).asked_at
             _, receipt = await self._receipt(lambda _: True)
             start = under_way if receipt.first_event is None else receipt.first_event
+            begun = False
             async for event in live_events(self._temporal, self._chat.id, start, follow=True):
-                if event.message_id == self.id or event.kind in ("stalled", "ended"):
-                    yield event
+                begun |= event.message_id == self.id
+                of_staff = begun and event.kind in ("staff", "takeover")  # they answer all that wait
+                if event.message_id == self.id or of_staff or event.kind in ("stalled", "ended"):
+                    yield event.model_copy(update={"note": None}) if event.note else event
                     if event.kind == "answer":
                         return
 
@@ -201,13 +206,45 @@ class Chat(Run):
             async for event in recorded_events(await snapshot(self._temporal, self.id), 0):
                 if event.kind == "seeded":
                     said.append({"role": event.role, "content": event.text})
-                elif event.kind == "message" or (event.kind == "turn" and event.text):
+                elif event.kind == "message" or (event.kind in ("turn", "staff") and event.text):
                     said.append(
                         {"role": "user" if event.kind == "message" else "assistant", "content": event.text}
                     )
                 elif event.kind == "answer" and event.result.stopped == "blocked" and not event.result.steps:
                     del said[-1:]  # a guard kept it from the model, and a new chat must not get it either
         return said
+
+    async def take_over(
+        self, *, by: str, groups: Sequence[str] | None = None, instead_of: str | None = None
+    ) -> Verdict:
+        """Stop the agent, and wait until it has stopped. If someone has the chat, name them in `instead_of`.
+
+        The verdict is `counted`, not `settled`, if a call must first be resolved or decided by a person.
+        You vouch for `by` and `groups`, so take them from your own sign-on.
+        """
+        act = takeover.act_of("take_over", by=by, groups=groups, instead_of=instead_of)
+        async with self._reached():
+            verdict = await takeover.send(await snapshot(self._temporal, self.id), act, self._settings)
+            return await takeover.once_stopped(self._temporal, self.id, act.by, verdict)
+
+    async def say(
+        self, text: str, *, by: str, files: Sequence[File] | None = None, id: str | None = None
+    ) -> Verdict:
+        """Speak to the user, as the person who has the chat. It answers every message that waits."""
+        context = await self._context() if files else {}
+        text, refs = await starting.message_with(
+            self._temporal, self._settings, self.id, context, text, files
+        )
+        return await self._act(takeover.act_of("say", by=by, text=text, files=refs, message_id=id))
+
+    async def release(self, *, by: str, note: str | None = None, to_inbox: bool = False) -> Verdict:
+        """Hand the chat back to its agent or, with `to_inbox`, to other staff. `note` is not for the user."""
+        note = note.strip() or None if isinstance(note, str) else note
+        return await self._act(takeover.act_of("release", by=by, note=note, to_inbox=to_inbox or None))
+
+    async def _act(self, act: StaffAct) -> Verdict:
+        async with self._reached():
+            return await takeover.send(await snapshot(self._temporal, self.id), act, self._settings)
 
     async def close(self) -> None:
         """End the chat, once the messages that it has are answered."""

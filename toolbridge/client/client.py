@@ -202,6 +202,14 @@ class Client:
                 self.temporal, self.reach, wanted, inbox.position(after) if after else "", limit, offset
             )
 
+    async def handoffs(self) -> list[Summary]:
+        """The chats that wait for a person, the oldest first, and then those that a person has.
+
+        Each has a `takeover`, unless it is `unreadable`. It can lag by a second.
+        """
+        with explained(self.temporal):
+            return await inbox.handoffs(self.temporal, self.reach)
+
     async def runs(
         self,
         *,

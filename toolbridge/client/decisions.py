@@ -21,6 +21,7 @@ from toolbridge.records import names
 from toolbridge.records.base import Arguments, digest, explain
 from toolbridge.records.callbacks import Completion
 from toolbridge.records.decisions import Decision, Verdict
+from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.objections import too_many_edits
 from toolbridge.records.people import Approvers, Void
 from toolbridge.records.runs import Cancelling, OpenRequests, Preview
@@ -104,7 +105,7 @@ async def decide(
     if (key := settings.signing_key) and not seen.ended:
         seen.execution.patience = patience
         decision = await _signed(seen, decision, key.get_secret_value(), shown)
-    verdict = await _send(seen, names.DECIDE, decision, patience)
+    verdict = await send_for_verdict(seen, names.DECIDE, decision, patience)
     return _unless_refused(verdict or await _without_worker(await snapshot(seen.temporal, seen.id), decision))
 
 
@@ -154,7 +155,7 @@ def completion_of(
 
 
 async def complete(seen: Snapshot, completion: Completion, patience: float = _PATIENCE) -> Verdict:
-    verdict = await _send(seen, names.COMPLETE, completion, patience)
+    verdict = await send_for_verdict(seen, names.COMPLETE, completion, patience)
     if verdict is None and (seen := await snapshot(seen.temporal, seen.id)).ended:
         verdict = await seen.execution.ask(AgentRun.verdict, completion.id)
         if verdict is None:
@@ -168,7 +169,9 @@ def _unless_refused(verdict: Verdict) -> Verdict:
     return verdict
 
 
-async def _send(seen: Snapshot, signal: str, sent: Decision | Completion, patience: float) -> Verdict | None:
+async def send_for_verdict(
+    seen: Snapshot, signal: str, sent: Decision | Completion | StaffAct, patience: float = _PATIENCE
+) -> Verdict | None:
     """With the verdict, if a worker gives one."""
     # Raises if the run cannot be read. Later, that error would hide a signal that had taken effect.
     await listing.summary(seen.temporal, seen.description.raw_info)

@@ -204,6 +204,9 @@ class SyncChat(SyncRun, of=Chat):
         submit = _awaited(Chat.submit)
         history = _awaited(Chat.history)
         close = _awaited(Chat.close)
+        take_over = _awaited(Chat.take_over)
+        say = _awaited(Chat.say)
+        release = _awaited(Chat.release)
 
 
 class SyncClient(_Sync, of=Client):
@@ -215,6 +218,7 @@ class SyncClient(_Sync, of=Client):
         run = _giving(Client.run, SyncRun)
         chat = _giving(Client.chat, SyncChat)
         pending = _awaited(Client.pending)
+        handoffs = _awaited(Client.handoffs)
         runs = _awaited(Client.runs)
         costs = _awaited(Client.costs)
         audit = _iterated(Client.audit)

@@ -62,6 +62,8 @@ def _halt_of(run: Status, now: datetime) -> Halt | None:
         return "cancelled"
     if any(message.interrupt for message in run.backlog.messages):
         return "interrupted"
+    if run.takeover:
+        return "taken_over"
     return "deadline" if run.deadline and run.deadline <= now else None
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from toolbridge.records.runs import Result, RunState, Status, Stopped, Summary
 
+from .handoffs import takeover_badge
 from .values import Tone, counted, spend_text
 
 
@@ -48,6 +49,8 @@ def state_badges(run: Summary) -> list[tuple[str, Tone]]:
     state: tuple[str, Tone] = run.state.capitalize(), STATES[run.state]
     if backlog and (backlog.cancelled_by or backlog.closing):
         state = "Cancelling" if backlog.cancelled_by else "Ending", "warn"
+    elif run.takeover:
+        state = takeover_badge(run.takeover)
     elif run.chat and run.state == "running":
         state = "Open chat", "info"
     if run.stopped in (None, "done"):

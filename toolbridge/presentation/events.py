@@ -10,6 +10,7 @@ from toolbridge.records.runs import Result
 from toolbridge.records.text import clip
 
 from .endings import ENDINGS
+from .handoffs import CHANGES
 from .requests import KINDS, wait_text
 from .values import Tone
 
@@ -84,6 +85,16 @@ def event_words(event: Event, width: int = sys.maxsize) -> EventWords | None:
             return EventWords(
                 "child", f"Handed to {event.text}", "strong", f"{event.text} runs as {event.child}"
             )
+        case "transfer":
+            said = f"{event.agent} has the conversation now. {event.text}".rstrip()
+            return EventWords("transfer", f"Transferred to {event.agent}", "strong", said)
+        case "takeover":
+            change = CHANGES[event.change]
+            return EventWords(
+                "takeover", change.title, change.tone, f"{change.sentence} {event.text}".rstrip(), event.by
+            )
+        case "staff":
+            return EventWords("staff", "Reply", "good", event.text, event.by)
         case "attempt" if event.attempt.status == "refused" and event.attempt.detail.startswith(RAISED):
             return EventWords("attempt", "The tool failed", "bad", event.attempt.detail)
         case "attempt":

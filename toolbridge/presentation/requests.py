@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from toolbridge.records.callbacks import Wait
-from toolbridge.records.decisions import Request, RequestKind
+from toolbridge.records.decisions import Request
 from toolbridge.records.text import compact_json
 
 from .quotas import excess_text
@@ -22,11 +22,12 @@ class KindWords(NamedTuple):
     tone: Tone
 
 
-KINDS: dict[RequestKind, KindWords] = {
+KINDS: dict[str, KindWords] = {
     "approval": KindWords("approve?", "Approval", "Approve?", "Asked for approval", "info"),
     "in_doubt": KindWords(
         "in doubt", "In doubt", "In doubt: did this happen?", "Asked whether it happened", "bad"
     ),
+    "handoff": KindWords("takeover", "Chat", "A chat needs a person:", "Asked for a person", "warn"),
 }
 KEY_STATES: dict[str, str] = {
     "free": "Nothing is held under exactly this tool and key, so such a call would get its own turn.",

@@ -38,6 +38,8 @@ class ScriptedTurn(Record):
     text: str = ""
     calls: Sequence[ScriptedCall] = ()
     stop: Literal["done", "refused", "truncated"] = "done"
+    handed_to: str | None = None
+    """In an export: the agent that made it, if that is not the first."""
 
 
 class Script(Record):

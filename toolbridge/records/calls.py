@@ -8,6 +8,7 @@ from pydantic import Field
 from .base import Arguments, Record
 from .decisions import Request, Verdict
 from .files import FileRef
+from .handoffs import Transfer
 from .long_texts import Shortened
 from .people import Approvers
 from .text import compact_json, describe
@@ -16,13 +17,14 @@ Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "invalid", "denied", "expired", "stopped", "undone"]
 """Every outcome but `ok` means that no effect of the call stands, except a denial after a reset."""
 
-Halt = Literal["cancelled", "blocked", "interrupted", "deadline"]
+Halt = Literal["cancelled", "blocked", "interrupted", "deadline", "taken_over"]
 """Why nothing new may start."""
 HALTS: dict[Halt, str] = {
     "cancelled": "the run was cancelled",
     "blocked": "a guard blocked the message",
     "interrupted": "the user interrupted with a new message",
     "deadline": "the run's deadline passed",
+    "taken_over": "a member of staff took the chat over",
 }
 
 
@@ -53,6 +55,7 @@ class Policy(Record):
     """Set for a saga."""
     untrusted: bool | None = None
     sends: bool | None = None
+    transfer: Transfer | None = None
 
     @property
     def only_checks(self) -> bool:

@@ -55,7 +55,8 @@ class Request(Record):
     """Bound to these exact values; new for each edit and each doubt."""
     workflow_id: str
     call_id: str
-    kind: RequestKind
+    kind: Literal[RequestKind, "handoff"]
+    """`handoff` is a chat that waits for a person. It is announced as a request is, and is not decided."""
     agent: str
     tool: str
     args: Arguments

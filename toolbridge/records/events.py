@@ -10,6 +10,7 @@ from .callbacks import Wait
 from .calls import Attempt, Call, Finding
 from .decisions import Request, Verdict
 from .files import FileRef
+from .handoffs import TakeoverChange
 from .messages import ToolCall
 from .runs import Result
 from .usage import Charge, Spend
@@ -41,6 +42,11 @@ class BaseEvent(Record):
     result: Result | None = None
     wait: Wait | None = None
     child: str | None = None
+    agent: str | None = None
+    by: str | None = None
+    change: TakeoverChange | None = None
+    note: str | None = None
+    """What staff wrote for the agent or for each other. It is not for the user."""
     replaces: str | None = None
     """The earlier message that this one asks again."""
     cut_off: bool | None = None
@@ -118,6 +124,27 @@ class ChildEvent(BaseEvent):
     child: str
 
 
+class TransferEvent(BaseEvent):
+    """`agent` has the run from here on, for the reason in `text`."""
+
+    kind: Literal["transfer"]
+    agent: str
+
+
+class TakeoverEvent(BaseEvent):
+    """A chat waits for a person, is in the hands of `by`, or is back with its `agent`."""
+
+    kind: Literal["takeover"]
+    change: TakeoverChange
+
+
+class StaffEvent(BaseEvent):
+    """What the person who has the chat said to the user."""
+
+    kind: Literal["staff"]
+    by: str
+
+
 class AttemptEvent(BaseEvent):
     kind: Literal["attempt"]
     attempt: Attempt
@@ -166,6 +193,9 @@ Event: TypeAlias = Annotated[
     | PendingEvent
     | CompletionEvent
     | ChildEvent
+    | TransferEvent
+    | TakeoverEvent
+    | StaffEvent
     | AttemptEvent
     | FindingEvent
     | CallEvent

@@ -40,6 +40,7 @@ FILES_AT_ONCE = 10  # in a message or a result
 FILES_IN_VIEW = 20  # Anthropic takes more only if they are smaller
 FILE_BYTES_IN_VIEW = 14_000_000  # in base64, within the 20 MB that every vendor takes
 
+STAFF_MESSAGE_BYTES = 20_000
 COMPLETION_BYTES = 500_000
 CHILDREN_PER_TURN = 10
 CHILD_DEPTH = 3

@@ -11,6 +11,7 @@ from .people import person
 _TOO_LATE: dict[Halt, str] = {
     "blocked": "Too late. A guard blocked the message.",
     "interrupted": "Too late. The user interrupted with a new message.",
+    "taken_over": "Too late. A member of staff took the chat over.",
     "cancelled": "Too late. The run was cancelled or passed its deadline.",
     "deadline": "Too late. The run was cancelled or passed its deadline.",
 }

@@ -23,7 +23,8 @@ from .callbacks import Wait
 from .calls import Call
 from .children import Parent
 from .decisions import Decision, Note, Request
-from .files import Files
+from .files import FileRef, Files
+from .handoffs import Takeover
 from .messages import unfenced
 from .names import AGENT_NAME
 from .people import Name, barred
@@ -194,6 +195,12 @@ class Result(Record):
     warnings: list[str] | None = None
     """What the model could not be given, such as a file that was not read, and why."""
     spend: Spend = Spend()
+    handed_to: str | None = None
+    """The agent that had the run in the end, if that is not the first."""
+    staff: str | None = None
+    """The person who answered, if no agent did."""
+    files: list[FileRef] | None = None
+    """Those that the person sent."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -324,6 +331,10 @@ class Summary(Record):
     state: RunState
     stopped: Stopped | None = None
     """For an open chat, it is set only while the latest message has ended without an answer."""
+    handed_to: str | None = None
+    """The agent that has it now, if that is not `agent`."""
+    takeover: Takeover | None = None
+    """Set while a person has the chat, or it waits for one."""
     started_at: datetime
     started_by: str | None = None
     parent: str | None = None

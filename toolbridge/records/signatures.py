@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from .base import Arguments, Record, digest
 from .decisions import Decision, Request
+from .handoffs import StaffAct
 from .tasks import Scope
 from .text import public
 
@@ -57,6 +58,11 @@ class Subject(Record):
     def shown(self) -> str:
         run = self.run
         return _shown(run.workflow_id, run.agent, run.context, self)
+
+
+def subject_of_act(act: StaffAct, run: Origin) -> Subject:
+    """As the archive stores it, under a name that no tool can have."""
+    return Subject(run=run, call_id=act.action, tool=f"toolbridge.{act.action}", args=act.about)
 
 
 def shown_as(request: Request, context: dict[str, Any] | None) -> str:

@@ -11,6 +11,7 @@ from .base import Arguments, Record, digest
 from .calls import AttemptStatus, Effect, Finding, Halt, Policy
 from .decisions import Decision
 from .files import FileRef
+from .handoffs import StaffTerms
 from .keys import HeldKey, KeyChange, KeyOwner, Tree
 from .long_texts import Shortened
 from .pauses import Pause, PauseSubject
@@ -50,6 +51,9 @@ class AgentSettings(Record):
     """The worker has a store."""
     guards_messages: bool | None = None
     """Whether one of the hooks that `prepares` stands for is a guard. Format 2 did not say."""
+    guards_input: bool | None = None
+    """It has a `message` or a `result` guard."""
+    staff: StaffTerms | None = None
 
     @property
     def may_guard_messages(self) -> bool:

@@ -78,6 +78,26 @@ class Screened(Record):
         ]
 
 
+class RereadTask(Record):
+    scope: Scope
+    after: Cursor
+    but: int
+    """The place of the message under way, which the guard has passed."""
+    staff_only: bool = False
+    notes: list[str]
+    """What compaction has kept of turns that are gone."""
+
+
+class Reread(Record):
+    """What an agent's guards made of one page of the conversation."""
+
+    end: Cursor
+    more: bool = False
+    changed: dict[int, Message] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+    failure: str | None = None
+
+
 class OfferedTool(Record):
     name: str
     description: str
@@ -118,6 +138,8 @@ class SummaryTask(Record):
 class TurnTask(Record):
     scope: Scope
     step: int
+    own_step: int | None = None
+    """Without the steps of other agents, if any has had the run."""
     model: int
     """A place in the agent's fallback order."""
     phase: Phase
@@ -161,6 +183,8 @@ class TurnFailure(Record):
     """No outage, so waiting will hardly mend it: a reply that cannot be read is one such."""
     hook_failed: bool | None = None
     """No other model would do better."""
+    agent_missing: bool | None = None
+    """Its worker does not serve the agent."""
     rejected: bool | None = None
     """It is final, but perhaps only for something that the conversation holds."""
     vague: bool | None = None

@@ -12,10 +12,13 @@ from typing import Any
 from toolbridge.agent import Agent
 from toolbridge.client.chat import Chat
 from toolbridge.client.client import Client
+from toolbridge.client.reading.watch import watch
+from toolbridge.client.search.listing import summary
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.scripted import Script, ScriptedCall, ScriptedTurn
 from toolbridge.records.decisions import Request
+from toolbridge.records.handoffs import Takeover
 from toolbridge.records.runs import ChatMessage, Result
 from toolbridge.worker import serve
 
@@ -61,6 +64,19 @@ class HarnessChat(Chat):
         except TimeoutError:
             raise ToolbridgeError(f"No request was held within {_HELD_WITHIN_SECONDS} seconds.") from None
 
+    async def needs_person(self) -> Takeover:
+        """Wait until the chat is in the inbox, as after `transfer_to_human`."""
+        try:
+            async with asyncio.timeout(_HELD_WITHIN_SECONDS):
+                await self._started.wait()
+                async for seen in watch(self._temporal, self.id):
+                    takeover = (await summary(self._temporal, seen.description.raw_info)).takeover
+                    if takeover and takeover.state == "waiting":
+                        return takeover
+        except TimeoutError:
+            pass
+        raise ToolbridgeError(f"The chat did not ask for a person within {_HELD_WITHIN_SECONDS} seconds.")
+
     async def submit(self, *args: Any, **kwargs: Any) -> ChatMessage:
         say = await super().submit(*args, **kwargs)
         self._started.set()
@@ -90,15 +106,19 @@ class Harness:
         by: str | None = None,
         tenant: str | None = None,
         files: Sequence[File] | None = None,
+        others: Sequence[Agent] = (),
     ) -> Result:
         """Run the agent, deciding every request. `model` replaces the agent's own; a list is a script.
 
         `decide` is one choice for all requests, a choice for each tool's name, or a function of the request.
-        For sub-agents too, `model` maps agents' names to models. `complete` maps the name of each tool that
+        For other agents too, `model` maps agents' names to models. `complete` maps the name of each tool that
         returns `Pending` to its result, or to a `ToolError`.
         `deps` replaces the agent's: it is the value for `ctx.deps`, or a function that opens one.
+        `others` are the agents that `handoffs` gives only by name.
         """
-        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps), tenant) as client:
+        async with self._serving(
+            with_stand_ins(agent, _by_agent(agent, model), deps, others), tenant
+        ) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(client, run):
                 return await Reviewer(client, run, decide, complete).attend()
@@ -116,9 +136,12 @@ class Harness:
         by: str | None = None,
         tenant: str | None = None,
         history: Sequence[Mapping[str, str]] | None = None,
+        others: Sequence[Agent] = (),
     ) -> AsyncIterator["HarnessChat"]:
         """A chat whose requests are decided while the block runs. The options are those of `run`."""
-        async with self._serving(with_stand_ins(agent, _by_agent(agent, model), deps), tenant) as client:
+        async with self._serving(
+            with_stand_ins(agent, _by_agent(agent, model), deps, others), tenant
+        ) as client:
             chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history))
             reviewer = Reviewer(client, chat, decide, complete, chat.holding)
             async with discarding(client, chat), alongside(partial(chat.attended_by, reviewer)):
@@ -136,6 +159,7 @@ class Harness:
         deps: object = None,
         by: str | None = None,
         tenant: str | None = None,
+        others: Sequence[Agent] = (),
     ) -> list[Result]:
         """Play a file from `toolbridge export`, with its decisions. One result for each message.
 
@@ -143,7 +167,7 @@ class Harness:
         `decide` is for requests that the file has no decision on.
         """
         replay, replies = Replay(path, decide), []
-        async with self._serving(replay.agent(agent, deps, effects), tenant) as client:
+        async with self._serving(replay.agents(agent, others, deps, effects), tenant) as client:
             chat = client.chat(agent.name, context=context, by=by)
             reviewer = Reviewer(client, chat, replay.choose, complete)
             async with discarding(client, chat):
@@ -193,9 +217,9 @@ class Harness:
         return CrashReport(effects, result)
 
     @asynccontextmanager
-    async def _serving(self, agent: Agent, tenant: str | None) -> AsyncIterator[Client]:
+    async def _serving(self, agents: list[Agent], tenant: str | None) -> AsyncIterator[Client]:
         client = await isolated_client(self._address)
-        async with serve(client, [agent]):
+        async with serve(client, agents):
             yield client if tenant is None else client.tenant(tenant)
 
 

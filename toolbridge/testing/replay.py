@@ -1,13 +1,13 @@
 """Playing an exported run: its model turns, its decisions and what its effects returned."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from temporalio import activity
 
-from toolbridge.agent import Agent, with_children
+from toolbridge.agent import Agent, served_with
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import Recorded, Script, ScriptedModel
@@ -31,12 +31,17 @@ class Replay:
         self._children: dict[str, Script] = {}
         """The script of each sub-agent's run, by the run's ID."""
         self._unrecorded: list[str] = []
+        self._root_id: str | None = None
 
-    def agent(self, root: Agent, deps: object, effects: bool | Collection[str]) -> Agent:
-        """A copy that plays the script. Of its tools with effects, only those in `effects` run."""
-        hooks = {child.name: partial(self._model, child.name) for child in with_children(root.children)}
-        models: dict[str, StandIn] = {**hooks, root.name: self.script.turns}
-        agents = with_children([copy := with_stand_ins(root, models, deps)])
+    def agents(
+        self, root: Agent, others: Sequence[Agent], deps: object, effects: bool | Collection[str]
+    ) -> list[Agent]:
+        """Copies that play the script. Of their tools with effects, only those in `effects` run."""
+        served = served_with([root, *others])
+        models: dict[str, StandIn] = {
+            each.name: partial(self._model, each.name, root.name) for each in served
+        }
+        agents = with_stand_ins(root, models, deps, others)
         tools = [tool for agent in agents for tool in agent.tools]
         known = {tool.name for tool in tools}
         real = (known if effects else set()) if isinstance(effects, bool) else set(effects)
@@ -50,7 +55,7 @@ class Replay:
                 )
         for agent in agents:
             agent.on_request = agent.on_request if effects is True else None  # it pages real people
-        return copy
+        return agents
 
     def choose(self, request: Request) -> Choice:
         recorded = self._recorded(request.workflow_id, request.call_id)
@@ -72,8 +77,11 @@ class Replay:
                 f"was recorded, or the file is an old one. To run the real tool, pass effects=[{tool!r}]."
             )
 
-    def _model(self, agent: str, ctx: RunContext) -> Model:
+    def _model(self, agent: str, root: str, ctx: RunContext) -> Model:
         """Each child's run gets the next script that was made for its agent and its task."""
+        self._root_id = self._root_id or ctx.workflow_id  # it asks before any child can
+        if ctx.workflow_id == self._root_id:
+            return ScriptedModel([turn for turn in self.script.turns if (turn.handed_to or root) == agent])
         if ctx.workflow_id not in self._children:
             own = [each for each in self._unused if each.agent == agent]
             self._unused.remove(

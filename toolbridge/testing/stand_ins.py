@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TypeAlias
 
-from toolbridge.agent import Agent, with_children
+from toolbridge.agent import Agent, served_with
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import Line, ScriptedModel
@@ -17,23 +17,28 @@ from toolbridge.tools.approval import RunHook
 StandIn: TypeAlias = str | Model | Sequence[Line] | RunHook[Model]
 
 
-def with_stand_ins(root: Agent, models: Mapping[str, StandIn], deps: object) -> Agent:
-    """`deps` goes to the root, and to each sub-agent that shares the root's."""
-    agents = with_children([root])
+def with_stand_ins(
+    root: Agent, models: Mapping[str, StandIn], deps: object, others: Sequence[Agent] = ()
+) -> list[Agent]:
+    """The root comes first. `deps` goes to it, and to each other agent that shares the root's."""
+    agents = served_with([root, *others])
     copies = {agent: copy.copy(agent) for agent in agents}
     if unknown := models.keys() - {agent.name for agent in agents}:
-        raise ToolbridgeError(f"model: {min(unknown)!r} is neither this agent nor one of its sub-agents.")
+        raise ToolbridgeError(
+            f"model: {min(unknown)!r} is neither this agent nor one of its sub-agents or handoffs."
+        )
     opens = deps if inspect.isfunction(deps) else partial(nullcontext, deps)
     for agent, stand_in in copies.items():
         if agent.name in models:
             _replace_model(stand_in, models[agent.name])
         if deps is not None and agent.deps is root.deps:
             stand_in.deps = opens
+        stand_in.handoffs = [copies[to] if isinstance(to, Agent) else to for to in agent.handoffs]
         stand_in.tools = tuple(map(copy.copy, agent.tools))
         for tool in stand_in.tools:
             if child := tool.declaration.agent:
                 tool.declaration = dataclasses.replace(tool.declaration, agent=copies[child])
-    return copies[root]
+    return list(copies.values())
 
 
 def _replace_model(agent: Agent, model: StandIn) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypedDict, 
 from typing_extensions import TypeVar
 
 from .context import RunContext, ToolContext
-from .options import checked_groups, require_count, require_duration, require_hook
+from .options import checked_groups, require_count, require_duration, require_escalation, require_hook
 
 
 class Untyped(Any):  # type: ignore[misc]
@@ -78,12 +78,4 @@ class Approval(Generic[Args]):
             raise TypeError(
                 f"Approval's exclude_starter must be True or False, not {self.exclude_starter!r}."
             )
-        if not isinstance(self.escalate, Mapping):
-            raise TypeError(
-                "Approval's escalate maps waits to groups, as in {timedelta(hours=2): ['leads']}."
-            )
-        for wait, groups in self.escalate.items():
-            require_duration("A wait in Approval's escalate", wait)
-            checked_groups("The groups in Approval's escalate", groups)
-            if wait >= self.timeout:
-                raise ValueError(f"Approval's escalate waits {wait}, but its timeout is {self.timeout}.")
+        require_escalation("Approval", self.escalate, self.timeout)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, get_args
 
 from toolbridge.records.base import digest
 from toolbridge.records.calls import Effect, Policy
+from toolbridge.records.handoffs import Transfer
 from toolbridge.records.keys import REMEMBERED_FOR
 from toolbridge.records.limits import RESULT_CHARS, SHOWN_CHARS
 
@@ -66,6 +67,7 @@ class Declaration:
     """The tools of a saga."""
     undoes: Any = None
     """The tool whose effect it takes back."""
+    transfer: Transfer | None = None
     effect: Effect = "once"
     approval: bool | Approval[Any] | None = None
     reconcile: Hook[Any, object] | None = None
@@ -162,4 +164,5 @@ class Declaration:
             limited=bool(self.limits) or None,
             untrusted=self.untrusted or None,
             sends=self.sends or None,
+            transfer=self.transfer,
         )

@@ -1,6 +1,7 @@
 """Checks that report a mistake where it is declared."""
 
 import inspect
+from collections.abc import Mapping
 from datetime import timedelta
 
 from pydantic import TypeAdapter, ValidationError
@@ -33,6 +34,16 @@ def require_hook(name: str, hook: object, parameters: tuple[str, ...] = ("args",
         inspect.signature(hook).bind(*parameters)  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"{name} must be a function that takes ({', '.join(parameters)}).") from None
+
+
+def require_escalation(owner: str, escalate: object, timeout: timedelta) -> None:
+    if not isinstance(escalate, Mapping):
+        raise TypeError(f"{owner}'s escalate maps waits to groups, as in {{timedelta(hours=2): ['leads']}}.")
+    for wait, groups in escalate.items():
+        require_duration(f"A wait in {owner}'s escalate", wait)
+        checked_groups(f"The groups in {owner}'s escalate", groups)
+        if wait >= timeout:
+            raise ValueError(f"{owner}'s escalate waits {wait}, but its timeout is {timeout}.")
 
 
 def checked_groups(name: str, value: object) -> list[str]:

@@ -16,7 +16,7 @@ from temporalio.worker import (
 )
 
 from toolbridge.records.tasks import CallTask
-from toolbridge.records.turns import TurnTask
+from toolbridge.records.turns import RereadTask, TurnTask
 from toolbridge.settings import Settings
 from toolbridge.signing import signature_error_in
 from toolbridge.workflows.run.facts import WorkerRules, rules
@@ -29,7 +29,7 @@ class OnlyOwnAgentsEagerly(Interceptor):
         class Outbound(WorkflowOutboundInterceptor):
             def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
                 task = input.args[0] if input.args else None
-                if isinstance(task, TurnTask | CallTask) and task.scope.agent not in agents:
+                if isinstance(task, TurnTask | RereadTask | CallTask) and task.scope.agent not in agents:
                     input.disable_eager_execution = True
                 return super().start_activity(input)
 

@@ -11,6 +11,7 @@ from toolbridge.activities.approval.notify import NotifyActivities
 from toolbridge.activities.approval.review import ReviewActivities
 from toolbridge.activities.archive import ArchiveActivities
 from toolbridge.activities.model.live_text import read_live_text
+from toolbridge.activities.model.reread import RereadActivities
 from toolbridge.activities.model.screen import ScreenActivities
 from toolbridge.activities.model.turn import ModelActivities
 from toolbridge.activities.runtime.ancestors import check_halt_above
@@ -95,7 +96,7 @@ class QueueWorker:
                 self._models.turn,
                 read_live_text,
             ]
-            served += [ScreenActivities(registry).screen]
+            served += [ScreenActivities(registry).screen, RereadActivities(registry).reread]
             archive = ArchiveActivities(registry, alarm_counter(self._temporal, registry, "archive_failures"))
             served += [lookups.find_agent, lookups.is_served, archive.write, archive.read_open_call]
         return served

@@ -101,7 +101,8 @@ class ModelActivities:
     async def turn(self, task: TurnTask) -> Turn:
         agent = self._registry.agents.get(task.scope.agent)
         if agent is None:  # in the middle of a deploy, the next worker may have it
-            raise _failure(self._registry.unknown(task.scope.agent), TurnFailure(kind="transient"))
+            missing = TurnFailure(kind="transient", agent_missing=True)
+            raise _failure(self._registry.unknown(task.scope.agent), missing)
         pieces: list[str] = []
 
         def written() -> LiveText | None:
@@ -138,7 +139,7 @@ class ModelActivities:
             return await self._summary(
                 model, summary_prompt(task.summary, messages, task.step), guard, budgets
             )
-        tools = await preparer.tools(agent, choices, ctx)
+        tools = [tool for tool in await preparer.tools(agent, choices, ctx) if _fits_run(tool, task)]
         tool_choice = _tool_choice(agent, task, tools)
         instructions = await preparer.instructions(agent, choices, ctx)
         if task.has_long_texts:
@@ -151,7 +152,12 @@ class ModelActivities:
         briefing = briefing_of(agent, brief, after_hook=after_hook)
         changed = briefing if briefing.digest != task.known_briefing else None
         answer = await self._ask(
-            model, Prompt(sent, brief, tool_choice, task.step), on_text, guard, budgets, changed
+            model,
+            Prompt(sent, brief, tool_choice, task.own_step or task.step),
+            on_text,
+            guard,
+            budgets,
+            changed,
         )
         if task.probe is not None:
             return answer.as_turn("")
@@ -220,6 +226,12 @@ class ModelActivities:
         cost = self._prices.cost(_seller(model), model.id, usage, at, hour_writes) if usage else None
         cost = Decimal(0) if isinstance(model, ScriptedModel) else cost
         return Charge(model=f"{model.vendor}:{model.id}", day=at.date(), usage=usage, cost=cost)
+
+
+def _fits_run(tool: AnyTool, task: TurnTask) -> bool:
+    """A sub-agent reports back and hands nothing on, and only a chat has a user for staff to talk to."""
+    transfer = tool.declaration.transfer
+    return transfer is None or (not task.scope.parent and bool(transfer.agent or task.chat))
 
 
 def _tool_choice(agent: Agent, task: TurnTask, tools: list[AnyTool]) -> str:

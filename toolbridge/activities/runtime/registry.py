@@ -6,7 +6,7 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from toolbridge.agent import Agent, with_children
+from toolbridge.agent import Agent, require_handoff_targets, served_with, with_children
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.providers.model import Model
@@ -31,9 +31,10 @@ class Registry:
     def __init__(self, agents: Iterable[Agent], settings: Settings) -> None:
         self.settings = settings
         self.agents: dict[str, Agent] = {}
-        for agent in with_children(agents):
+        for agent in served_with(agents):
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise ToolbridgeError(f"Two agents are named {agent.name!r}; rename one.")
+        require_handoff_targets(list(self.agents.values()))
         self.deps: dict[str, object] = {}
         """By agent, while the worker runs."""
         self.reading_tool = reading_tool(self.store)
@@ -126,6 +127,8 @@ class Registry:
             halt_on_error=agent.halt_on_error or None,
             prepares=agent.has_message_hooks or None,
             guards_messages=agent.guard.message is not None if agent.has_message_hooks else None,
+            guards_input=bool(agent.guard.message or agent.guard.result) or None,
+            staff=agent.human.terms if agent.human else None,
             trusts_anyone=not self.settings.trusted_keys or None,
             archives=self.settings.store is not None or None,
             hook_time=hooks.LONGEST if agent.has_message_hooks or is_guarded else None,

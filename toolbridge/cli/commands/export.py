@@ -34,6 +34,10 @@ def export(
 
 async def _script_of_tree(client: "Client", id: str) -> "Script":
     status, events = await status_and_events(client, id)
+    with_staff = next((place for place, event in enumerate(events) if event.kind == "takeover"), len(events))
+    if with_staff < len(events):
+        say("A script holds no person's words, so this one ends before staff had the chat.", stderr=True)
+    events = events[:with_staff]
     answers = [place for place, event in enumerate(events) if event.kind == "answer"]
     if not answers:
         raise ToolbridgeError("The run has no answer, so a script of it would have no end.")
@@ -52,22 +56,27 @@ def _script(agent: str, events: "list[Event]") -> "Script":
 
     script = Script(agent=agent, prompts=[], turns=[])
     ended = {event.call.id: _recorded(event.call) for event in events if event.call}
+    handed_to: str | None = None
     for event in events:
-        if event.kind == "message":
+        if event.kind == "transfer":
+            handed_to = None if event.agent == agent else event.agent
+        elif event.kind == "message":
             script.prompts.append(event.text)
         elif event.kind == "turn":
             calls = [
                 ScriptedCall(name=call.name, arguments=call.arguments, recorded=ended.get(call.id))
                 for call in event.calls
             ]
-            script.turns.append(ScriptedTurn(text=event.text, calls=calls))
+            script.turns.append(ScriptedTurn(text=event.text, calls=calls, handed_to=handed_to))
         elif (
             event.result and event.result.steps and (stop := event.result.stopped) in ("refused", "truncated")
         ):
             script.turns[-1].stop = stop
         elif event.result and _was_cut_short(event.result, script):
             # Nothing stops the replay here, and it must not take the next message's turn.
-            script.turns.append(ScriptedTurn(text=f"[It stopped: {event.result.stopped}.]"))
+            script.turns.append(
+                ScriptedTurn(text=f"[It stopped: {event.result.stopped}.]", handed_to=handed_to)
+            )
     return script
 
 

@@ -39,6 +39,8 @@ def lines(event: Event, *, width: int) -> list[Line]:
     match event.kind:
         case "message":
             return [(label, style, _prose(words.text)), *file_lines(event.files)]
+        case "staff":
+            return [(label, "bold green", f"{event.by}: {_prose(words.text)}"), *file_lines(event.files)]
         case "seeded":
             return [(label, style, f"{event.role}: {_prose(words.text)}")]
         case "turn":

@@ -5,6 +5,7 @@ import sys
 
 from toolbridge.presentation.decisions import edit_seen
 from toolbridge.presentation.endings import state_text
+from toolbridge.presentation.handoffs import holder_text, takeover_text
 from toolbridge.presentation.values import context_text, counted, spend_text
 from toolbridge.records.events import Event
 from toolbridge.records.messages import Message, files_of
@@ -34,7 +35,11 @@ _WHOLE = sys.maxsize  # an audit record is never cut
 def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
     """The conversation in order, with each call's audit record under the turn that made it."""
     events = by_run[status.id]
-    say((status.id, "bold"), f"  {status.agent}  {state_text(status)}  ", (link or "", "dim"))
+    say(
+        (status.id, "bold"),
+        f"  {holder_text(status.agent, status.handed_to, status.takeover)}  {state_text(status)}  ",
+        (link or "", "dim"),
+    )
     by = f" by {status.started_by}" if status.started_by else ""
     say((f"Started {status.started_at:%Y-%m-%d}{by}; times are UTC.", "dim"))
     if status.context:
@@ -45,6 +50,8 @@ def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
     _print_events(status.id, status.agent, by_run, "")
     for line in backlog_lines(status.backlog, ended=status.closed_at is not None):
         print_line(line)
+    if status.takeover:
+        say(takeover_text(status.takeover))
     for request in status.requests:
         say(how_to_decide(request))
     say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
@@ -67,6 +74,7 @@ def _print_events(id: str, agent: str, by_run: EventsByRun, indent: str) -> None
             _print_events(event.child, event.text, by_run, f"{indent}  | ")
 
     for event in about.get(None, []):
+        agent = event.agent or agent
         tell(event, (_audit_lines if event.call_id else _plain_lines)(event))
         for call in event.calls or ():
             asked = f"asked by {event.charge.model if event.charge else 'the model'} for {agent}"
@@ -77,7 +85,8 @@ def _print_events(id: str, agent: str, by_run: EventsByRun, indent: str) -> None
 
 def _plain_lines(event: Event) -> list[Line]:
     given = [("", "", f"To see what it was given, add --event {event.seq}.")] if event.kind == "retry" else []
-    return [*lines(event.model_copy(update={"calls": []}), width=_WHOLE), *given]
+    note = [("note", "dim", event.note)] if event.note else []  # never in `lines`, which a user's chat prints
+    return [*lines(event.model_copy(update={"calls": []}), width=_WHOLE), *given, *note]
 
 
 def _audit_lines(event: Event) -> list[Line]:

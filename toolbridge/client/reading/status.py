@@ -99,9 +99,8 @@ async def own_status(seen: Snapshot) -> Status:
     progress, awaited = await progress_of(seen), await awaited_in_tree(seen)
     status = combined(summary, progress, await history_tail.unread(seen))
     status.requests, status.waits = awaited.requests, awaited.waits or []
-    status.state = (
-        summary.state if seen.ended else "waiting" if status.requests or status.waits else "running"
-    )
+    waits = status.requests or status.waits or status.takeover
+    status.state = summary.state if seen.ended else "waiting" if waits else "running"
     return status
 
 

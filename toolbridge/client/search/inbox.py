@@ -13,12 +13,12 @@ from toolbridge.errors import Incomplete, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Request
-from toolbridge.records.runs import About, OpenRequests
+from toolbridge.records.runs import About, OpenRequests, Summary
 from toolbridge.records.tenants import Reach
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .filters import RequestFilter
-from .listing import memo, query_for, rows
+from .listing import listed, memo, query_for, rows
 
 Known = MutableMapping[tuple[str, bytes], list[Request]]
 """A run's requests by its run ID and its memo, for a caller that reads the inbox again and again."""
@@ -48,6 +48,16 @@ async def pending(
     if unreadable:
         raise Incomplete(unreadable, page)
     return page
+
+
+async def handoffs(temporal: Client, reach: Reach) -> list[Summary]:
+    where = f"{names.IS_OPEN} AND {names.WAITING_ATTRIBUTE} = '{names.STAFF}'"
+    runs = [await listed(temporal, info) async for info in rows(temporal, reach, where)]
+    return sorted((run for run in runs if run.takeover or run.unreadable), key=_place_in_queue)
+
+
+def _place_in_queue(run: Summary) -> tuple[bool, datetime]:
+    return (run.takeover.holder is not None, run.takeover.since) if run.takeover else (False, run.started_at)
 
 
 async def requests_of_soonest(

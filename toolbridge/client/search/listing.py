@@ -17,6 +17,7 @@ from temporalio.service import RPCError
 from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
+from toolbridge.records.handoffs import Holding
 from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary, Title
 from toolbridge.records.tenants import Reach
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
@@ -101,6 +102,8 @@ async def summary(temporal: Client, info: WorkflowExecutionInfo) -> Summary:
     run = _summary(info, about, await memo(temporal, info.memo, names.SPEND_MEMO, SpendSheet))
     if title := await memo(temporal, info.memo, names.TITLE_MEMO, Title):
         run.title = title.text
+    if holding := await memo(temporal, info.memo, names.HOLDING_MEMO, Holding):
+        run.handed_to, run.takeover = holding.handed_to, None if run.closed_at else holding.takeover
     if run.state == "waiting" and (
         awaited := await memo(temporal, info.memo, names.REQUESTS_MEMO, OpenRequests)
     ):

@@ -17,7 +17,7 @@ from toolbridge.records.children import SubagentUpdate
 from toolbridge.records.decisions import Decision, Request
 from toolbridge.records.messages import ToolResult
 from toolbridge.records.people import Void
-from toolbridge.records.tasks import LateReport
+from toolbridge.records.tasks import AgentSettings, LateReport
 from toolbridge.records.turns import Turn
 from toolbridge.temporal.labels import label
 from toolbridge.workflows import activities
@@ -188,7 +188,7 @@ class CallDriver:
         for request in self.calls.requests if self._journal.exchange.settings.notifies else ():
             if round_of(request) not in self._announced:
                 self._announced.add(round_of(request))
-                self._announcements.append(announce(self._journal, request))
+                self._announcements.append(announce(self._journal.exchange.settings, request))
 
     def _archive_ended(self) -> None:
         self.archiving = [future for future in self.archiving if not future.done()]
@@ -202,13 +202,13 @@ def round_of(request: Request) -> str:
     return f"{request.id}-{len(request.escalations)}" if request.escalations else request.id
 
 
-def announce(journal: Journal, request: Request) -> "asyncio.Future[Any]":
+def announce(settings: AgentSettings, request: Request) -> "asyncio.Future[Any]":
     sent = workflow.start_activity(
         names.NOTIFY,
         request,
         activity_id=f"{request.call_id}-notify-{round_of(request)}",
         summary=label(f"Tell people: {request.preview}"),
-        task_queue=journal.exchange.settings.calls_queue,
+        task_queue=settings.calls_queue,
         priority=activities.CALL_PRIORITY,
         start_to_close_timeout=timedelta(seconds=30),
         heartbeat_timeout=activities.HEARTBEAT_TIMEOUT,

@@ -33,6 +33,7 @@ from . import (
     recovery,
     sagas,
     subagents,
+    transfers,
     undoing,
     untrusted,
 )
@@ -224,6 +225,8 @@ def _next(call: CallMachine, _: Tick) -> None:
         call.give_up("stopped", f"Not run: {HALTS[halt]}.")
     elif _follows_a_failure(call):
         call.give_up("stopped", "Not run: an earlier call of this turn failed or was denied.")
+    elif call.policy.transfer:
+        transfers.advance(call)
     else:
         _prepare_attempt(call, verdict)
 

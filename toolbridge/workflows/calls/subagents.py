@@ -193,7 +193,7 @@ class ChildExecutor(Executor):
                 tree=run.released.tree,
                 deadline=journal.exchange.deadline,
                 root=(run.parent.root or run.parent.workflow_id) if run.parent else None,
-                agents=[run.agent, *((run.parent and run.parent.agents) or ())],
+                agents=[run.active_agent, *((run.parent and run.parent.agents) or ())],
                 exposure=untrusted.for_subagent(run),
             ),
         )

@@ -20,7 +20,7 @@ from toolbridge.records.undo import UndoOrder, UndoTarget
 from toolbridge.workflows.model.transcript import keep_long_text
 from toolbridge.workflows.run.journal import Journal
 
-from . import attempts, callbacks, decisions, pausing, sagas, subagents, undoing, untrusted
+from . import attempts, callbacks, decisions, pausing, sagas, subagents, transfers, undoing, untrusted
 from . import limits as limits_machine
 from .idempotency import KeyState
 from .machine import CallMachine, OpenCall
@@ -124,7 +124,7 @@ class Calls:
                 own = None
                 while own != (own := machine.moves):
                     machine.on(Tick())
-                if in_order and machine.stage is not Stage.DONE:
+                if in_order and not (machine.stage is Stage.DONE or transfers.is_transfer(machine.state)):
                     break
 
     def machine(self, call_id: str) -> CallMachine | None:

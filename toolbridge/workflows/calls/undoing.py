@@ -93,7 +93,7 @@ def target_of(call: CallMachine, members: list[CallMachine]) -> UndoTarget | Non
         workflow_id=call.journal.workflow_id,
         call_id=call.record.id,
         title=call.record.title.partition(" · ")[2],
-        agent=run.agent,
+        agent=run.active_agent,
         context=run.context,
         started_by=run.started_by,
         root=(run.parent.root or run.parent.workflow_id) if run.parent else None,

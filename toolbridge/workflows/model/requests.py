@@ -40,6 +40,7 @@ from .transcript import Transcript
 
 _UNUSABLE_TURNS = 5
 _VAGUE_FAILURES = 3
+_MISSES = 3
 _MOST_JITTER = timedelta(seconds=30)
 
 
@@ -79,6 +80,10 @@ class CutOff(Halted):
         self.text, self.charge, self.latency = text, charge, latency
 
 
+class AgentMissing(Exception):
+    """Workers keep lacking the agent that the run was handed to, so a deploy may have removed it."""
+
+
 class Unanswered(Exception):
     """No model gave a turn. `text` is the last failure."""
 
@@ -109,7 +114,7 @@ class Requests:
         unusable: Counter[int] = Counter()
         vague: Counter[int] = Counter()
         refusals: list[Refusal] = []
-        began = workflow.now()
+        began, misses = workflow.now(), 0
         while not (journal.halt or over_budget(journal)):
             model = fallback.model
             exchange.model = exchange.model if ask.aside else model
@@ -122,6 +127,9 @@ class Requests:
                 continue
             if failure.hook_failed and journal.format.has(Change.FAILED_HOOK):
                 raise MessageFailed(text, type="HookFailed")
+            misses += bool(failure.agent_missing and journal.state.handed_to)
+            if misses == _MISSES:
+                raise AgentMissing
             if failure.is_refusal:
                 refusal = Refusal(model, text, overflow=failure.kind == "overflow")
                 if refusal.overflow and make_room and await make_room(refusal):
@@ -190,11 +198,13 @@ class Requests:
         hook_time = exchange.settings.hook_time or timedelta(0)  # besides a minute for the `key` hooks
         known, new = self._transcript.delta()
         purpose = f" · {ask.aside}" if ask.aside else after_decisions(journal)
+        agent = f"{state.active_agent} · " if state.handed else ""
         return workflow.start_activity(
             names.MODEL,
             TurnTask(
                 scope=journal.scope(),
                 step=step,
+                own_step=state.own_steps + 1 if state.handed else None,
                 model=model,
                 phase=ask.phase,
                 known=known,
@@ -208,7 +218,7 @@ class Requests:
             ),
             result_type=Turn,
             activity_id=f"{step}-{ask.aside}-{next(journal.numbers)}" if ask.aside else f"{step}-model",
-            summary=label(f"Step {step} · {self._name(model)}{purpose}"),
+            summary=label(f"Step {step} · {agent}{self._name(model)}{purpose}"),
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE + 2 * hook_time,
             heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),

@@ -38,6 +38,10 @@ class Transcript:
     def size(self) -> int:
         return self._offsets[-1]
 
+    @property
+    def end(self) -> Cursor:
+        return self._cursors[-1]
+
     def size_of(self, places: range) -> int:
         return self._offsets[places.stop] - self._offsets[places.start]
 

@@ -23,6 +23,7 @@ _SEARCHES = 5  # for one turn
 _SMALLEST_WINDOW = 6_000  # bytes
 _OVERFLOWED = "The model's context window overflowed"
 _CUT_OFF = "[The user interrupted you, so your last answer was cut off. They saw it as far as it goes.]"
+_STOPPED = "[Your last answer was cut off. The user saw it as far as it goes.]"
 
 
 class Turns:
@@ -37,7 +38,8 @@ class Turns:
     async def next(self, *, wrap_up: bool = False) -> Turn | None:
         """`None` if the run was halted, or went over its budget, first. Raises if no model answers."""
         journal = self._journal
-        phase: Phase = "wrap_up" if wrap_up else "later" if journal.exchange.result.steps else "first"
+        is_first = journal.exchange.result.steps == (journal.exchange.handed_at or 0)
+        phase: Phase = "wrap_up" if wrap_up else "first" if is_first else "later"
         try:
             if journal.format.has(Change.SUMMARIES):
                 await self._summaries.fit()
@@ -152,7 +154,8 @@ class Turns:
     def _keep(self, turn: CutOff) -> None:
         journal = self._journal
         self._steps.note(journal.state)
-        self._transcript.append(AssistantMessage(text=turn.text), UserMessage(text=_CUT_OFF, notice=True))
+        told = _STOPPED if journal.taken_over else _CUT_OFF
+        self._transcript.append(AssistantMessage(text=turn.text), UserMessage(text=told, notice=True))
         journal.exchange.result.text = turn.text
         journal.add("turn", text=turn.text, calls=[], charge=turn.charge, latency=turn.latency, cut_off=True)
 

@@ -218,7 +218,7 @@ class ReleasedDriver:
         for request in self._requests:
             if self._journal.exchange.settings.notifies and round_of(request) not in self._announced:
                 self._announced.add(round_of(request))
-                self._announcements.append(announce(self._journal, request))
+                self._announcements.append(announce(self._journal.exchange.settings, request))
         self._archive_ended()
         self._visibility.waiting_for(self._requests, self._waits)
         parent = self._journal.state.parent

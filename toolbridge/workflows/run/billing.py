@@ -18,10 +18,10 @@ def bill(journal: Journal, charge: Charge, *, answered: bool) -> None:
     journal.exchange.result.spend += spend
     day = charge.day.isoformat()
     for row in state.spend.rows:
-        if (row.model, row.day) == (charge.model, day):
+        if (row.agent, row.model, row.day) == (state.active_agent, charge.model, day):
             row.spend += spend
             return
-    state.spend.rows.append(SpendRow(agent=state.agent, model=charge.model, day=day, spend=spend))
+    state.spend.rows.append(SpendRow(agent=state.active_agent, model=charge.model, day=day, spend=spend))
 
 
 def bill_child(journal: Journal, spend: Spend) -> None:

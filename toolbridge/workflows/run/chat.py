@@ -10,7 +10,7 @@ from temporalio import workflow
 from toolbridge.records import limits
 from toolbridge.records.base import digest
 from toolbridge.records.messages import AssistantMessage, Message, UserMessage
-from toolbridge.records.runs import OTHER_CHAT, ChatMessage, HistoryMessage, QueueLoad, Receipt
+from toolbridge.records.runs import OTHER_CHAT, ChatMessage, HistoryMessage, QueueLoad, Receipt, Result
 from toolbridge.records.text import clip
 from toolbridge.records.undo import UndoNews
 from toolbridge.workflows.compat import Change
@@ -18,6 +18,7 @@ from toolbridge.workflows.compat import Change
 from .journal import Journal
 
 _REMEMBERED_MESSAGES = 10_000
+_ANSWER_FIELDS = ("text", "output", "stopped", "failure", "handed_to", "staff", "files")
 
 
 def seed(journal: Journal, history: list[HistoryMessage]) -> list[Message]:
@@ -69,6 +70,8 @@ def idle_until(journal: Journal) -> datetime | None:
     if state.queue or state.closing or journal.cancelled or not state.idle_timeout:
         return None
     state.idle_since = state.idle_since or journal.now()
+    if state.takeover and state.takeover.expires_at:  # it goes back to its agent first, and is idle from then
+        return state.takeover.expires_at
     closes_at = state.idle_since + state.idle_timeout
     state.closing = journal.now() >= closes_at
     return None if state.closing else closes_at
@@ -80,6 +83,17 @@ def mark_answered(journal: Journal) -> None:
     if receipt := state.receipts.get(journal.exchange.message_id):
         receipt.first_event, receipt.last_event = state.asked_at, state.events
         receipt.run_id, receipt.inert = workflow.info().run_id, journal.exchange.inert
+
+
+def answer_earlier(journal: Journal, answer: Result) -> None:
+    """The messages that waited for staff before this one get its answer, each with its own record."""
+    shared = {name: getattr(answer, name) for name in _ANSWER_FIELDS}
+    for each in journal.exchange.earlier or ():
+        if receipt := journal.state.receipts.get(each.message_id):
+            receipt.first_event, receipt.last_event = each.first_event, journal.state.events
+            receipt.run_id = workflow.info().run_id
+        result = each.result.model_copy(update={**shared, "calls": [], "calls_omitted": True})
+        journal.add("answer", message_id=each.message_id, result=result)
 
 
 def hear_of_undo(journal: Journal, news: UndoNews) -> None:

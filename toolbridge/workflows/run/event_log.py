@@ -28,6 +28,8 @@ _WARNINGS = {
     "call denied",
     "call expired",
     "run failed",
+    "takeover lapsed",
+    "takeover expired",
 }
 
 
@@ -91,6 +93,12 @@ def _line(event: Event) -> tuple[str, dict[str, object]]:
             return message, {"request_id": sent.request_id, "action": sent.action} if sent else {}
         case "completion":
             return f"completion {event.verdict.status}", {}
+        case "transfer":
+            return "transferred", {}
+        case "takeover":
+            return f"takeover {event.change}", {}
+        case "staff":
+            return "staff answered", {}
         case "child":
             return "child started", {"child": event.child}
         case "attempt" if event.attempt.status != "ok":

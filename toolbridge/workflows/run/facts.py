@@ -43,9 +43,8 @@ class Facts:
 
     def signature_error_in(self, subject: Subject, decision: Decision) -> SignatureError | None:
         """A decision counts only if history says that it was verified, or that nobody had to sign."""
-        assert self._state.exchange is not None
         self._decisions += 1
-        anyone = self._state.exchange.settings.trusts_anyone
+        anyone = self._state.exchange and self._state.exchange.settings.trusts_anyone
         if workflow.unsafe.is_replaying():
             possible = ["verified", "not-needed", *SIGNATURE_ERRORS]
         elif check := rules.get().check:

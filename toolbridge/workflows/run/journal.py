@@ -1,7 +1,6 @@
 """A run's state together with the events that it has recorded in this execution."""
 
 from collections.abc import Callable
-from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -25,7 +24,7 @@ _PROMPT_CHARS_IN_A_TASK = 2_000
 
 
 class Journal:
-    def __init__(self, state: State, format: Format, observe: Callable[[Event], None]) -> None:
+    def __init__(self, state: State, format: Format, observe: Callable[[str, Event], None]) -> None:
         info = workflow.info()
         self.state, self.format, self.facts = state, format, Facts(state)
         self.workflow_id, self.first_run_id, self.now = (
@@ -52,7 +51,7 @@ class Journal:
     def scope(self, prompt: str | None = None) -> Scope:
         state = self.state
         return Scope(
-            agent=state.agent,
+            agent=state.active_agent,
             context=state.context,
             first_run_id=self.first_run_id,
             parent=state.parent.workflow_id if state.parent else None,
@@ -61,7 +60,7 @@ class Journal:
             prompt=prompt,
         )
 
-    @cached_property
+    @property
     def origin(self) -> Origin:
         return Origin.of(self.workflow_id, self.scope())
 
@@ -73,8 +72,12 @@ class Journal:
 
     @property
     def interrupted(self) -> bool:
-        """A message that waits tells those before it to stop."""
-        return any(say.interrupt for say in self.state.queue)
+        """A message that waits tells those before it to stop, or a person has taken the chat."""
+        return self.taken_over or any(say.interrupt for say in self.state.queue)
+
+    @property
+    def taken_over(self) -> bool:
+        return self.state.takeover is not None and self.state.takeover.state == "stopping"
 
     @property
     def halt(self) -> Halt | None:
@@ -84,7 +87,7 @@ class Journal:
         if self.exchange.blocked:
             return "blocked"
         if self.interrupted:
-            return "interrupted"
+            return "taken_over" if self.taken_over else "interrupted"
         deadline = self.exchange.deadline
         return "deadline" if deadline and self.now() >= deadline else self.halt_above
 
@@ -100,7 +103,7 @@ class Journal:
         event = _EVENT.validate_python(place | fields)
         self.state.events += 1
         self.events.append(event)
-        self._observe(event)
+        self._observe(self.state.active_agent, event)
 
     def warn(self, text: str) -> None:
         """Tell the run's events, and whoever sent the message, of something that the model lacks."""

@@ -1,9 +1,12 @@
 """The agent loop."""
 
+from datetime import datetime
 from itertools import takewhile
+from typing import Literal
 
 from temporalio import workflow
 
+from toolbridge.records import limits
 from toolbridge.records.files import FileRef
 from toolbridge.records.messages import ToolResult, UserMessage
 from toolbridge.records.runs import ChatMessage, Result, Stopped
@@ -11,9 +14,12 @@ from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
 from toolbridge.records.turns import UNREAD, Attachment, Prepared, Turn
 from toolbridge.workflows.activities import MessageFailed
+from toolbridge.workflows.calls import transfers
 from toolbridge.workflows.calls.driver import CallDriver
+from toolbridge.workflows.calls.machine import OpenCall
 from toolbridge.workflows.calls.turn import Calls
 from toolbridge.workflows.compat import Change
+from toolbridge.workflows.model.requests import AgentMissing
 from toolbridge.workflows.model.steps import Steps
 from toolbridge.workflows.model.transcript import Transcript, keep_long_text
 from toolbridge.workflows.model.turns import Turns
@@ -24,13 +30,17 @@ from . import chat, regenerating
 from .billing import note_reset, over_budget
 from .cancellation import CancellationRecord
 from .continuation import Continuation
+from .handoffs import Handoffs
 from .journal import Journal
-from .preparation import load_settings, prepare
+from .preparation import prepare
 from .screening import QueuePreviews, seed_history
-from .state import Exchange
+from .state import Awaiting, Exchange
+from .takeover import Takeovers
 from .visibility import Visibility
 from .waiting import Waiter
 
+_Outcome = Literal[Stopped, "taken_over"] | None
+"""Why the agent has stopped work on a message. `None` if the run was cancelled."""
 _REPAIRS = 2
 _SAY_SOMETHING = "Your last turn had no text and no tool call. Call a tool, or give your answer."
 _WRAP_UP = "You have no tool calls left. Answer now with what you know, and say what is not done."
@@ -47,6 +57,8 @@ class Loop:
         self.cancellation = CancellationRecord(journal)
         self.waiter = Waiter(journal, self._before_waiting)
         self.previews = QueuePreviews(journal)
+        self.takeovers = Takeovers(journal, self.transcript, self.waiter, self.visibility)
+        self._handoffs = Handoffs(journal, self.transcript, self.waiter, self.visibility)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._continuation = Continuation(journal, self.transcript, self.visibility)
         self.driver: CallDriver | ReleasedDriver = conversion.driver_for(
@@ -104,11 +116,63 @@ class Loop:
         return "done"
 
     async def _answer(self) -> Stopped | None:
+        """By whoever has the chat. The message stays open while that changes."""
+        while True:
+            await self._finish_calls()
+            await self._leave_to_staff()
+            if self.journal.exchange.result.staff:
+                return "done"
+            try:
+                stopped = await self._agents_answer()
+            except AgentMissing:
+                self.journal.exchange.unprepared = True
+                continue
+            if stopped != "taken_over":
+                return stopped
+
+    async def _leave_to_staff(self) -> None:
+        """Until they answer, or the chat is the agent's again. They must see each new message at once."""
+        state = self.state
+        while self._keep_takeover_up() and not (self.journal.cancelled or self.journal.exchange.blocked):
+            exchange = self.journal.exchange
+            if exchange.result.staff:
+                return
+            if not state.queue or len(exchange.earlier or ()) >= limits.QUEUED_MESSAGES:
+                self._continue_if_long()
+                await self.waiter.until(self.waiter.next_signal(), self.takeovers.alarms)
+            elif settings := await self._handoffs.settings():
+                prepared = await self._prepared(settings)
+                if prepared and state.takeover and not exchange.result.staff:
+                    self._follow_up(settings, prepared)
+
+    def _keep_takeover_up(self) -> bool:
+        """No call may be open. True if the chat is not the agent's."""
+        self.takeovers.agent_has_stopped()
+        self.takeovers.keep_time()
+        return self.state.takeover is not None
+
+    def _follow_up(self, settings: AgentSettings, prepared: Prepared) -> None:
+        """A message follows one that waits for staff. If no guard passes it, it ends by itself."""
+        state, before, asked_at = self.state, self.journal.exchange, self.state.asked_at
+        self._begin(state.queue.pop(0), settings, prepared)
+        if prepared.blocked is None and prepared.failure is None:
+            waiting = Awaiting(message_id=before.message_id, first_event=asked_at, result=before.result)
+            self.journal.exchange.earlier = [*(before.earlier or ()), waiting]
+        else:
+            self._deliver("failed" if prepared.failure else "blocked")
+            state.exchange, state.asked_at = before, asked_at
+
+    async def _agents_answer(self) -> _Outcome:
         exchange = self.journal.exchange
         while True:
             await self._finish_calls()
             self._continue_if_long()
-            if exchange.result.steps >= exchange.settings.max_steps and not self.journal.halt:
+            if self.state.takeover:
+                return self._why_halted() if self.journal.cancelled or exchange.blocked else "taken_over"
+            await self._handoffs.get_ready()
+            if self.journal.halt and (exchange.unprepared or self.state.unguarded_part):
+                return self._why_halted()
+            if exchange.is_out_of_steps and not self.journal.halt:
                 return await self._wrap_up()
             self.transcript.append(*chat.news_for_model(self.journal))
             turn = await self._turns.next()
@@ -132,7 +196,7 @@ class Loop:
         exchange, since_asked = self.journal.exchange, self.transcript.since_request()
         since_calls = takewhile(lambda m: not isinstance(m, ToolResult), reversed(since_asked))
         asked_again = sum(m.text == _SAY_SOMETHING for m in since_calls)
-        if asked_again < _REPAIRS and exchange.result.steps < exchange.settings.max_steps:
+        if asked_again < _REPAIRS and not exchange.is_out_of_steps:
             self._tell_model(_SAY_SOMETHING)
             return None
         self.journal.add("notice", text="The model gave no answer: its last turn had no text and no call.")
@@ -142,12 +206,22 @@ class Loop:
         while self.state.has_calls:
             self.driver.advance()
             if self.driver.finished:
+                transfer = transfers.chosen(self.state.calls)
                 self.transcript.append(*self.driver.close())
+                if transfer:
+                    self._transfer(transfer)
             else:
                 self._continue_if_long()
                 await self.driver.wait()
 
-    async def _wrap_up(self) -> Stopped | None:
+    def _transfer(self, call: OpenCall) -> None:
+        reason = call.record.arguments.get("reason", "")
+        if agent := call.policy and call.policy.transfer and call.policy.transfer.agent:
+            self._handoffs.transfer(agent, reason)
+        else:
+            self.takeovers.ask_for_person(reason)
+
+    async def _wrap_up(self) -> _Outcome:
         if self.journal.exchange.settings.wrap_up and not over_budget(self.journal):
             self._tell_model(_WRAP_UP)
             turn = await self._turns.next(wrap_up=True)
@@ -157,8 +231,10 @@ class Loop:
                 return stopped
         return "max_steps"
 
-    def _why_halted(self) -> Stopped | None:
+    def _why_halted(self) -> _Outcome:
         halt = self.journal.halt
+        if halt == "taken_over" and self.state.parent:
+            return "interrupted"
         return (
             None
             if halt == "cancelled"
@@ -175,15 +251,23 @@ class Loop:
         self.journal.add("notice", text=text)
 
     async def _take_message(self) -> bool:
-        while wakes := chat.idle_until(self.journal):
+        while wakes := await self._idle_until():
             self._continue_if_long()
-            await self.waiter.until(self.waiter.next_signal(), {wakes: "Close the idle chat"})
+            alarms = self.takeovers.alarms or {wakes: "Close the idle chat"}
+            await self.waiter.until(self.waiter.next_signal(), alarms)
         state = self.state
         wanted = state.queue and not self.journal.cancelled
-        settings = await load_settings(self.journal, self.waiter) if wanted else None
+        settings = await self._handoffs.settings() if wanted else None
         if settings and (prepared := await self._prepared(settings)):
             self._begin(state.queue.pop(0), settings, prepared)
+            self.takeovers.judge(settings)
         return state.exchange is not None
+
+    async def _idle_until(self) -> datetime | None:
+        if self.takeovers.needs_settings and (settings := await self._handoffs.settings()):
+            self.takeovers.judge(settings)
+        self._keep_takeover_up()
+        return chat.idle_until(self.journal)
 
     async def _prepared(self, settings: AgentSettings) -> Prepared | None:
         """`None` if the run was cancelled first."""
@@ -196,8 +280,6 @@ class Loop:
 
     def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
         state, text = self.state, say.text if prepared.text is None else prepared.text
-        settings.models = prepared.models or settings.models
-        settings.model_timeout = prepared.model_timeout or settings.model_timeout
         deadlines = [workflow.now() + settings.deadline if settings.deadline else None]
         deadlines.append(state.parent.deadline if state.parent else None)
         state.exchange = Exchange(
@@ -205,12 +287,12 @@ class Loop:
             prompt=clip(text, 500),
             settings=settings,
             deadline=min(filter(None, deadlines), default=None),
-            choices=prepared.choices,
             began_at=workflow.now() if self.journal.format.is_current else None,
             inert=self.journal.format.is_current or None,
             blocked=prepared.blocked is not None or None,
             result=Result(text=prepared.blocked or "", failure=prepared.failure),
         )
+        state.exchange.adopt(settings, prepared)
         if prepared.instructions is not None:
             state.instructions = prepared.instructions
         state.idle_since = None
@@ -247,11 +329,12 @@ class Loop:
 
     def _deliver(self, stopped: Stopped) -> Result:
         state, exchange = self.state, self.journal.exchange
-        exchange.result.stopped = stopped
+        exchange.result.stopped, exchange.result.handed_to = stopped, state.handed_to
         if self.journal.format.has(Change.SHORT_COSTS):
             # Resets are otherwise noticed only when a call moves, and this run may have made none.
             self.waiter.resets.look()
             note_reset(self.journal)
+        chat.answer_earlier(self.journal, exchange.result)
         chat.mark_answered(self.journal)
         self.journal.add(
             "answer", result=exchange.result.model_copy(update={"calls": [], "calls_omitted": True})
@@ -264,7 +347,11 @@ class Loop:
 
     def _continue_if_long(self) -> None:
         # A cancellation, or one that is on its way from a parent, would not be carried.
-        if self.driver.idle and not (self.journal.cancelled or self.journal.halt_above):
+        if (
+            self.driver.idle
+            and self.takeovers.idle
+            and not (self.journal.cancelled or self.journal.halt_above)
+        ):
             self._continuation.take_if_due()
 
 

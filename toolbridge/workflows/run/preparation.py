@@ -24,7 +24,7 @@ async def load_settings(journal: Journal, waiter: Waiter) -> AgentSettings | Non
     """`None` if the run was cancelled first."""
     loading = workflow.start_local_activity(
         names.SETTINGS,
-        journal.state.agent,
+        journal.state.active_agent,
         result_type=AgentSettings,
         summary="Load the agent's settings",
         start_to_close_timeout=timedelta(seconds=10),
@@ -47,7 +47,7 @@ async def _from_another_worker(journal: Journal, waiter: Waiter) -> AgentSetting
     asked = [
         workflow.start_activity(
             names.FIND_AGENT,
-            journal.state.agent,
+            journal.state.active_agent,
             result_type=AgentSettings,
             summary="Look for a worker that has the agent",
             start_to_close_timeout=timedelta(seconds=10),

@@ -10,6 +10,7 @@ from toolbridge.records.calls import Finding
 from toolbridge.records.children import HaltCheck, SubagentResult
 from toolbridge.records.decisions import Decision, Verdict, Verdicts
 from toolbridge.records.events import EventPage
+from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.keys import KeyOwner
 from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
@@ -43,7 +44,7 @@ class Queries:
             spend=subagents.spent_so_far(self._journal, self._loop.calls.states),
             own_spend=state.spend.own,
             subagents=subagents.last_reported(self._loop.calls.states),
-            asked_at=state.asked_at,
+            asked_at=exchange.earlier[0].first_event if exchange and exchange.earlier else state.asked_at,
             record=exchange.result if exchange else Result(),
             context=public(state.context),
             events=(self._journal.first_event, state.events),
@@ -110,6 +111,12 @@ class Queries:
     def subject(self, request_id: str) -> Subject | None:
         """What to sign, if the request is open."""
         return self._loop.calls.subject(request_id)
+
+    @workflow.query
+    def staff_subject(self, act: StaffAct) -> Subject:
+        """What to sign for this act, as the chat stands now."""
+        staff = self._journal.state.staff
+        return self._loop.takeovers.subject(act.model_copy(update={"term": staff.term if staff else 0}))
 
     @workflow.query
     def settled(self, request_id: str) -> str | None:

@@ -12,17 +12,26 @@ from toolbridge.records.base import Record
 from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
+from toolbridge.records.handoffs import StaffAct, Takeover
 from toolbridge.records.long_texts import LongText
-from toolbridge.records.messages import Message
+from toolbridge.records.messages import Cursor, Message
 from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Receipt, Result, SpendSheet
 from toolbridge.records.tasks import AgentSettings
-from toolbridge.records.turns import Briefing, Choices
+from toolbridge.records.turns import Briefing, Choices, Prepared
 from toolbridge.records.undo import UndoOrder
 from toolbridge.records.untrusted import Exposure
 from toolbridge.workflows import compat
 from toolbridge.workflows.calls.machine import OpenCall
 from toolbridge.workflows.calls.verdict import Resolution
 from toolbridge.workflows.released.records import Released
+
+
+class Awaiting(Record):
+    """A message that waits for staff, and that a later one has followed. The same answer will end both."""
+
+    message_id: str
+    first_event: int
+    result: Result
 
 
 class Exchange(Record):
@@ -45,12 +54,63 @@ class Exchange(Record):
     """The model has asked for no effect so far."""
     reads_only: bool | None = None
     """It replaces a message whose effects must not be repeated."""
+    unprepared: bool | None = None
+    """`settings` and `choices` are those of an agent that no longer has the run."""
+    handed_at: int | None = None
+    """How many of its steps came before the latest transfer."""
+    excused_steps: int | None = None
+    """Those from before staff had the chat, which do not count toward `max_steps`."""
+    earlier: list[Awaiting] | None = None
+
+    @property
+    def is_out_of_steps(self) -> bool:
+        return self.result.steps - (self.excused_steps or 0) >= self.settings.max_steps
+
+    def count_time_from(self, start: datetime) -> None:
+        self.deadline = start + self.settings.deadline if self.settings.deadline else None
+
+    def adopt(self, settings: AgentSettings, prepared: Prepared) -> None:
+        settings.models = prepared.models or settings.models
+        settings.model_timeout = prepared.model_timeout or settings.model_timeout
+        self.settings, self.choices = settings, prepared.choices
+
+
+class Handed(Record):
+    """The latest transfer between agents."""
+
+    agent: str
+    at_step: int
+    steps: dict[str, int]
+    """How many each agent had made by then."""
+
+
+class Unguarded(Record):
+    """The part of the conversation that the agent's guards must see before its model does."""
+
+    after: Cursor = Field(default_factory=Cursor)
+    staff_only: bool = False
+
+
+class Staff(Record):
+    takeover: Takeover | None = None
+    settings: AgentSettings | None = None
+    """The agent's, as of when the takeover began."""
+    unjudged: list[StaffAct] = Field(default_factory=list)
+    term: int = 0
+    """How often the chat has gone to a person or left one."""
+    acts: int = 0
+    said: dict[str, str] = Field(default_factory=dict)
+    """A digest of each recent message that had an ID."""
 
 
 class State(Record):
     format: Literal[3] | None = None
     """`None` while the execution replays what a release of format 1 or 2 did."""
     agent: str
+    """The one that it was started with, by which callers know it."""
+    handed: Handed | None = None
+    staff: Staff | None = None
+    unguarded_part: Unguarded | None = None
     started_by: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     max_cost: Decimal | None = None
@@ -109,6 +169,24 @@ class State(Record):
     """On recent lost attempts, by call ID and number."""
     spend: SpendSheet = Field(default_factory=SpendSheet)
     released: Released = Field(default_factory=Released)
+
+    @property
+    def active_agent(self) -> str:
+        return self.handed.agent if self.handed else self.agent
+
+    @property
+    def handed_to(self) -> str | None:
+        return None if self.active_agent == self.agent else self.active_agent
+
+    @property
+    def own_steps(self) -> int:
+        """Those that the active agent has made."""
+        handed = self.handed
+        return handed.steps.get(handed.agent, 0) + self.step - handed.at_step if handed else self.step
+
+    @property
+    def takeover(self) -> Takeover | None:
+        return self.staff.takeover if self.staff else None
 
     @property
     def has_calls(self) -> bool:

@@ -15,11 +15,13 @@ from temporalio.common import (
 )
 
 from toolbridge.presentation.decisions import decided_labels
+from toolbridge.presentation.handoffs import takeover_text
 from toolbridge.presentation.requests import KINDS, details
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
+from toolbridge.records.handoffs import Holding
 from toolbridge.records.runs import OpenRequests, QueueLoad, Title, title_of
 from toolbridge.records.text import clip, visible
 from toolbridge.records.usage import cost_text
@@ -77,6 +79,19 @@ class Visibility:
         self._awaited = "\n\n".join(parts)
         self.progressed()
 
+    def show_holding(self) -> None:
+        """While the agent is being stopped, its calls say what the chat waits for."""
+        state, takeover = self._journal.state, self._journal.state.takeover
+        holding = Holding(handed_to=state.handed_to, takeover=takeover)
+        workflow.upsert_memo({names.HOLDING_MEMO: holding, names.SPEND_MEMO: state.spend})
+        if not state.has_calls:
+            self._set(WAITING.value_set(names.STAFF) if takeover else WAITING.value_unset())
+        if (index := _index_with_tools(self._journal)) != list(
+            workflow.info().typed_search_attributes.get(INDEX, ())
+        ):
+            workflow.upsert_search_attributes([INDEX.value_set(index)])
+        self.progressed()
+
     def name_after(self, first_message: str) -> None:
         self._journal.state.title = title = title_of(first_message)
         workflow.upsert_memo({names.TITLE_MEMO: Title(text=title)})
@@ -86,7 +101,12 @@ class Visibility:
         state = self._journal.state
         progress = f"Step {state.step}. Cost so far: {cost_text(state.spend.total)}"
         progress += "\n\nIt has read untrusted text, so its effects need a person." if state.untrusted else ""
-        parts = [state.title and fenced(visible(state.title)), progress, self._awaited]
+        parts = [
+            state.title and fenced(visible(state.title)),
+            progress,
+            _holder(self._journal),
+            self._awaited,
+        ]
         workflow.set_current_details("\n\n".join(filter(None, parts)))
 
     def queue_load(self) -> QueueLoad:
@@ -182,6 +202,14 @@ def after_decisions(journal: Journal) -> str:
     since_turn = takewhile(lambda event: event.kind not in ("turn", "message"), reversed(journal.events))
     told = [words for event in since_turn if event.call for words in decided_labels(event.call)]
     return f" · after {', '.join(told)}" if told else ""
+
+
+def _holder(journal: Journal) -> str:
+    state = journal.state
+    lines = [f"The agent {state.handed_to} has it now."] if state.handed_to else []
+    if takeover := state.takeover:
+        lines += [takeover_text(takeover), takeover.reason]
+    return fenced(visible(" ".join(lines).strip())) if lines else ""
 
 
 def _instructions(request: Request) -> str:

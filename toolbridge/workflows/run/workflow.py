@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from toolbridge.records import names
 from toolbridge.records.base import Record, Unreadable, read
+from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.runs import About, Cancelling, ChatMessage, HistoryMessage, Result, Start
 from toolbridge.records.text import clip
 from toolbridge.records.undo import UndoNews
@@ -54,7 +55,7 @@ class AgentRun(Queries):
             state, history = State(agent="unknown"), []
             self._bad_start = f"The run's input is not valid: {fault}"
         state.started_by = state.started_by or _starter()
-        self._journal = Journal(state, format, partial(observe, state.agent))
+        self._journal = Journal(state, format, observe)
         self._previous_run_id = workflow.info().continued_run_id if state.events else None
         if format.has(Change.SCREENING):
             state.unseeded = history or state.unseeded
@@ -92,6 +93,7 @@ class AgentRun(Queries):
         self._loop.cancellation.write_if_due()
         if archiving := self._loop.cancellation.archiving:
             await archiving
+        await self._loop.takeovers.finish()
 
     async def _await_cancellation(self) -> None:
         """A sub-agent can learn that its parent is cancelled before Temporal has passed that on."""
@@ -113,6 +115,8 @@ class AgentRun(Queries):
                 journal.state.closing = True
             elif name == names.UNDONE:
                 chat.hear_of_undo(journal, _only(args, journal.format, UndoNews))
+            elif name == names.STAFF and journal.format.is_current:
+                self._loop.takeovers.receive(_only(args, journal.format, StaffAct))
             elif name == names.CANCELLING:
                 journal.state.cancelling = _only(args, journal.format, Cancelling)
             elif not self._loop.driver.signal(name, read):
