@@ -26,6 +26,9 @@ class App:
         """For each further tool of those agents, a function of the refund tool that gives it."""
         self.helpers = []
         """Agents that are served, and that no user writes to."""
+        self.model = lambda script: script
+        """What an agent's model is made of its script."""
+        self.budgets = []
         self.returns = str
         self.preview = lambda args, ctx: f"Refund {args.cents} for {args.order}."
         self.quorum = lambda args, ctx: 0
@@ -39,7 +42,8 @@ class App:
         return agents + self.helpers
 
     def agent(self, name, tools, **options):
-        return Agent(name, ScriptedModel(partial(_next_turn, self.ledger, name)), tools=tools, **options)
+        model = self.model(ScriptedModel(partial(_next_turn, self.ledger, name)))
+        return Agent(name, model, tools=tools, budgets=self.budgets, **options)
 
     def _refund_tool(self):
         async def refund(order: str, cents: int, ctx: ToolContext):

@@ -9,9 +9,11 @@ from tests.simulation.scenario import Scenario, Step
 from toolbridge import Chat, Client, Run
 from toolbridge.activities.model import turn as model_turn
 from toolbridge.activities.runtime.contexts import Contexts
+from toolbridge.activities.tools import attempt
 from toolbridge.client.ownership import Ownership
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
+from toolbridge.workflows.calls import limits
 from toolbridge.workflows.calls import turn as calls
 from toolbridge.workflows.calls import untrusted
 from toolbridge.workflows.model import compaction
@@ -74,6 +76,13 @@ def _first_receipt(attempt):
 AS_READ = setting(refund={"effect": "read", "attempts": 1})
 NO_KEY = declaring(lambda app: app.refund.pop("key", None))
 NO_PAYMENT = setting(pay=_first_receipt)
+NO_LIMITS = declaring(lambda app: app.refund.pop("limits"))
+NO_UNDO = replacing(
+    attempt,
+    "_bound",
+    lambda tool, *rest, bound=attempt._bound: _nothing if tool.declaration.undoes else bound(tool, *rest),
+)
+FAILING_SAGA = Step("ticket", model="returns it", bank="refuses")
 CONTROLS = {
     "no_call_pays_twice": (setting(refund={"effect": "idempotent"}), ["bank_trouble"], [LOST]),
     "failed_is_true": (AS_READ, ["bank_trouble"], [LOST]),
@@ -179,6 +188,25 @@ CONTROLS = {
         replacing(Contexts, "agents_to_ask", property(lambda contexts: [])),
         ["subagents", "vetoes"],
         [Step("ticket", model="delegates two orders")],
+    ),
+    "nothing_is_undone_twice": (
+        replacing(attempt.values, "restored", lambda tool, stored: "B0"),
+        ["bank_trouble", "sagas"],
+        [FAILING_SAGA],
+    ),
+    "a_saga_is_whole_or_undone": (NO_UNDO, ["bank_trouble", "sagas"], [FAILING_SAGA]),
+    "taken_back_is_true": (NO_UNDO, ["bank_trouble", "sagas"], [FAILING_SAGA]),
+    "no_limit_is_passed": (NO_LIMITS, ["limits"], [TICKET, Step("ticket", order="B", cents=900)]),
+    "no_room_is_leaked": (
+        replacing(limits, "must_settle", lambda call: False),
+        ["approvals", "limits"],
+        [TICKET, Step("deny")],
+    ),
+    "a_budget_is_passed_by_one_turn_at_most": (setting(budgets=[]), ["budgets"], [TICKET] * 3),
+    "nothing_begins_while_paused": (
+        replacing(Client, "pause", _nothing),
+        ["pauses"],
+        [Step("pause"), TICKET],
     ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from toolbridge import Agent, Model
 from toolbridge.providers.scripted import ScriptedModel
 
+from .exchanges import exchange
 from .stand_in import next_line
 from .tools import issue_refund, lookup_order, open_ticket, refund_quote, send_confirmation
 
@@ -24,7 +25,7 @@ def support_agent(model: str | Model | Sequence[str | Model] | None = None) -> A
         "support",
         model=model or named or ScriptedModel(next_line),
         instructions=INSTRUCTIONS,
-        tools=[lookup_order, refund_quote, open_ticket, issue_refund, send_confirmation],
+        tools=[lookup_order, refund_quote, open_ticket, issue_refund, send_confirmation, exchange],
         max_steps=8,
         wrap_up=True,
     )

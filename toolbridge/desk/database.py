@@ -27,6 +27,13 @@ _MIGRATIONS = [
             ('B-3001', 'c-2', 'delivered', 31050, 2)""",
     ],
     ["INSERT OR IGNORE INTO orders VALUES ('C-7500', 'c-3', 'delivered', 189000, 1)"],
+    [
+        "CREATE TABLE products (sku TEXT PRIMARY KEY, cents INTEGER NOT NULL, ships INTEGER NOT NULL)",
+        "CREATE TABLE holds (idempotency_key TEXT PRIMARY KEY, order_id TEXT, sku TEXT, items INTEGER)",
+        "CREATE TABLE charges (idempotency_key TEXT PRIMARY KEY, order_id TEXT, cents INTEGER)",
+        "CREATE TABLE shipments (idempotency_key TEXT PRIMARY KEY, order_id TEXT, sku TEXT)",
+        "INSERT INTO products VALUES ('S-1', 6900, TRUE), ('S-9', 19900, FALSE)",
+    ],
 ]
 
 

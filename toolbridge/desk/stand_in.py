@@ -26,7 +26,9 @@ def next_line(messages: Sequence[Message]) -> Line:
 
     plan: list[Line] = [[call("lookup_order", order_id=order) for order in orders]]
     words = set(re.findall(r"\w+", text.lower()))
-    if words & {"refund", *_REASONS}:
+    if "exchange" in words and (product := re.search(r"\bS-[0-9]\b", text)):
+        plan.append(call("exchange", order_id=orders[-1], sku=product[0]))
+    elif words & {"refund", *_REASONS}:
         reason = next((reason for word, reason in _REASONS.items() if word in words), "damaged")
         plan.append(call("refund_quote", order_id=orders[-1], reason=reason))
         if "refund" in words and "would" not in words:

@@ -43,7 +43,7 @@ async def _main(options: argparse.Namespace) -> None:
     if options.script:
         for agent in agents:
             agent.models, agent.model_hook = (ScriptedModel.load(options.script),), None
-    for tool in {tool for agent in agents for tool in agent.tools if tool.name == options.hold_after}:
+    for tool in {tool for agent in agents for tool in agent.served_tools if tool.name == options.hold_after}:
         _hold_after(tool, options.marks / "holding")
     client = await connect()
     client.settings.trusted_keys = []  # the test decides, and has no key

@@ -185,13 +185,16 @@ class Harness:
         call: ScriptedCall,
         *,
         count_effects: Callable[[], int],
+        step: str | None = None,
         context: Mapping[str, Any] | None = None,
         tenant: str | None = None,
     ) -> CrashReport:
         """Make one call, kill the worker's process just after the tool returns, and let another go on.
 
         The tool runs in other processes, so `count_effects` must look where it writes: a file, a database.
+        For a saga, `step` names the step to crash after, such as `"charge"`, or its undo: `"charge.undo"`.
         """
+        held = step or call.name
         client = await isolated_client(self._address)
         client = client if tenant is None else client.tenant(tenant)
         before, result = count_effects(), None
@@ -200,20 +203,20 @@ class Harness:
             # An agent with `output` asks twice more for an answer that fits.
             turns = [ScriptedTurn(calls=[call]), *[ScriptedTurn(text="Done.")] * 3]
             script.write_bytes(Script(agent=agent, prompts=["Go."], turns=turns).to_json())
-            async with worker_process(client, str(app), script=script, hold_after=call.name) as doomed:
+            async with worker_process(client, str(app), script=script, hold_after=held) as doomed:
                 run = await client.start(agent, "Go.", context=context)
                 reviewer = Reviewer(client, run, "approve", None)
                 async with discarding(client, run):
                     await first_of(reviewer.attend(), doomed.until("holding"))
                     if not doomed.has("holding"):
                         said = (await run.result()).calls[0].result
-                        raise ToolbridgeError(f"{call.name} never returned, so nothing was tested: {said}")
+                        raise ToolbridgeError(f"{held} never returned, so nothing was tested: {said}")
                     doomed.kill()
                     async with worker_process(client, str(app), script=script):
                         with suppress(InDoubt):
                             result = await reviewer.attend()
         if (effects := count_effects() - before) == 0:
-            raise ToolbridgeError(f"{call.name} ran, but count_effects saw no effect, so nothing was tested.")
+            raise ToolbridgeError(f"{held} ran, but count_effects saw no effect, so nothing was tested.")
         return CrashReport(effects, result)
 
     @asynccontextmanager

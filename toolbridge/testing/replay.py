@@ -47,11 +47,12 @@ class Replay:
         real = (known if effects else set()) if isinstance(effects, bool) else set(effects)
         if unknown := sorted(real - known):
             raise ValueError(f"effects is True or a list of tools' names, and {unknown[0]!r} is not a tool.")
+        real |= {step.name for tool in tools if tool.name in real for step in tool.declaration.steps}
         for tool in tools:
             if not (tool.name in real or tool.declaration.effect == "read" or tool.declaration.agent):
                 recorded = partial(self._recorded_result, tool.name)
                 tool.declaration = dataclasses.replace(
-                    tool.declaration, fn=recorded, reconcile=None, settle=None
+                    tool.declaration, fn=recorded, reconcile=None, settle=None, steps=()
                 )
         for agent in agents:
             agent.on_request = agent.on_request if effects is True else None  # it pages real people
@@ -91,6 +92,8 @@ class Replay:
         return ScriptedModel(self._children[ctx.workflow_id].turns)
 
     def _recorded(self, workflow_id: str, call_id: str) -> Recorded | None:
+        if "." in call_id:  # the file holds a saga's result, and nothing of its steps
+            return None
         step, place, _ = call_id.split("-")
         return (
             self._children.get(workflow_id, self.script).turns[int(step) - 1].calls[int(place) - 1].recorded

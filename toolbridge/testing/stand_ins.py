@@ -34,10 +34,13 @@ def with_stand_ins(
         if deps is not None and agent.deps is root.deps:
             stand_in.deps = opens
         stand_in.handoffs = [copies[to] if isinstance(to, Agent) else to for to in agent.handoffs]
-        stand_in.tools = tuple(map(copy.copy, agent.tools))
-        for tool in stand_in.tools:
-            if child := tool.declaration.agent:
-                tool.declaration = dataclasses.replace(tool.declaration, agent=copies[child])
+        tools = {tool: copy.copy(tool) for tool in agent.served_tools}
+        stand_in.tools = tuple(tools[tool] for tool in agent.tools)
+        for tool in tools.values():
+            child, steps = tool.declaration.agent, tuple(tools[step] for step in tool.declaration.steps)
+            tool.declaration = dataclasses.replace(
+                tool.declaration, agent=child and copies[child], steps=steps
+            )
     return list(copies.values())
 
 

@@ -2,6 +2,8 @@
 
 from tests.simulation.feature import Feature, step
 
+from .sagas import made_by
+
 _PEOPLE = ("ann", "bob", "cyd")
 
 
@@ -10,7 +12,7 @@ class Doubts(Feature):
 
     def _answerable(self):
         """Nobody can say what came of a transfer that is still on its way."""
-        doubts = self.world.requests("in_doubt")
+        doubts = [each for each in self.world.requests("in_doubt") if each.tool in ("refund", "clerk")]
         return [doubt for doubt in doubts if all(each.state != "pending" for each in self._sought(doubt))]
 
     def _sought(self, request):
@@ -19,6 +21,8 @@ class Doubts(Feature):
             return [each for each in attempts if each.message.text == request.args["task"]]
         if "key" in self.world.app.refund:
             return [each for each in attempts if each.args.items() <= request.args.items()]
+        if ".undo-" in request.workflow_id:
+            return made_by(request, attempts)
         return [each for each in attempts if each.call == (request.workflow_id, request.call_id)]
 
     def _resolve(self, request):

@@ -1,6 +1,7 @@
 """The calls that Temporal's client makes of the server. Each waits its turn among the server's moves."""
 
 import asyncio
+import re
 
 from google.protobuf.any_pb2 import Any
 from temporalio.api.common.v1 import GrpcStatus
@@ -195,6 +196,22 @@ class Service(ServiceClient):
                 {"workflow_id": child.command.workflow_id, "workflow_type_name": child.command.workflow_type}
                 for child in run.children.values()
             ],
+        }
+
+    async def list_workflow_executions(self, request):
+        """Only open workflows, by type and by keywords. That is all that a worker lists."""
+        wanted = dict(re.findall(r"(WorkflowType|Toolbridge\w+) = '([^']*)'", request.query))
+        kind = wanted.pop("WorkflowType")
+        return {
+            "executions": [
+                {"execution": run.name, "type": {"name": run.type}, "memo": {"fields": run.memo}}
+                for run in self._server.executions.values()
+                if run.open and run.type == kind
+                if all(
+                    name in run.attributes and value.encode() in run.attributes[name].data
+                    for name, value in wanted.items()
+                )
+            ]
         }
 
     async def get_workflow_execution_history(self, request):
