@@ -4,6 +4,7 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from tests.chaos.people import STEPS, bookings
 from tests.support.waiting import eventually
 from toolbridge.audit.verifying import SOUND, verification_of
 from toolbridge.records import names
@@ -45,6 +46,7 @@ async def audit(client, fleet, cases, saboteur):
         for record in records
         if verification_of(record, client.settings.trusted_keys) in SOUND
     }
+    limited = Counter(case.context["shop"] for case in cases if case.tool == "limited" and paid[case.order])
     checks = {
         "duplicate effects": lambda case: len(paid[case.order]) > 1,
         "unapproved effects": lambda case: not all(_approved(case, payment) for payment in paid[case.order]),
@@ -55,6 +57,12 @@ async def audit(client, fleet, cases, saboteur):
         ),
         "calls missing from the archive, or not verified": lambda case: any(
             call.requests and _mark(call) not in archived for call in _calls(case)
+        ),
+        "half-done exchanges, or double undos": lambda case: (
+            case.tool == "exchange" and case.finished and _is_broken(fleet, case, bool(paid[case.order]))
+        ),
+        "payments past a limit": lambda case: (
+            case.tool == "limited" and limited[case.context["shop"]] > 2 and paid[case.order]
         ),
         "stuck or failed runs": lambda case: not case.finished,
         "results that disagree with the log": lambda case: (
@@ -83,6 +91,11 @@ async def _archive(client):
     return [record async for record in client.audit()]
 
 
+def _is_broken(fleet, case, paid):
+    counts = (bookings(fleet, case.order, step) for step in STEPS)
+    return any(booked - unbooked != paid for booked, unbooked in counts)
+
+
 def _mark(call):
     return call.id, call.started_at, call.outcome
 
@@ -98,7 +111,7 @@ def _calls(case):
 
 def _disagrees(case, paid):
     """Of several tickets for an order, the others may rightly be told that theirs was not run."""
-    succeeded = [not call.is_error for call in _calls(case)]
+    succeeded = [not call.is_error for call in _calls(case) if not call.saga]
     return any(succeeded) != paid or (len(case.tickets) == 1 and paid and not all(succeeded))
 
 

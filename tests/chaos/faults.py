@@ -81,7 +81,7 @@ class Saboteur:
 
     async def run(self):
         menu = [self._kill_a_payer] * 5 + [self._kill] * 2 + [self._freeze, self._deploy]
-        menu += [self._partition, self._block, self._pause, self._pause]
+        menu += [self._partition, self._block, self._pause, self._pause, self._stop_switch]
         first = iter([self._kill_a_payer, self._pause, self._partition, self._block])  # even in a short trial
         while True:
             fault = next(first, None) or self._rng.choice(menu)
@@ -121,6 +121,14 @@ class Saboteur:
             await service.unpause_activity(
                 UnpauseActivityRequest(**target, reset_attempts=self._rng.random() < 0.5)
             )
+
+    async def _stop_switch(self):
+        began = time.time()
+        await despite_outages(lambda: self._client.pause(by="saboteur", reason="A drill."))
+        await asyncio.sleep(self._rng.uniform(1, 3))
+        await self._client.resume(by="saboteur")
+        self.disturbances.append((began, time.time() + 10))
+        self.done["stop switch"] += 1
 
     async def _partition(self):
         began = time.time()

@@ -15,7 +15,8 @@ from tests.support.resetting import reset
 from toolbridge import DecisionRefused, RunFailed, ToolbridgeError
 
 # Only `idempotent` and `keyed` send the payment service an idempotency key.
-TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered", "awaited")
+TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered", "awaited", "limited", "exchange")
+STEPS = ("reserve", "courier")
 STOP = "Stop, wrong order."
 STUCK_AFTER = 300  # seconds
 
@@ -45,6 +46,7 @@ class Case:
     def drawn(cls, rng, number):
         order, tool = f"order-{number}", TOOLS[number % len(TOOLS)]
         verdict = rng.choices(["approve", "edit", "deny"], [7, 1.5, 1.5])[0]
+        verdict = "deny" if tool == "exchange" and rng.random() < 0.4 else verdict
         delays = [0, rng.uniform(0, 3), rng.uniform(5, 20)] if tool == "remembered" else [0]
         road = rng.choices(["direct", "child", "interrupted"], [7, 2, 1])[0]
         reset = rng.choices([None, "once it has paid", "at its end"], [18, 1, 1])[0]
@@ -54,7 +56,7 @@ class Case:
             cents=rng.choice([5400, 5400, 31050]),
             times=2 if tool == "keyed" and verdict == "approve" else 1,
             verdict=verdict,
-            context={"lag": rng.uniform(0.2, 1), "drops": rng.random() < 0.05},
+            context={"lag": rng.uniform(0.2, 1), "drops": rng.random() < 0.05, "shop": number // 40},
             tickets={f"{order}.{n}": delay for n, delay in enumerate(delays)},
             reset=None if road == "interrupted" else reset,
             road=road,
@@ -63,6 +65,12 @@ class Case:
     @property
     def finished(self):
         return len(self.results) == len(self.tickets)
+
+
+def bookings(fleet, order, step):
+    """How often the step has had its effect, and how often that was undone."""
+    logs = (fleet.requests(path) for path in ("/book", "/unbook"))
+    return [sum((each["order"], each["step"]) == (order, step) for each in log) for log in logs]
 
 
 async def despite_outages(action):
@@ -168,10 +176,13 @@ class People:
             self._client.run(request.workflow_id),
             [f"reviewer-{n + 1}" for n in range(request.quorum)],
         )
-        if request.kind == "in_doubt":
-            if request.may_land_until and not self._paid(case):  # as the request tells them
+        if request.undoes and request.kind == "approval":  # an undo has failed, and is tried again
+            with suppress(DecisionRefused):
+                await despite_outages(lambda: run.approve(request.id, by="reviewer-1"))
+        elif request.kind == "in_doubt":
+            if request.may_land_until and not self._happened(case, request.tool):  # as the request tells them
                 await asyncio.sleep((request.may_land_until - datetime.now(UTC)).total_seconds())
-            happened = self._paid(case)
+            happened = self._happened(case, request.tool)
             for by in reviewers[:1] if happened else reviewers:
                 await self._send(case, run.resolve, request, by, happened=happened)
         elif case.verdict == "deny":
@@ -188,6 +199,13 @@ class People:
         else:
             for by in [by for by in reviewers if by not in request.votes]:
                 await self._send(case, run.approve, request, by)
+
+    def _happened(self, case, tool):
+        step, _, undo = tool.partition(".")
+        if step not in STEPS:
+            return self._paid(case)
+        booked, unbooked = bookings(self._fleet, case.order, step)
+        return booked == unbooked if undo else booked > unbooked
 
     def _paid(self, case):
         return any(payment["order"] == case.order for payment in self._fleet.payments())

@@ -6,6 +6,12 @@ from tests.simulation.playing import play, scenario_of
 from tests.simulation.scenario import Scenario, Step
 
 FOUND = {
+    "an edit that would part a step from its saga": Scenario(
+        ["approvals", "sagas"], [Step("ticket", model="returns it"), Step("edit", order="B")]
+    ),
+    "room that a terminated run had reserved": Scenario(
+        ["approvals", "limits", "operators"], [Step("ticket"), Step("terminate")]
+    ),
     "a reset and a termination with no task between": Scenario(
         ["bank_trouble", "deploys", "operators"],
         [

@@ -1,6 +1,7 @@
 """A payment API in a process of its own. Its log is the truth about what was paid.
 
-POST /pay pays, once for each `key` if one is given. POST /find looks a `reference` up.
+POST /pay pays, once for each `key` if one is given. POST /book and /unbook note other effects.
+POST /find looks a `reference` up.
 """
 
 import json
@@ -38,9 +39,11 @@ class Handler(BaseHTTPRequestHandler):
             if paid:
                 self.keys.update(filter(None, [asked["key"]]))
                 self.references.add(asked["reference"])
+            elif self.path in ("/book", "/unbook"):
+                self.references.add(asked["reference"])
             found = asked["reference"] in self.references
             log.write(json.dumps({**asked, "path": self.path, "paid": paid, "at": time.time()}) + "\n")
-        if paid:  # the money has moved, and the caller does not know yet
+        if paid or "step" in asked:  # the money has moved, and the caller does not know yet
             time.sleep(asked["lag"])
         body = json.dumps({"found": found, "replayed": not paid}).encode()
         self.send_response(200)

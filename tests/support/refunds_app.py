@@ -10,7 +10,7 @@ import urllib.request
 from datetime import timedelta
 
 from tests.support.payment_service import checkpoint
-from toolbridge import NOT_HAPPENED, Agent, Approval, Guard, Pending, ToolContext, ToolError, tool
+from toolbridge import NOT_HAPPENED, Agent, Approval, Guard, Limit, Pending, Saga, ToolContext, ToolError, Undo, tool
 from toolbridge.records.messages import AssistantMessage, ToolResult
 from toolbridge.testing import ScriptedModel, call
 
@@ -19,6 +19,7 @@ TIMEOUT = timedelta(seconds=float(os.environ.get("REFUNDS_TIMEOUT", 30)))
 SETTLE = timedelta(seconds=float(os.environ.get("REFUNDS_SETTLE", 1)))
 # Retry blindly with no key, as a plain activity does.
 UNPROTECTED = bool(os.environ.get("REFUNDS_UNPROTECTED"))
+TWO_A_SHOP = Limit("shop", count=2, window=timedelta(days=1), per=lambda args, ctx: ctx.context.get("shop", "one"))
 
 
 def post(path, **body):
@@ -67,6 +68,26 @@ def find(args, ctx):
     return f"found {args.cents}" if found else NOT_HAPPENED
 
 
+def exchange():
+    """The refund comes last, so a denial of it takes the two steps before it back."""
+
+    def booking(name):
+        def book(path, order, ctx):
+            post(path, order=order, step=name, reference=ctx.idempotency_key, key=None, lag=0.3)
+
+        def act(order: str, ctx: ToolContext):
+            """Book something."""
+            book("/book", order, ctx)
+
+        def booked(args, ctx):
+            return "booked" if post("/find", reference=ctx.idempotency_key)["found"] else NOT_HAPPENED
+
+        undo = Undo(lambda args, result, ctx: book("/unbook", args.order, ctx), reconcile=booked)
+        return tool(name=name, undo=undo, reconcile=booked, settle=SETTLE, timeout=TIMEOUT, queue="payments")(act)
+
+    return Saga("exchange", [booking("reserve"), booking("courier"), refund_tool("last_step")])
+
+
 @tool(effect="read", attempts=1)
 async def block(seconds: float):
     """Hold up the worker's event loop, as a careless async tool does."""
@@ -105,6 +126,8 @@ refunds = Agent(
         refund_tool("keyed", effect="idempotent", sends_key=True, key=lambda args, ctx: args.order),
         refund_tool("remembered", key=lambda args, ctx: args.order, remember=timedelta(days=90)),
         refund_tool("awaited", waits=True),
+        refund_tool("limited", limits=[TWO_A_SHOP]),
+        exchange(),
         refund_tool("grumbling", effect="idempotent", sends_key=True, refuses_replays=True),
     ],
     max_steps=50,

@@ -75,6 +75,8 @@ async def test_a_saga_is_shown_whole_and_is_rolled_back_if_a_step_is_stopped(cli
     step = await request_of(chat, but=[whole])
     assert (step.tool, shop.log) == ("ship", ROLLED_BACK[:2])
     if how == "denied":
+        with pytest.raises(DecisionRefused, match="Other steps of its saga have the same order"):
+            await chat.approve(step.id, by="reviewer-1", args={"order": "B"})
         await chat.deny(step.id, by="reviewer-1")
     elif how == "cancelled":
         await chat.cancel()

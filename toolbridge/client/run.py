@@ -140,7 +140,7 @@ class Run:
                 call_id,
                 by=by,
                 reason=reason,
-                groups=(groups and list(groups)) or None,
+                groups=groups,
             )
         return Run(self._temporal, id, self._settings)
 

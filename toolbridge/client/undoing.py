@@ -66,6 +66,11 @@ async def _from_run(temporal: Client, workflow_id: str, call_id: str) -> UndoTar
     return None
 
 
+def why_not(target: UndoTarget, by: str, groups: Sequence[str] | None) -> str | None:
+    deciders = target.terms.deciders
+    return barred(by, groups or (), deciders.groups_after(timedelta.max), deciders.excluded)
+
+
 async def undo(
     temporal: Client,
     settings: Settings,
@@ -80,11 +85,8 @@ async def undo(
     if not (isinstance(reason, str) and reason.strip()):
         raise ToolbridgeError("reason: say why it is undone. It is recorded.")
     target = await undoable_part(temporal, settings, workflow_id, call_id)
-    order, deciders = (
-        starting.checked(UndoOrder, target=target, by=by, reason=reason.strip()),
-        target.terms.deciders,
-    )
-    if why := barred(order.by, groups or (), deciders.groups_after(timedelta.max), deciders.excluded):
+    order = starting.checked(UndoOrder, target=target, by=by, reason=reason.strip())
+    if why := why_not(target, order.by, groups):
         raise DecisionRefused(why)
     if not await are_serving(temporal, settings.task_queue):
         raise Unreachable(f"An undo is run by a worker. {Stall.of_absent(settings.task_queue).text}")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -22,11 +22,11 @@ from toolbridge.errors import (
 from toolbridge.records import limits
 
 from .auth.middleware import Gatekeeper
-from .routes import api, audit, codec, decisions, keys, lists, runs, sign_in, start
+from .routes import api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo
 from .site import Site
 from .views.rendering import problem
 
-ROUTERS = [module.router for module in (api, audit, codec, decisions, keys, lists, runs, sign_in, start)]
+ROUTERS = [module.router for module in (api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo)]
 _STATUSES = {
     NoSuchRun: 404,
     DecisionRefused: 409,
@@ -61,6 +61,7 @@ def build_app(site: Site, hosts: Collection[str]) -> FastAPI:
         docs_url=None,  # these two load their scripts from a CDN
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(quotas.note_pauses)],
     )
     app.state.site = site
     for router in ROUTERS:

@@ -81,6 +81,8 @@ class Plan(Record):
     """`args` was recovered from damaged text, which the record keeps."""
     blocked: str | None = None
     """What the `result` guard gave the user to read, if it blocked the `problem`."""
+    shared: list[str] | None = None
+    """For a step, the parameters that its saga's other steps take too."""
     is_old_key: bool | None = None
     """`key` is the tool's `old_key`, since an attempt was made under that."""
     deciders: Approvers | None = None
@@ -164,6 +166,8 @@ class Call(Record):
     """`None` if it could not be planned. Formats 1 and 2 did not say."""
     untrusted: bool | None = None
     """Its result may hold text that outsiders wrote."""
+    undoable: bool | None = None
+    """When it ended, `run.undo` could have taken it back."""
     started_at: datetime
     duration: timedelta | None = None
 

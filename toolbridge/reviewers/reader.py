@@ -29,6 +29,8 @@ from toolbridge.client.search.runs import Row, find_runs, scan
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Request
 from toolbridge.records.keys import HeldKey
+from toolbridge.records.pauses import Pause
+from toolbridge.records.quotas import QuotaUse
 from toolbridge.records.runs import Progress, Status, Summary
 from toolbridge.records.tenants import EVERYONE, Reach
 from toolbridge.temporal.presence import Offered, offered
@@ -91,6 +93,12 @@ class Reader:
     async def costs(self, since: date | None, until: date | None = None) -> listing.Costs:
         key = "costs", self._client.reach, since, until
         return await self._shared.read(key, lambda: self._client.costs(since=since, until=until))
+
+    async def limits(self) -> list[QuotaUse]:
+        return await self._shared.read(("limits", self._client._reach), self._client.limits)
+
+    async def pauses(self) -> list[Pause]:
+        return await self._shared.read(("pauses", self._client._reach), self._client.pauses)
 
     async def offered(self, kind: Offered) -> set[str]:
         queue = self._client.settings.task_queue

@@ -82,4 +82,7 @@ class PlanActivities:
             contexts = await Contexts.of_call(self._registry, task, tool)
             plan = await plan_call(tool, read, agent.guard.result, contexts, task.call_id)
         plan.policy = plan.policy and self._registry.routed(plan.policy)
+        if not task.undoing and (saga := self._registry.tool(agent.name, task.saga or "")):
+            others = (step for step in saga.declaration.steps if step.name != tool.name)
+            plan.shared = sorted({name for step in others for name in share_of(step, plan.args)}) or None
         return plan

@@ -54,6 +54,11 @@ def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
         say(takeover_text(status.takeover))
     for request in status.requests:
         say(how_to_decide(request))
+    for wait in (wait for wait in status.waits if wait.paused):
+        print_line(("paused", "yellow", f"{wait.tool}: {wait.note}"))
+    for call_id in status.half_done:
+        undo = f"toolbridge undo {shlex.quote(status.id)} {call_id} --reason ..."
+        print_line(("half done", "red", f"A saga's finished steps were not taken back. To do that: {undo}"))
     say((f"{counted(status.steps, 'step')}; {spend_text(status.spend)}", "dim"))
 
 

@@ -22,6 +22,7 @@ from toolbridge.presentation.decisions import (
 )
 from toolbridge.presentation.endings import state_badges
 from toolbridge.presentation.events import contradiction, event_words
+from toolbridge.presentation.quotas import pause_target, pause_text, share_used, use_text
 from toolbridge.presentation.requests import (
     KEY_STATES,
     KINDS,
@@ -34,7 +35,7 @@ from toolbridge.presentation.values import counted, utc
 from toolbridge.records import limits
 from toolbridge.records.signatures import shown_as
 from toolbridge.records.tenants import tenant_of
-from toolbridge.records.text import clip, compact_json, excerpt, well_formed
+from toolbridge.records.text import clip, compact_json, excerpt, public, well_formed
 from toolbridge.records.usage import Spend
 
 from . import formats
@@ -90,6 +91,11 @@ templates.filters.update(
     decision_lines=decision_lines,
     outcome_text=outcome_text,
     subject_text=subject_text,
+    pause_target=pause_target,
+    pause_text=pause_text,
+    share_used=share_used,
+    use_text=use_text,
+    public=public,
     segment=formats.segment,
     tenant_of=tenant_of,
 )
@@ -99,6 +105,7 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     person = request.state.person
     can_sign_out = request.app.state.site.access.has_session(request)
     tenant = request.query_params.get("tenant", "").strip()
+    values["pauses"] = getattr(request.state, "pauses", [])
     html = templates.get_template(template).render(
         person=person, tenant=tenant, can_sign_out=can_sign_out, **values
     )

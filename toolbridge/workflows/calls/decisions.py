@@ -119,6 +119,9 @@ def _objection(call: CallMachine, decision: Decision) -> str | None:
         return refusal
     if request.undoes and _edits(call, decision):
         return "An undo gets the arguments that really ran, so they cannot be edited."
+    for name in call.state.shared or ():
+        if decision.args is not None and decision.args.get(name) != request.args.get(name):
+            return f"Other steps of its saga have the same {name}, so that cannot be edited here."
     return too_many_edits(len(call.record.requests)) if _edits(call, decision) else None
 
 

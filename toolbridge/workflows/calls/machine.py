@@ -63,6 +63,8 @@ class OpenCall(Record):
     doubt: recovery.DoubtState | None = None
     subagent: subagents.SubagentState | None = None
     saga: sagas.SagaState | None = None
+    shared: list[str] | None = None
+    """For a step, the parameters that no edit may change."""
     undo: undoing.UndoState | None = None
     record_id: str | None = None
     """Its place in the archive, once that has been written ahead."""
@@ -195,6 +197,7 @@ class CallMachine:
         record = self.record
         record.untrusted = untrusted.is_in_result(self) or None
         subagents.note_effects(self)
+        record.undoable = undoing.can_be_undone(self, self._turn.machines) or None
         record.duration = self.now() - record.started_at
         self.enter(Stage.DONE)
         # A copy, as decisions and reports that come late are still added to the record until the turn ends.

@@ -105,6 +105,7 @@ class Calls:
         call = OpenCall(
             record=record,
             policy=plan.policy,
+            shared=plan.shared,
             key=KeyState(digest=plan.key, is_old=plan.is_old_key) if plan.key else None,
         )
         call.gate.terms.deciders = plan.deciders or Approvers()

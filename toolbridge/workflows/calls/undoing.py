@@ -104,6 +104,14 @@ def target_of(call: CallMachine, members: list[CallMachine]) -> UndoTarget | Non
     )
 
 
+def can_be_undone(call: CallMachine, turn: list[CallMachine]) -> bool:
+    if call.record.outcome != "ok" or call.record.saga or call.journal.state.undo:
+        return False
+    members = [each for each in turn if each.record.saga == call.record.id] if call.state.saga else [call]
+    effects = list(filter(None, map(effect_of, members)))
+    return bool(effects) and all(effect.policy.undoable for effect in effects)
+
+
 def mark_undone(step: CallMachine) -> None:
     step.record.outcome = "undone"
     step.journal.add("call", call_id=step.record.id, call=step.record.model_copy(deep=True))

@@ -38,9 +38,10 @@ class QuotaLock(Lock[Tally]):
     def next_expiry(self) -> datetime | None:
         """A change slides the window itself. This keeps the memo fresh, and finds holders that are gone."""
         held = self.held
-        due = [_due(reservation) for reservation in held.reserved.values()]
-        due += [used.at + held.caps.window for used in held.used[:1]]
-        return max(min(due), self._slid_at + held.caps.window / 100) if due else None
+        rest = held.caps.window / 100
+        due = [max(_due(each), self._slid_at + min(rest, _LOOK_AGAIN / 6)) for each in held.reserved.values()]
+        due += [max(used.at + held.caps.window, self._slid_at + rest) for used in held.used[:1]]
+        return min(due, default=None)
 
     async def expire(self) -> None:
         self._slid_at = now = workflow.now()
