@@ -14,7 +14,11 @@ from toolbridge import Limit
 
 @pytest.mark.slow
 async def test_a_call_is_paused_resumed_counted_and_undone(client, serve, http, visit):
-    shop = Shop(charge={"limits": [Limit("<b>day</b>", count=4, window=timedelta(days=1))]})
+    shop = Shop(
+        charge={
+            "limits": [Limit("day", count=4, per=lambda args, ctx: "<b>day</b>", window=timedelta(days=1))]
+        }
+    )
     await serve(clerk(shop.charge))
     assert (await http("viewer-3").post("/api/pauses", json={"reason": "No."})).status_code == 403
     page = await visit("reviewer-1", "/limits")

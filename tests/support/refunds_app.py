@@ -10,7 +10,19 @@ import urllib.request
 from datetime import timedelta
 
 from tests.support.payment_service import checkpoint
-from toolbridge import NOT_HAPPENED, Agent, Approval, Guard, Limit, Pending, Saga, ToolContext, ToolError, Undo, tool
+from toolbridge import (
+    NOT_HAPPENED,
+    Agent,
+    Approval,
+    Guard,
+    Limit,
+    Pending,
+    Saga,
+    ToolContext,
+    ToolError,
+    Undo,
+    tool,
+)
 from toolbridge.records.messages import AssistantMessage, ToolResult
 from toolbridge.testing import ScriptedModel, call
 
@@ -19,7 +31,9 @@ TIMEOUT = timedelta(seconds=float(os.environ.get("REFUNDS_TIMEOUT", 30)))
 SETTLE = timedelta(seconds=float(os.environ.get("REFUNDS_SETTLE", 1)))
 # Retry blindly with no key, as a plain activity does.
 UNPROTECTED = bool(os.environ.get("REFUNDS_UNPROTECTED"))
-TWO_A_SHOP = Limit("shop", count=2, window=timedelta(days=1), per=lambda args, ctx: ctx.context.get("shop", "one"))
+TWO_A_SHOP = Limit(
+    "shop", count=2, window=timedelta(days=1), per=lambda args, ctx: ctx.context.get("shop", "one")
+)
 
 
 def post(path, **body):
@@ -83,7 +97,9 @@ def exchange():
             return "booked" if post("/find", reference=ctx.idempotency_key)["found"] else NOT_HAPPENED
 
         undo = Undo(lambda args, result, ctx: book("/unbook", args.order, ctx), reconcile=booked)
-        return tool(name=name, undo=undo, reconcile=booked, settle=SETTLE, timeout=TIMEOUT, queue="payments")(act)
+        return tool(name=name, undo=undo, reconcile=booked, settle=SETTLE, timeout=TIMEOUT, queue="payments")(
+            act
+        )
 
     return Saga("exchange", [booking("reserve"), booking("courier"), refund_tool("last_step")])
 

@@ -95,10 +95,10 @@ class Reader:
         return await self._shared.read(key, lambda: self._client.costs(since=since, until=until))
 
     async def limits(self) -> list[QuotaUse]:
-        return await self._shared.read(("limits", self._client._reach), self._client.limits)
+        return await self._shared.read(("limits", self._client.reach), self._client.limits)
 
     async def pauses(self) -> list[Pause]:
-        return await self._shared.read(("pauses", self._client._reach), self._client.pauses)
+        return await self._shared.read(("pauses", self._client.reach), self._client.pauses)
 
     async def offered(self, kind: Offered) -> set[str]:
         queue = self._client.settings.task_queue

@@ -7,15 +7,16 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from toolbridge.client.client import Client
+from toolbridge.client.client import Client, confined
 from toolbridge.console.auth.access import Reviewer
 from toolbridge.console.site import Here, Site
 from toolbridge.console.views.rendering import page
 from toolbridge.errors import ToolbridgeError
 from toolbridge.presentation.quotas import pause_target, share_used
-from toolbridge.records.pauses import Pause
+from toolbridge.records.pauses import NO_TENANT, Pause
 from toolbridge.records.people import Name
 from toolbridge.records.quotas import QuotaUse
+from toolbridge.records.tenants import Reach
 
 from . import api
 
@@ -30,9 +31,11 @@ class Target(api.Body):
 
     tool: Name | None = None
     agent: Name | None = None
-    tenant: str | None = Field(None, description="Without it, all tenants.")
+    tenant: str | None = Field(None, description="Without it, all that you reach. Empty for runs with no tenant.")
 
     def client_in(self, site: Site) -> Client:
+        if self.tenant == NO_TENANT:
+            return confined(site.client, Reach.of([None]))
         return site.client.tenant(self.tenant) if self.tenant else site.client
 
 
@@ -85,7 +88,9 @@ async def limits_page(site: Here, request: Request) -> Response:
 
 async def note_pauses(site: Here, request: Request) -> None:
     """For the banner on every page, which must not hold a page up."""
-    is_page = request.method == "GET" and not request.scope["path"].startswith(("/api/", "/live/", "/nested/"))
+    is_page = request.method == "GET" and not request.scope["path"].startswith(
+        ("/api/", "/live/", "/nested/")
+    )
     if is_page and request.state.person:
         with suppress(ToolbridgeError, TimeoutError):
             async with asyncio.timeout(1):

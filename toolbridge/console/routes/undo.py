@@ -36,7 +36,6 @@ async def undo(site: Here, who: Reviewer, body: UndoOrder) -> api.OnRun:
 @router.get("/undo/{id:path}", include_in_schema=False)
 async def undo_page(site: Here, request: Request, id: RunId, call: str) -> Response:
     client, who, target, undoing = site.client, request.state.person, None, None
-    id = client.run(id).id
     try:
         with explained(client.temporal):
             target = await undoable_part(client.temporal, client.settings, id, call)
