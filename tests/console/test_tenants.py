@@ -12,6 +12,7 @@ from tests.support.waiting import eventually, request_of
 from toolbridge import File
 from toolbridge.console import serve_console
 from toolbridge.console.app import ROUTERS
+from toolbridge.records.tenants import tenant_of
 
 pytestmark = pytest.mark.usefixtures("store")
 SECRET = "zebra-7731"
@@ -54,6 +55,9 @@ def bodies_about(request, key):
         "/api/edits/preview": edit,
         "/api/edits": edit,
         "/api/forgettings": {"tool": "pay", "digest": key, "reason": "It bounced."},
+        "/api/pauses": {"tool": "pay", "tenant": tenant_of(request.workflow_id), "reason": "Stop."},
+        "/api/resumptions": {"tool": "pay", "tenant": tenant_of(request.workflow_id)},
+        "/api/undos": run | {"call_id": request.call_id, "reason": "A mistake."},
         "/codec/decode": {"payloads": []},
         "/codec/encode": {"payloads": []},
         "/sign-in": {},
@@ -65,6 +69,7 @@ async def walk(caller, request, key, methods=("GET", "POST"), **more):
     """Each route's answer, when it is asked about the request's run."""
     answers, bodies = {}, bodies_about(request, key)
     query = {"workflow_id": request.workflow_id, "request_id": request.id, "call_id": request.call_id, **more}
+    query["call"] = request.call_id
     for route in (route for router in ROUTERS for route in router.routes):
         [method] = route.methods
         digest = key if route.path.startswith("/keys") else FILE_ADDRESS[-64:]
@@ -113,7 +118,7 @@ async def test_every_route_keeps_out_other_tenants_people(shop, reviewers, token
     assert (await http("other").get("/api/requests")).headers["Toolbridge-Total"] == "0"
     assert (await http("other").post("/codec/decode", json={"payloads": []})).status_code == 403
     assert (await own.run(request.workflow_id).handle.describe()).history_length == before
-    assert (await own.key("pay", SECRET)).state == "done"
+    assert ((await own.key("pay", SECRET)).state, await own.pauses()) == ("done", [])
 
 
 async def test_the_proxy_and_the_file_say_which_tenants_a_person_reaches(shop, client, env, reviewers):

@@ -1,3 +1,4 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -6,7 +7,7 @@ from tests.support.agents import Till, by_order, echo, scripted
 from tests.support.histories import executions
 from tests.support.resetting import reset, reset_to, scheduled
 from tests.support.waiting import eventually, next_event, request_of
-from toolbridge import NOT_HAPPENED
+from toolbridge import NOT_HAPPENED, ToolContext, tool
 from toolbridge.client.reading.watch import snapshot
 from toolbridge.records import names
 from toolbridge.testing import call
@@ -47,10 +48,10 @@ async def test_after_a_reset_reconcile_gets_the_same_key(launch):
     assert ((await run.result()).calls[0].result, len(till.runs)) == ("found", 1)
 
 
-async def test_after_a_reset_a_keyed_idempotent_tool_runs_with_its_key(launch):
+async def test_after_a_reset_a_key_that_is_done_gives_its_result(launch):
     till = Till(approval=True, effect="idempotent", key=by_order)
-    await (await paid_and_reset(launch, till)).result()
-    assert till.keys == [till.keys[0]] * 2
+    (made,) = (await (await paid_and_reset(launch, till)).result()).calls
+    assert (made.result.endswith("That call gave: paid 500"), len(till.runs)) == (True, 1)
 
 
 async def test_a_second_reset_does_not_replay_the_word_that_cleared_the_first(launch):
@@ -105,15 +106,26 @@ async def test_after_a_reset_a_reworded_effect_is_not_repeated_on_the_word_of_re
     assert await (await snapshot(run._temporal, run.id)).execution.replay(), "its story needs no worker"
 
 
-async def test_after_a_reset_a_key_that_downstream_has_forgotten_protects_nothing(launch, monkeypatch):
-    till = Till(approval=True, effect="idempotent", key=by_order)
-    run = await launch(scripted([PAY, "Done."], till.tool))
-    await run.approve((await request_of(run)).id, by="reviewer-1")
-    await run.result()
-    monkeypatch.setattr(recovery, "KEY_LIFETIME", datetime.now(UTC) - (await run.status()).closed_at)
+@pytest.mark.parametrize("forgotten", [False, True])
+async def test_after_a_reset_an_idempotent_attempt_is_repeated_while_downstream_knows_its_key(
+    launch, monkeypatch, forgotten
+):
+    keys = []
+
+    @tool(effect="idempotent", key=by_order)
+    async def pay(order: str, cents: int, ctx: ToolContext):
+        """Its first attempt never ends."""
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            await asyncio.Event().wait()
+
+    run = await launch(scripted([PAY, "Done."], pay))
+    await eventually(lambda: keys)
+    if forgotten:
+        monkeypatch.setattr(recovery, "KEY_LIFETIME", timedelta(0))
     await reset_to(run, "pay")
-    await request_of(run, "in_doubt")
-    assert len(till.runs) == 1
+    await (request_of(run, "in_doubt") if forgotten else run.result())
+    assert keys == [keys[0]] * (1 if forgotten else 2)
 
 
 @pytest.mark.history

@@ -26,7 +26,10 @@ from .routes import api, audit, codec, decisions, keys, lists, quotas, runs, sig
 from .site import Site
 from .views.rendering import problem
 
-ROUTERS = [module.router for module in (api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo)]
+ROUTERS = [
+    module.router
+    for module in (api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo)
+]
 _STATUSES = {
     NoSuchRun: 404,
     DecisionRefused: 409,

@@ -92,7 +92,11 @@ class Archival:
                 return self._ended or (found.record.pack() if found.record else packed)
             if heard != self._cancellation.heard:  # the run has closed since the look began
                 pause = timedelta(seconds=1)
-            elif workflow.info().is_continue_as_new_suggested() and not self._findings:
+            elif (
+                pause == _LATEST_LOOK
+                and workflow.info().is_continue_as_new_suggested()
+                and not self._findings
+            ):
                 workflow.continue_as_new(packed)
 
     async def _finish(self, activity: "asyncio.Future[object]") -> None:

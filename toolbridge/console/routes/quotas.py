@@ -31,7 +31,9 @@ class Target(api.Body):
 
     tool: Name | None = None
     agent: Name | None = None
-    tenant: str | None = Field(None, description="Without it, all that you reach. Empty for runs with no tenant.")
+    tenant: str | None = Field(
+        None, description="Without it, all that you reach. Empty for runs with no tenant."
+    )
 
     def client_in(self, site: Site) -> Client:
         if self.tenant == NO_TENANT:
