@@ -13,9 +13,8 @@ from toolbridge.activities.tools import attempt
 from toolbridge.client.ownership import Ownership
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
-from toolbridge.workflows.calls import limits
+from toolbridge.workflows.calls import limits, untrusted
 from toolbridge.workflows.calls import turn as calls
-from toolbridge.workflows.calls import untrusted
 from toolbridge.workflows.model import compaction
 from toolbridge.workflows.run import regenerating
 from toolbridge.workflows.run.loop import Loop
