@@ -13,7 +13,7 @@ from .rig import Rig
 
 _RUNS = 10_000
 _SEARCHES = {
-    "Part of a recent title": ("rder 9876", "ticket-9876"),
+    "Part of a recent run's value": ("-9876", "ticket-9876"),
     "An old customer, as `name=value`": ("Customer = C-12", "ticket-12"),
     "An old run's ID, in capitals": ("TICKET-1234", "ticket-1234"),
     "Something that no run has": ("nowhere", "were searched in full"),

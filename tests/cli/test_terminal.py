@@ -50,6 +50,22 @@ async def test_run_offers_each_request_and_gives_way_when_someone_else_decides(c
     assert till.paid == [("A-2", 500), ("A-4", 500)]
 
 
+async def test_a_vote_that_comes_while_the_question_waits_is_shown_before_anything_is_sent(
+    serve, client, terminal
+):
+    till = Till(approval=Approval(quorum=2))
+    await serve(scripted([pay("A-1"), "Done."], till.tool))
+    run = client.run(unique())
+    screen = terminal("run", "agent", "Go", "--id", run.id, "--by", "reviewer-1")
+    await screen.shows(r"(?s)approval 1 of 2.*Approve\?")
+    await run.approve((await request_of(run)).id, by="lead-2")
+    screen.type("y\n")
+    await screen.shows(r"(?s)not sent.*lead-2 has approved.*it runs at once.*Approve\?")
+    assert till.paid == []
+    screen.type("y\n")
+    assert (await screen.exit_code(), till.paid) == (0, [("A-1", 500)])
+
+
 async def test_leaving_does_not_stop_the_run(client, serve, terminal):
     till = Till(approval=True)
     await serve(scripted([pay("A-1"), "Done."], till.tool))

@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from pydantic import BaseModel
 
 from tests.console.browsing import confirm, confirm_edit, press
+from tests.support.agents import Till, by_order, scripted
 from tests.support.waiting import request_of
 from toolbridge import Agent, Tool, ToolbridgeError
 from toolbridge.console.forms.edit import Change, edited, exact_json, form_fields
@@ -150,3 +151,14 @@ def test_json_is_shown_with_nothing_hidden_and_read_back_the_same(value):
     assert visible(shown) == shown
     after = edited("{}", [Change(path=["value"], written_as="json", value=shown)])
     assert json.dumps(after) == json.dumps({"value": value})
+
+
+async def test_an_edit_to_values_whose_key_is_taken_is_refused_at_its_preview(client, serve, http):
+    await serve(
+        scripted(lambda m: call("pay", order=m[0].text, cents=1), Till(approval=True, key=by_order).tool)
+    )
+    taken, other = await client.start("agent", "A"), await client.start("agent", "B")
+    args, request = (await request_of(taken)).args, await request_of(other)
+    body = {"workflow_id": other.id, "request_id": request.id, "args": args}
+    answer = await http("lead-2").post("/api/previews", json=body)
+    assert (answer.status_code, f"{taken.id}' holds the key" in answer.text) == (409, True)

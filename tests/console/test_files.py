@@ -55,6 +55,12 @@ async def test_the_desk_takes_a_photo_and_shows_it_to_the_reviewer(client, desk,
         .set_input_files([chosen("<b>box.jpg", PHOTO.data)])
     )
     await page.get_by_role("textbox", name="Message").fill("A-2088 came damaged. Refund it.")
+    await page.locator(".composer").evaluate("form => form.dataset.mostBytes = 100")
+    await press(page, "Send")
+    await expect(page.locator(".composer")).to_contain_text(
+        "Not sent. These files have 1 MB, and the limit is"
+    )
+    await page.locator(".composer").evaluate("form => form.dataset.mostBytes = 1e6")
     await press(page, "Send")
     await shows_the_photo(page.locator("#timeline"))
 
@@ -89,3 +95,22 @@ async def test_a_file_is_only_for_those_signed_in_and_is_never_active(http):
     assert (got.content, got.headers["content-type"]) == (page, "application/octet-stream")
     assert got.headers["content-disposition"] == "attachment"
     assert (await http("viewer-3").get(f"/api/files/{'0' * 64}")).status_code == 404
+
+
+@pytest.mark.slow
+async def test_a_resend_with_a_new_photo_keeps_the_photo(client, desk, visit):
+    chat = client.chat("support", context={"customer": "c-1"})
+    await chat.send("Hello.")
+    page = await visit("reviewer-1", f"/runs/{chat.id}")
+
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route("**/api/messages", lose_the_answer, times=1)
+    await page.get_by_role("textbox", name="Message").fill("See this.")
+    await press(page, "Send")
+    await expect(page.locator(".composer")).to_contain_text("No answer came")
+    await page.locator(".composer [type=file]").set_input_files([chosen("box.jpg", PHOTO.data)])
+    await press(page, "Send")
+    await shows_the_photo(page.locator("#timeline"))
