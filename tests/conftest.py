@@ -18,6 +18,11 @@ from toolbridge.worker import serve as serve_agents
 ROOT = Path(__file__).parent.parent
 # Each test has new queues, and the usual four partitions of each take a quarter of the server's CPU.
 PLAIN = {"matching.numTaskqueueReadPartitions": "1", "matching.numTaskqueueWritePartitions": "1"}
+# Temporal deletes a workflow only once its queue has noted the closing, which it does every 30 seconds.
+PLAIN |= {
+    "history.transferProcessorUpdateAckInterval": '"1s"',
+    "history.visibilityProcessorUpdateAckInterval": '"1s"',
+}
 # Suggests continue-as-new after a few turns, and not after 4,096 events.
 HASTY = PLAIN | {"limit.historyCount.suggestContinueAsNew": "50"}
 

@@ -5,6 +5,7 @@ import re
 
 import httpx2
 import pytest
+from playwright.async_api import expect
 
 from tests.support.agents import Till, by_order, unique
 from tests.support.tickets import answer, clerk
@@ -58,6 +59,7 @@ def bodies_about(request, key):
         "/api/pauses": {"tool": "pay", "tenant": tenant_of(request.workflow_id), "reason": "Stop."},
         "/api/resumptions": {"tool": "pay", "tenant": tenant_of(request.workflow_id)},
         "/api/undos": run | {"call_id": request.call_id, "reason": "A mistake."},
+        "/api/erasures": {"context": {"customer": SECRET}, "reason": "They asked.", "audit": True},
         "/codec/decode": {"payloads": []},
         "/codec/encode": {"payloads": []},
         "/sign-in": {},
@@ -113,7 +115,7 @@ async def test_every_route_keeps_out_other_tenants_people(shop, reviewers, token
         assert (real.status_code, real.text) == (404, re.sub("ticket-8", "ticket-7", absent.text))
         for more in ({}, {"tenant": own.home}):
             for route, got in (await walk(http(name), request, key, **more)).items():
-                assert (got.status_code < 500, SECRET in got.text) == (True, False), (name, route)
+                assert (got.status_code < 500, SECRET in got.text) == (True, False), (name, route, got.text)
     assert (await http("several").get("/api/costs")).json() == []
     assert (await http("other").get("/api/requests")).headers["Toolbridge-Total"] == "0"
     assert (await http("other").post("/codec/decode", json={"payloads": []})).status_code == 403
@@ -149,3 +151,24 @@ async def test_the_proxy_and_the_file_say_which_tenants_a_person_reaches(shop, c
                     name,
                     tenants,
                 )
+
+
+@pytest.mark.slow
+async def test_a_reviewer_sees_what_would_go_and_erases_it(shop, reviewers, tokens, visit, http):
+    own, request, _ = shop
+    tokens["lead"] = reviewers.add("lead", "reviewer", tenants=[own.home, "south"])[1]
+    asked = {"context": {"customer": SECRET}, "reason": "They asked."}
+    assert (await http("viewer-3").post("/api/erasures", json=asked)).status_code == 403
+    assert "Say which tenant" in (await http("lead").post("/api/erasures", json=asked)).text
+    page = await visit("lead", "/runs")
+    await page.get_by_role("link", name="Erase a customer").click()
+    await page.get_by_label("Tenant").fill(own.home)
+    await page.get_by_label("Context").fill(f"customer={SECRET}")
+    await page.get_by_role("button", name="Show what would go").click()
+    await expect(page.locator("#plan")).to_contain_text("This would erase 2 runs, 1 file")
+    assert (await own.run(request.workflow_id).status()).state == "waiting"
+    await page.get_by_role("button", name="Erase", exact=True).click()
+    await page.get_by_label("Reason").fill("They asked.")
+    await page.get_by_role("button", name="Erase for good").click()
+    await expect(page.locator("#notices")).to_contain_text("Erased 2 runs, 1 file")
+    assert (await http("lead").get(FILE_ADDRESS, params={"tenant": own.home})).status_code == 404

@@ -43,7 +43,10 @@ async def bucket(monkeypatch):
         if name not in objects:
             return refusal(404, "NoSuchKey", "There is no such key")
         content = objects.pop(name) if request.method == "DELETE" else objects[name]
-        return web.Response(body=content if request.method == "GET" else b"", headers={"ETag": '"1"'})
+        return web.Response(
+            body=content if request.method in ("GET", "HEAD") else b"",
+            headers={"ETag": '"1"', "x-amz-version-id": "v1"},
+        )
 
     app = web.Application()
     app.router.add_route("*", "/{name:.*}", answer)
@@ -98,3 +101,9 @@ asyncio.run(main(Store(sys.argv[1], None)))
 def test_a_process_that_exits_just_after_reading_exits_cleanly(tmp_path):
     command = [sys.executable, "-c", READ_AND_EXIT, tmp_path.as_uri()]
     assert [subprocess.run(command).returncode for _ in range(16)] == [0] * 16
+
+
+async def test_purging_says_that_a_bucket_keeps_earlier_versions(bucket):
+    await (store := Store(bucket, None)).put("files/a", b"a")
+    with pytest.raises(StoreFailed, match="keeps earlier versions"):
+        await store.purge("files/a")

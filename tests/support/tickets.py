@@ -10,7 +10,7 @@ def clerk(*tools, **options):
     def script(messages):
         if messages[-1].role == "tool":
             return messages[-1].text
-        asked = json.loads(messages[-1].text)
+        asked = json.loads(next(each.text for each in reversed(messages) if each.text.startswith("{")))
         return call(asked.pop("tool"), **asked)
 
     return scripted(script, *tools, **options)

@@ -94,6 +94,16 @@ class Archive:
             self.stopped_at = None
         self.require_whole()
 
+    async def every_revision(self) -> AsyncIterator[tuple[str, AuditRecord]]:
+        """With their names, oldest first. Unreadable ones are left in `faults`."""
+        async for day in self._days(_ROOT, AuditFilter(), None):
+            names = await self._names(day)
+            for first in range(0, len(names), _READ_AT_ONCE):
+                batch = names[first : first + _READ_AT_ONCE]
+                for name, record in zip(batch, await asyncio.gather(*map(self._get, batch)), strict=True):
+                    if record:
+                        yield name, record
+
     def require_whole(self) -> None:
         """For a reader that stops before the end."""
         if self.faults:

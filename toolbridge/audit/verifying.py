@@ -10,8 +10,8 @@ from toolbridge.records.people import person
 from toolbridge.records.signatures import SignatureError, Subject
 from toolbridge.signing import signature_error_in
 
-Verification = Literal["verified", "no decision"] | SignatureError
-SOUND: tuple[Verification, ...] = ("verified", "no decision")
+Verification = Literal["verified", "no decision", "erased"] | SignatureError
+SOUND: tuple[Verification, ...] = ("verified", "no decision", "erased")
 _WORST_FIRST: tuple[SignatureError, ...] = ("altered", "untrusted", "unsigned")
 
 
@@ -21,6 +21,8 @@ def require_keys(trusted: Collection[bytes]) -> None:
 
 
 def verification_of(record: AuditRecord, trusted: Collection[bytes]) -> Verification:
+    if record.erased and not (record.call.arguments or record.call.requests):
+        return "erased"
     errors = {_signature_error_of(record, decision, trusted) for decision in record.decisions}
     if worst := next((error for error in _WORST_FIRST if error in errors), None):
         return worst

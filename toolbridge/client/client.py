@@ -21,6 +21,7 @@ from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.decisions import Request, RequestKind
+from toolbridge.records.erasure import Erasure
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.pauses import NO_TENANT, Pause
 from toolbridge.records.quotas import QuotaUse
@@ -31,7 +32,7 @@ from toolbridge.store.objects import Store
 from toolbridge.temporal.converter import with_records
 from toolbridge.temporal.encryption import with_encryption
 
-from . import keys, pausing, starting
+from . import erasing, keys, pausing, starting
 from .availability import explained, no_such_run, unreachable
 from .chat import Chat
 from .reading.watch import snapshot
@@ -311,6 +312,18 @@ class Client:
             reason=reason,
             held_by=held_by,
         )
+
+    async def erase(
+        self, *, context: Mapping[str, Any], by: str, reason: str, audit: bool = False, dry_run: bool = False
+    ) -> Erasure:
+        """Remove the runs with these values in their context, their files and what is kept with their keys.
+
+        With `audit`, their archived calls are stripped too. With `dry_run`, it only says what would go.
+        It covers this client's tenant alone or, with none, the runs that have none.
+        """
+        order = {"tenant": self._only_tenant(), "by": by, "reason": reason, "audit": audit}
+        with explained(self.temporal):
+            return await erasing.erase(self.temporal, self.settings, context, dry_run=dry_run, **order)
 
     async def pause(
         self, *, tool: str | None = None, agent: str | None = None, by: str, reason: str

@@ -225,6 +225,7 @@ class SyncClient(_Sync, of=Client):
         keys = _awaited(Client.keys)
         key = _awaited(Client.key)
         forget = _awaited(Client.forget)
+        erase = _awaited(Client.erase)
         pause = _awaited(Client.pause)
         resume = _awaited(Client.resume)
         pauses = _awaited(Client.pauses)

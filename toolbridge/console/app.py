@@ -22,13 +22,13 @@ from toolbridge.errors import (
 from toolbridge.records import limits
 
 from .auth.middleware import Gatekeeper
-from .routes import api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo
+from .routes import api, audit, codec, decisions, erasing, keys, lists, quotas, runs, sign_in, start, undo
 from .site import Site
 from .views.rendering import problem
 
 ROUTERS = [
     module.router
-    for module in (api, audit, codec, decisions, keys, lists, quotas, runs, sign_in, start, undo)
+    for module in (api, audit, codec, decisions, erasing, keys, lists, quotas, runs, sign_in, start, undo)
 ]
 _STATUSES = {
     NoSuchRun: 404,

@@ -2,6 +2,7 @@
 
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Arguments
+from toolbridge.records.erasure import ERASED
 from toolbridge.records.text import compact_json, describe
 
 from .decisions import decision_sentence
@@ -10,6 +11,8 @@ from .decisions import decision_sentence
 def subject_text(record: AuditRecord) -> str:
     """What the call was about in the end. An edit that made it a repeat had no preview."""
     call = record.call
+    if record.erased:
+        return ERASED
     if record.is_act:
         return describe(call.tool.removeprefix("toolbridge."), call.arguments)
     shown = [request.preview for request in call.requests if request.args == call.arguments]

@@ -37,6 +37,8 @@ class AuditRecord(Record):
     may_repeat: bool | None = None
     """Another record's attempt had the same idempotency key, so either may have had the effect."""
 
+    erased: bool | None = None
+    """It was stripped of personal data, so its signatures can no longer be checked."""
     undoes: str | None = None
     """For an undo, the ID of the record whose effect it takes back."""
     undoable: UndoTarget | None = None

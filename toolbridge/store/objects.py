@@ -87,6 +87,15 @@ class Store:
     async def delete(self, name: str) -> None:
         await self._run(lambda store: store.delete(name), ignoring=FileNotFoundError)
 
+    async def purge(self, name: str) -> None:
+        """Delete it for good, or raise. A bucket with versions only hides what it is told to delete."""
+        found = await self._run(lambda store: store.head(name), ignoring=FileNotFoundError)
+        await self.delete(name)
+        if found and found["version"] not in (None, "null"):
+            raise StoreFailed(
+                "It is hidden, but the bucket keeps earlier versions. Remove those once any lock allows."
+            )
+
     async def _run(
         self, operation: Callable[[ObjectStore], T], ignoring: type[Exception] | tuple[()] = ()
     ) -> T | None:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -82,7 +82,7 @@ class RunFilter(Filter):
         if self.tool is not None:
             clauses.append(_among(names.INDEX_ATTRIBUTE, [tool_entry(self.tool)]))
         if self.context:
-            clauses += [_among(names.INDEX_ATTRIBUTE, any_of) for any_of in index.for_values(self.context)]
+            clauses += with_context(index, self.context)
         return " AND ".join(clauses)
 
     def whole_matches(self, reach: Reach, index: Index | None) -> str:
@@ -95,6 +95,10 @@ class RunFilter(Filter):
         if index:
             either.append(_among(names.INDEX_ATTRIBUTE, index.for_text(Search(typed).whole_value)))
         return f"({' OR '.join(either)})"
+
+
+def with_context(index: Index, context: dict[str, Any]) -> list[str]:
+    return [_among(names.INDEX_ATTRIBUTE, any_of) for any_of in index.for_values(context)]
 
 
 def _with_id(id: str) -> str:

@@ -43,7 +43,7 @@ async def start(site: Here, who: Reviewer, request: Request, form: Annotated[Sta
         new = NewRun(
             agent=form.agent.strip(),
             prompt=form.prompt.replace("\r\n", "\n"),  # a browser sends every line end as CRLF
-            context=_context(form.context),
+            context=parse_context(form.context),
             id=form.id.strip(),
             chat=form.chat,
             files=[
@@ -63,7 +63,7 @@ async def start(site: Here, who: Reviewer, request: Request, form: Annotated[Sta
     return RedirectResponse(f"/runs/{segment(run.id)}", 303)
 
 
-def _context(written: str) -> dict[str, Any]:
+def parse_context(written: str) -> dict[str, Any]:
     """As on the command line: NAME=TEXT, or an object for values that are not text."""
     if written.lstrip().startswith("{"):
         return parse_object("Context", written, _CONTEXT_FORM)

@@ -9,7 +9,8 @@ from temporalio.exceptions import ApplicationError
 from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Record, digest
-from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange
+from toolbridge.records.erasure import ERASED
+from toolbridge.records.keys import Forgetting, HeldKey, KeyAnswer, KeyChange, Purpose
 from toolbridge.records.signatures import Origin
 from toolbridge.records.tenants import tenant_of
 from toolbridge.records.undo import Withdrawal
@@ -136,6 +137,19 @@ class KeyLock(Lock[HeldKey]):
                 held.salt = digest(held.salt, effect.owner.id)[:16]
             else:
                 held.undoing = withdrawal.by if withdrawal.phase == "begin" else None
+
+    @workflow.update
+    def erase(self, holder_id: str | None) -> str:
+        """The key stays held. Gives the ID of this execution, which then ends and can be deleted."""
+        held = self.held
+        if held.holder and held.holder.id == holder_id and held.state != "attempted":
+            held.result, held.raw = None if held.result is None else ERASED, None
+            held.purpose = Purpose(title=ERASED, context={})
+        if held.forgotten:
+            held.forgotten.spelt = None
+        self.wants_new_history = True
+        self.publish()
+        return workflow.info().run_id
 
     @workflow.update
     async def forget(self, forgetting: Forgetting, owner_id: str | None) -> None:

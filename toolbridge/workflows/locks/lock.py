@@ -22,6 +22,7 @@ class Lock(ABC, Generic[Held]):
     def __init__(self, held: Held) -> None:
         self.held = held
         self.changes = 0
+        self.wants_new_history = False
 
     @property
     @abstractmethod
@@ -41,7 +42,8 @@ class Lock(ABC, Generic[Held]):
     async def hold(self) -> None:
         """The update that started the workflow has been made by now."""
         while not (self.is_empty and workflow.all_handlers_finished()):
-            if workflow.info().is_continue_as_new_suggested() and workflow.all_handlers_finished():
+            renews = self.wants_new_history or workflow.info().is_continue_as_new_suggested()
+            if renews and workflow.all_handlers_finished():
                 workflow.continue_as_new(self.held, memo=self.memo)
             if (expiry := self.next_expiry()) and workflow.now() >= expiry:
                 await self.expire()
