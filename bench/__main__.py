@@ -2,7 +2,7 @@ import argparse
 import asyncio
 import os
 
-from . import archive, endurance, load, race, search, waiting
+from . import archive, endurance, growth, load, quotas, race, refund, search, waiting
 from .rig import rig
 
 PARTS = {
@@ -18,6 +18,10 @@ PARTS = {
     "search": search.among_many,
     "archive": archive.month,
     "actions": endurance.actions,
+    "refund": refund.approved_refund,
+    "limits": quotas.exactness,
+    "locks": quotas.locks,
+    "growth": growth.long_chat,
     "help": endurance.start_up,
 }
 

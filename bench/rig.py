@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import urllib.request
 import uuid
 from collections.abc import Iterator
@@ -73,6 +74,9 @@ class Rig:
         self.server = stack.enter_context(MeteredServer())
         os.environ["BENCH_MODEL_URL"] = self._serve_model("bench.model") + "/v1"
         os.environ["TEMPORAL_ADDRESS"] = self.server.address
+
+    def folder(self) -> str:
+        return self._stack.enter_context(tempfile.TemporaryDirectory())
 
     def slow_model(self) -> str:
         return self._serve_model("bench.slow_model")

@@ -12,7 +12,6 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Interceptor, ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from toolbridge.activities.runtime.heartbeat import TEXT_INTERVAL
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.client.child import ChildIndexing, run_agent
@@ -69,7 +68,7 @@ class AgentsPlugin(SimplePlugin):
             config["interceptors"] = served.interceptors(config["interceptors"])
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
-                config["max_heartbeat_throttle_interval"], timedelta(seconds=TEXT_INTERVAL)
+                config["max_heartbeat_throttle_interval"], timedelta(seconds=1)
             )
         return config
 

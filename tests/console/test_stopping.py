@@ -33,10 +33,10 @@ async def test_a_call_is_paused_resumed_counted_and_undone(client, serve, http, 
     await expect(page.locator("#paused")).to_contain_text("The <i>bank</i> is down.")
     await expect(page.locator("#requests")).to_contain_text("It runs once the pause is lifted.")
     assert shop.log == []
-    await page.get_by_role("link", name="See what is paused").click()
     await press(page, "Resume")
     await confirm(page)
     (made,) = (await run.result()).calls
+    await page.goto("/limits")
     await expect(page.get_by_role("row").filter(has_text="<b>day</b>")).to_contain_text("1 of 4 calls")
 
     order = {"workflow_id": run.id, "call_id": made.id, "reason": "A mistake."}

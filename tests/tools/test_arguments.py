@@ -10,6 +10,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
 from toolbridge import Tool, ToolContext, tool
+from toolbridge.records.limits import require_plain_json
 from toolbridge.tools.arguments import InvalidArguments, parse
 from toolbridge.tools.values import rebuild, render, validate
 
@@ -258,3 +259,12 @@ def test_any_result_becomes_text(result, text):
 
 def test_a_result_that_cannot_be_printed_is_still_a_success():
     assert "Unprintable" in render(Unprintable())
+
+
+def test_arguments_may_nest_exactly_as_deep_as_the_limit():
+    def nested(levels):
+        return json.loads('{"a":' + "[" * (levels - 1) + "1" + "]" * (levels - 1) + "}")
+
+    require_plain_json("arguments", nested(32), 1000)
+    with pytest.raises(ValueError, match="limit is 32 levels"):
+        require_plain_json("arguments", nested(33), 1000)

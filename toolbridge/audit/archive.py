@@ -1,6 +1,5 @@
 """Writing audit records, and finding them again. A record's name holds its time, tenant and tool."""
 
-import asyncio
 import math
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -32,11 +31,14 @@ class AuditFilter(Filter):
 
     def fits(self, record: AuditRecord) -> bool:
         call, run = record.call, record.run
-        for name, among in ((self.person, record.people), (self.approved_by, call.approved_by)):
-            if name is not None and person(name) not in map(person, among):
-                return False
+        if self.person is not None and person(self.person) not in map(person, record.people):
+            return False
+        if self.approved_by is not None and person(self.approved_by) not in map(person, call.approved_by):
+            return False
         if self.tool is not None and self.tool.strip().casefold() != call.tool.casefold():
             return False
+        if not (self.search or self.context):
+            return True
         texts = [run.workflow_id, record.parent, run.agent, call.tool, call.result, *record.people]
         texts += [request.preview for request in call.requests]
         return self.matches(texts, run.context, call.arguments, *(request.args for request in call.requests))
@@ -86,7 +88,8 @@ class Archive:
         async for batch in self._batches(wanted, before, start):
             if most <= 0:
                 break
-            for record in await asyncio.gather(*map(self._get, batch)):
+            for name, stored in zip(batch, await self._store.fetch(batch), strict=True):
+                record = await self._record(name, stored)
                 if record and self._reach.has(record.tenant) and wanted.fits(record):
                     yield record
             most, self.stopped_at = most - len(batch), batch[-1]
@@ -100,8 +103,8 @@ class Archive:
             names = await self._names(day)
             for first in range(0, len(names), _READ_AT_ONCE):
                 batch = names[first : first + _READ_AT_ONCE]
-                for name, record in zip(batch, await asyncio.gather(*map(self._get, batch)), strict=True):
-                    if record:
+                for name, stored in zip(batch, await self._store.fetch(batch), strict=True):
+                    if record := await self._record(name, stored):
                         yield name, record
 
     def require_whole(self) -> None:
@@ -141,10 +144,9 @@ class Archive:
                 async for day in self._days(inner, wanted, before):
                     yield day
 
-    async def _get(self, name: str) -> AuditRecord | None:
+    async def _record(self, name: str, stored: bytes | None) -> AuditRecord | None:
         try:
-            stored = await self._store.get(name)
-            return None if stored is None else read(AuditRecord, stored)
+            return None if stored is None else read(AuditRecord, await self._store.unsealed(stored))
         except (Unreadable, UnreadableRun) as fault:
             self.faults.append(f"{name}: {str(fault).rstrip('.')}.")
             return None

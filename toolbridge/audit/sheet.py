@@ -51,7 +51,7 @@ class Sheet:
     def __init__(self, proof: Callable[[AuditRecord], str] | None) -> None:
         self._columns = _COLUMNS | ({"proof": proof} if proof else {})
         self._value_columns: dict[str, None] = {}
-        self._rows = SpooledTemporaryFile(64_000_000, mode="w+", encoding="ascii")  # noqa: SIM115
+        self._rows = SpooledTemporaryFile(8_000_000, mode="w+", encoding="ascii")  # noqa: SIM115
 
     async def fill(self, archive: Archive, wanted: AuditFilter) -> None:
         """A record that cannot be read gets a row that names it, after the others."""

@@ -1,17 +1,24 @@
 """Whether Temporal and the workers answer, and what to tell a caller when they do not."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from cachetools import TTLCache
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.errors import NoSuchRun, ToolbridgeError, Unreachable
 from toolbridge.temporal.presence import is_served
 
+logger = logging.getLogger("toolbridge")
+
+T = TypeVar("T")
+LONGEST_OUTAGE_SECONDS = 120
 _NO_ANSWER = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -42,6 +49,28 @@ def explained(temporal: Client, run_id: str | None = None) -> Iterator[None]:
         if error.status is RPCStatusCode.NOT_FOUND and run_id and not error.message.startswith("Namespace"):
             raise no_such_run(run_id) from None
         raise ToolbridgeError(f"Temporal refused: {error.message}") from error
+
+
+async def through_outages(temporal: Client, wait: Callable[[], Awaitable[T]]) -> T:
+    """A run goes on while Temporal is away, so whoever waits for it goes on waiting too."""
+    while True:
+        try:
+            return await wait()
+        except RPCError as error:
+            if error.status not in _NO_ANSWER or not await _comes_back(temporal):
+                raise
+
+
+async def _comes_back(temporal: Client) -> bool:
+    logger.warning("Temporal does not answer. Waiting up to %d seconds for it.", LONGEST_OUTAGE_SECONDS)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LONGEST_OUTAGE_SECONDS):
+            while True:
+                await asyncio.sleep(1)
+                with suppress(RPCError):
+                    await temporal.workflow_service.get_system_info(GetSystemInfoRequest())
+                    return True
+    return False
 
 
 async def are_serving(temporal: Client, queue: str) -> bool:

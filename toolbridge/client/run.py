@@ -17,7 +17,7 @@ from toolbridge.settings import Settings, load_settings
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import decisions, undoing
-from .availability import explained
+from .availability import explained, through_outages
 from .follow_up import follow_up
 from .ownership import Ownership
 from .reading.events import latest_page_start, live_events, termination_text
@@ -40,7 +40,7 @@ class Run:
         async with self._reached():
             try:
                 with warning_of_stalls(self._temporal, self.id, "Run"):
-                    result: Result = await self.handle.result()
+                    result: Result = await through_outages(self._temporal, self.handle.result)
             except WorkflowFailureError as error:
                 raise await self._failure(error) from None
             if result.calls_omitted:

@@ -74,7 +74,7 @@ def require_plain_json(name: str, value: object, limit: int) -> None:
         containers = (v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list))
         if not (level := [item for container in containers for item in container]):
             break
-    else:
+    if any(isinstance(item, dict | list) for item in level):
         raise ValueError(f"The {name} is nested too deeply; the limit is {ARGUMENT_DEPTH} levels.")
     try:
         size = len(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode())

@@ -52,6 +52,8 @@ def _is_hidden(char: str) -> bool:
 
 def visible(text: str) -> str:
     """Spell out control, invisible and direction-changing characters, as in `<U+202E>`."""
+    if text.isascii() and text.isprintable():
+        return text
     return "".join(f"<U+{ord(char):04X}>" if _is_hidden(char) else char for char in text)
 
 

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from google.protobuf.message import DecodeError
@@ -70,8 +70,19 @@ class Store:
         await self._run(lambda store: store.put(name, sealed, mode="create"), ignoring=AlreadyExistsError)
 
     async def get(self, name: str) -> bytes | None:
-        stored = await self._run(lambda store: bytes(store.get(name).bytes()), ignoring=FileNotFoundError)
-        return None if stored is None else await self._unsealed(stored)
+        (stored,) = await self.fetch([name])
+        return None if stored is None else await self.unsealed(stored)
+
+    async def fetch(self, names: Sequence[str]) -> list[bytes | None]:
+        """Several at once, as they are stored. `unsealed` opens each, so that one fault spoils no other."""
+
+        def get(group: Sequence[str], store: ObjectStore) -> list[bytes | None]:
+            return [_bytes_in(store, name) for name in group]
+
+        # A folder answers faster than a thread can be handed its next name.
+        groups = [names] if self._url.startswith("file:") else [[name] for name in names]
+        found = await asyncio.gather(*(self._run(partial(get, group)) for group in groups))
+        return [stored for group in found for stored in group or ()]
 
     async def has(self, name: str) -> bool:
         return await self._run(lambda store: store.head(name), ignoring=FileNotFoundError) is not None
@@ -119,7 +130,7 @@ class Store:
         (sealed,) = await self._codec.encode([Payload(metadata={"encoding": _PLAIN}, data=data)])
         return _ENCRYPTED + sealed.SerializeToString()
 
-    async def _unsealed(self, stored: bytes) -> bytes:
+    async def unsealed(self, stored: bytes) -> bytes:
         if not stored.startswith(_ENCRYPTED):
             return stored
         payload = Payload()
@@ -130,6 +141,12 @@ class Store:
         if payload.metadata.get("encoding") != _PLAIN:
             raise UnreadableRun("It is damaged, or was written with a payload codec that this process lacks.")
         return payload.data
+
+
+def _bytes_in(store: ObjectStore, name: str) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return bytes(store.get(name).bytes())
+    return None
 
 
 @cache

@@ -51,8 +51,10 @@ class CrashReport:
 class HarnessChat(Chat):
     """Made by `Harness.chat`."""
 
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: Chat, client: Client) -> None:
         vars(self).update(vars(chat))
+        self.client = client
+        """It reaches only this test's runs, keys, limits and pauses."""
         self.holding: asyncio.Queue[Request] = asyncio.Queue()
         self._started = asyncio.Event()
 
@@ -142,7 +144,7 @@ class Harness:
         async with self._serving(
             with_stand_ins(agent, _by_agent(agent, model), deps, others), tenant
         ) as client:
-            chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history))
+            chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history), client)
             reviewer = Reviewer(client, chat, decide, complete, chat.holding)
             async with discarding(client, chat), alongside(partial(chat.attended_by, reviewer)):
                 yield chat

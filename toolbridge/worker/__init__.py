@@ -15,7 +15,7 @@ from temporalio.worker import (
     WorkerTuner,
 )
 
-from toolbridge.activities.runtime.heartbeat import CHAT_TEXT_INTERVAL
+from toolbridge.activities.runtime.heartbeat import TEXT_INTERVAL
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.agent import Agent
 from toolbridge.client.availability import explained
@@ -115,7 +115,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         # An eager activity bypasses the queue and its limit.
         disable_eager_activity_execution=rate is not None,
         # These two, with the heartbeat timeout, decide how soon another worker takes over from a dead one.
-        max_heartbeat_throttle_interval=timedelta(seconds=CHAT_TEXT_INTERVAL),
+        max_heartbeat_throttle_interval=timedelta(seconds=TEXT_INTERVAL),
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=_SHUTDOWN_GRACE,
     )

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from toolbridge.activities.runtime.contexts import Contexts
-from toolbridge.activities.runtime.heartbeat import CHAT_TEXT_INTERVAL, TEXT_INTERVAL, heartbeats
+from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.activities.runtime.hooks import AnswerGuard, HookFailed, words_of
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.activities.runtime.user_code import message_of
@@ -110,7 +110,7 @@ class ModelActivities:
 
         aside = task.summary or task.probe is not None
         live = self._registry.settings.live_text and not (agent.guard.answer or aside)
-        with heartbeats(written if live else None, CHAT_TEXT_INTERVAL if task.chat else TEXT_INTERVAL):
+        with heartbeats(written if live else None):
             try:
                 transcript = await self._transcripts.transcript_for(task)
                 turn = await self._turn(agent, task, transcript.messages, pieces.append)

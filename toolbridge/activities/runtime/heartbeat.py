@@ -6,28 +6,31 @@ from contextlib import contextmanager
 
 from temporalio import activity
 
-CHAT_TEXT_INTERVAL = 0.2
-TEXT_INTERVAL = 1.0
+TEXT_INTERVAL = 0.25
+"""Between the first updates of live text. They slow as it grows, so 30 seconds of it take under 30."""
+_LONGEST_TEXT_INTERVAL, _SLOWING = 1.5, 0.2
 _BEATS_PER_TIMEOUT = 3.5  # two can be lost before the worker is taken for dead
 
 
 @contextmanager
-def heartbeats(text: Callable[[], object] | None = None, every: float = TEXT_INTERVAL) -> Iterator[None]:
-    """Beat as seldom as is safe, and up to once in `every` seconds while `text` changes.
+def heartbeats(text: Callable[[], object] | None = None) -> Iterator[None]:
+    """Beat as seldom as is safe, and more often while `text` changes.
 
     A quick activity never beats, and pays nothing.
     """
     loop, timeout = asyncio.get_running_loop(), activity.info().heartbeat_timeout
-    longest = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else TEXT_INTERVAL
-    pause = min(every, longest) if text else longest
+    longest = timeout.total_seconds() / _BEATS_PER_TIMEOUT if timeout else 1.0
+    pause = min(TEXT_INTERVAL, longest) if text else longest
     timer: asyncio.TimerHandle
     sent: object = None
-    sent_at = loop.time()
+    sent_at, writing_for = loop.time(), 0.0
 
     def beat() -> None:
-        nonlocal timer, sent, sent_at
+        nonlocal timer, sent, sent_at, pause, writing_for
+        if (current := text() if text else None) != sent:
+            writing_for += pause
+            pause = min(max(writing_for * _SLOWING, TEXT_INTERVAL), _LONGEST_TEXT_INTERVAL, longest)
         timer = loop.call_later(pause, beat)
-        current = text() if text else None
         if current != sent or loop.time() + pause - sent_at > longest:
             sent, sent_at = current, loop.time()
             activity.heartbeat(*([] if current is None else [current]))

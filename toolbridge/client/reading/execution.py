@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, MutableMapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from cachetools import TTLCache
 from temporalio import workflow
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
@@ -38,6 +40,19 @@ _OVERLOADED = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStat
 # A namespace takes 1,200 queries at once, and workers need some of them to read transcripts.
 _MOST_QUERIES = 400
 _slots: WeakKeyDictionary[Client, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+class _Past(NamedTuple):
+    first: int
+    previous_run_id: str | None
+    events: list[Event]
+    size: int
+
+
+_bytes_of = attrgetter("size")
+_KEPT_BYTES, _KEPT_SECONDS = 16_000_000, 600
+# By run ID. A closed execution never changes, and replaying it is most of the cost of reading a long chat.
+_closed: WeakKeyDictionary[Client, MutableMapping[str | None, _Past]] = WeakKeyDictionary()
 
 
 class Unanswered(Exception):
@@ -141,12 +156,30 @@ class Execution:
         own = await self.ask(AgentRun.events, start)
         if own is None:
             return
-        for execution in [*await self._earlier(own, start), self]:
-            page = own if execution is self else await execution.ask(AgentRun.events, start)
-            while page:
-                for event in page.events:
-                    yield event
-                page = await execution.ask(AgentRun.events, (event.seq or 0) + 1) if page.more else None
+        for execution in await self._earlier(own, start):
+            for event in await execution.closed_events():
+                if (event.seq or 0) >= start:
+                    yield event.model_copy()
+        async for event in self._pages(own):
+            yield event
+
+    async def _pages(self, page: EventPage | None) -> AsyncIterator[Event]:
+        while page:
+            for event in page.events:
+                yield event
+            page = await self.ask(AgentRun.events, (event.seq or 0) + 1) if page.more else None
+
+    async def closed_events(self) -> list[Event]:
+        """All of an execution that has continued as new."""
+        kept = _closed.setdefault(self._temporal, TTLCache(_KEPT_BYTES, _KEPT_SECONDS, getsizeof=_bytes_of))
+        if (past := kept.get(self._handle.run_id)) is None:
+            page = await self.ask(AgentRun.events, 0)
+            events = [event async for event in self._pages(page)]
+            size = sum(len(event.to_json()) for event in events)
+            past = _Past(page.first if page else 0, page.previous_run_id if page else None, events, size)
+            if page and size <= _KEPT_BYTES:
+                kept[self._handle.run_id] = past
+        return past.events
 
     async def _earlier(self, own: EventPage, start: int) -> "list[Execution]":
         """The executions back to the one that holds `start`, oldest first, found by their inputs alone."""
@@ -154,8 +187,11 @@ class Execution:
         first, previous = own.first, own.previous_run_id
         while first > start and (execution := self.sibling(previous)):
             try:
-                carried, previous = await execution.beginning()
-                first = carried.events
+                if past := _closed.get(self._temporal, {}).get(previous):
+                    first, previous = past.first, past.previous_run_id
+                else:
+                    carried, previous = await execution.beginning()
+                    first = carried.events
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise

@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
+from functools import partial
 
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 
-from toolbridge.client.availability import Stall, are_serving, explained
+from toolbridge.client.availability import Stall, are_serving, explained, through_outages
 from toolbridge.errors import NoSuchRun, ToolbridgeError
 from toolbridge.records import names
 from toolbridge.records.turns import LiveText
@@ -118,9 +119,9 @@ async def snapshot(temporal: Client, workflow_id: str) -> Snapshot:
 
 async def watch(temporal: Client, workflow_id: str) -> AsyncIterator[Snapshot]:
     """Look often while the run moves and seldom while it waits, until it ends."""
-    position, pause = None, _FIRST_PAUSE
+    position, pause, look = None, _FIRST_PAUSE, partial(snapshot, temporal, workflow_id)
     while True:
-        seen = await snapshot(temporal, workflow_id)
+        seen = await (through_outages(temporal, look) if position else look())
         raw = seen.description.raw_description
         changed = position != (position := seen.position)
         yield replace(seen, changed=changed)

@@ -1,0 +1,31 @@
+"""Whoever waits for a run goes on waiting while Temporal is away."""
+
+import asyncio
+
+import pytest
+
+from tests.support.agents import Till, scripted
+from tests.support.waiting import eventually, request_of
+from toolbridge import connect
+from toolbridge.temporal.devserver import DevServer
+from toolbridge.testing import call
+from toolbridge.worker import serve
+
+
+@pytest.mark.slow
+async def test_a_result_and_a_reply_ride_out_an_outage(env, tmp_path, caplog):
+    till = Till(approval=True)
+    with DevServer(file=tmp_path / "temporal.sqlite") as server:
+        client = await connect(server.address)
+        async with serve(client, [scripted([call("pay", order="A", cents=5), "Done."], till.tool)]):
+            run, chat = await client.start("agent", "Go."), client.chat("agent")
+            waiting = asyncio.gather(run.result(), (await chat.post("Go.")).result())
+            requests = {each: await request_of(each) for each in (run, chat)}
+            server.process.kill()
+            server.process.wait()
+            await eventually(lambda: caplog.text.count("Waiting up to 120 seconds") == 2, 90)
+            await asyncio.to_thread(server.start)
+            for each, request in requests.items():
+                await each.approve(request.id, by="reviewer-1")
+            assert [result.text for result in await waiting] == ["Done.", "Done."]
+    assert "never retrieved" not in caplog.text
