@@ -204,10 +204,12 @@ services:
 configs:
   temporal:
     # Without the first two, the server paces an agent's turns. The third is 10 by default.
+    # The last shares the workers fairly among tenants.
     content: |
       history.transferProcessorMaxPollRPS: [{value: 1000}]
       system.enableActivityEagerExecution: [{value: true}]
       frontend.namespaceRPS.visibility: [{value: 50}]
+      matching.enableFairness: [{value: true}]
 
 networks:
   database:

@@ -2,7 +2,7 @@ import argparse
 import asyncio
 import os
 
-from . import archive, endurance, growth, load, quotas, race, refund, search, waiting
+from . import archive, endurance, growth, load, quotas, race, refund, search, shares, waiting
 from .rig import rig
 
 PARTS = {
@@ -10,6 +10,7 @@ PARTS = {
     "history": race.history,
     "workers": race.workers,
     "overload": load.overload,
+    "shares": shares.floods,
     "faults": load.faults,
     "chunks": load.chunks,
     "heartbeats": load.heartbeats,

@@ -59,7 +59,7 @@ class Shop:
 
 
 @asynccontextmanager
-async def _shop(rig: Rig) -> AsyncIterator[Shop]:
+async def open_shop(rig: Rig) -> AsyncIterator[Shop]:
     with tempfile.TemporaryDirectory() as folder:
         yield Shop(rig, await connect(), folder)
 
@@ -79,7 +79,7 @@ def _doubts(results: list[Result]) -> int:
 
 
 async def overload(rig: Rig, rounds: int) -> None:
-    async with _shop(rig) as shop:
+    async with open_shop(rig) as shop:
         rows = [
             await _flood(shop, runs, *turn) for runs, *turn in [(500, 5, 10), (1000, 5, 10), (700, 60, 60)]
         ]
@@ -137,7 +137,7 @@ async def _flood(shop: Shop, count: int, shortest: float, longest: float) -> lis
 
 async def faults(rig: Rig, rounds: int) -> None:
     """Each fault strikes ten runs that are inside a `once` tool, and nobody resolves anything."""
-    async with _shop(rig) as shop, Relay(rig.server.address).listening() as relay:
+    async with open_shop(rig) as shop, Relay(rig.server.address).listening() as relay:
 
         async def partition() -> None:
             relay.cut()
@@ -198,7 +198,7 @@ async def chunks(rig: Rig, rounds: int) -> None:
 
 async def heartbeats(rig: Rig, rounds: int) -> None:
     rows = []
-    async with _shop(rig) as shop:
+    async with open_shop(rig) as shop:
         for kind, live in [("chat", "true"), ("run", "true"), ("run", "false")]:
             async with shop.worker(TOOLBRIDGE_LIVE_TEXT=live):
                 used = [await _actions(shop, kind, seconds) for seconds in (0, 30)]

@@ -8,6 +8,7 @@ from tests.chaos.people import STEPS, bookings
 from tests.support.waiting import eventually
 from toolbridge.audit.verifying import SOUND, verification_of
 from toolbridge.records import names
+from toolbridge.records.tenants import tenant_of
 
 
 @dataclass
@@ -63,6 +64,12 @@ async def audit(client, fleet, cases, saboteur):
         ),
         "payments past a limit": lambda case: (
             case.tool == "limited" and limited[case.context["shop"]] > 2 and paid[case.order]
+        ),
+        "calls that met another tenant's key": lambda case: any(
+            tenant_of(other) != tenant_of(id)
+            for id, result in case.results.items()
+            for call in result.calls
+            for other in filter(None, [call.repeats, call.key_held and call.key_held.by])
         ),
         "stuck or failed runs": lambda case: not case.finished,
         "results that disagree with the log": lambda case: (

@@ -13,10 +13,12 @@ from temporalio.service import RPCError
 
 from tests.support.resetting import reset
 from toolbridge import DecisionRefused, RunFailed, ToolbridgeError
+from toolbridge.records.tenants import under
 
 # Only `idempotent` and `keyed` send the payment service an idempotency key.
 TOOLS = ("once", "reconciled", "idempotent", "keyed", "remembered", "awaited", "limited", "exchange")
 STEPS = ("reserve", "courier")
+TENANTS = (None, "north", "south")
 STOP = "Stop, wrong order."
 STUCK_AFTER = 300  # seconds
 
@@ -44,7 +46,9 @@ class Case:
 
     @classmethod
     def drawn(cls, rng, number):
-        order, tool = f"order-{number}", TOOLS[number % len(TOOLS)]
+        """Each tenant has the same ticket IDs and keys. Only the bank's log tells their orders apart."""
+        number, tenant = number // len(TENANTS), TENANTS[number % len(TENANTS)]
+        order, tool = f"{tenant or 'plain'}/order-{number}", TOOLS[number % len(TOOLS)]
         verdict = rng.choices(["approve", "edit", "deny"], [7, 1.5, 1.5])[0]
         verdict = "deny" if tool == "exchange" and rng.random() < 0.4 else verdict
         delays = [0, rng.uniform(0, 3), rng.uniform(5, 20)] if tool == "remembered" else [0]
@@ -57,7 +61,7 @@ class Case:
             times=2 if tool == "keyed" and verdict == "approve" else 1,
             verdict=verdict,
             context={"lag": rng.uniform(0.2, 1), "drops": rng.random() < 0.05, "shop": number // 40},
-            tickets={f"{order}.{n}": delay for n, delay in enumerate(delays)},
+            tickets={under(tenant, f"order-{number}.{n}"): delay for n, delay in enumerate(delays)},
             reset=None if road == "interrupted" else reset,
             road=road,
         )

@@ -62,6 +62,10 @@ class Attempt:
         return self.ctx.workflow_id, self.ctx.call_id
 
     @property
+    def key(self):
+        return self.ctx.tenant, self.order
+
+    @property
     def args(self):
         return {"order": self.order, "cents": self.cents}
 

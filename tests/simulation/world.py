@@ -107,6 +107,9 @@ class World:
         message.turns = message.script(message)
         return message, f"{message.id}, for which the model {script}: {refund.arguments}"
 
+    def client_of(self, tenant):
+        return self.client.tenant(tenant) if tenant else self.client
+
     def requests(self, kind):
         found = ((id, request) for id, status in self.statuses.items() for request in status.requests)
         return [request for id, request in found if request.workflow_id == id and request.kind == kind]

@@ -77,6 +77,11 @@ def refund_tool(name, *, sends_key=False, refuses_replays=False, waits=False, **
     return tool(name=name, approval=gate, queue="payments", timeout=TIMEOUT, **options)(refund)
 
 
+def order_number(args, ctx):
+    """Without the name of the shop, which an order can begin with."""
+    return args.order.rpartition("/")[2]
+
+
 def find(args, ctx):
     found = post("/find", reference=ctx.idempotency_key)["found"]
     return f"found {args.cents}" if found else NOT_HAPPENED
@@ -139,8 +144,8 @@ refunds = Agent(
         refund_tool("once"),
         refund_tool("reconciled", reconcile=find, settle=SETTLE),
         refund_tool("idempotent", effect="idempotent", sends_key=True),
-        refund_tool("keyed", effect="idempotent", sends_key=True, key=lambda args, ctx: args.order),
-        refund_tool("remembered", key=lambda args, ctx: args.order, remember=timedelta(days=90)),
+        refund_tool("keyed", effect="idempotent", sends_key=True, key=order_number),
+        refund_tool("remembered", key=order_number, remember=timedelta(days=90)),
         refund_tool("awaited", waits=True),
         refund_tool("limited", limits=[TWO_A_SHOP]),
         exchange(),

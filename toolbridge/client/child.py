@@ -18,10 +18,11 @@ from temporalio.worker import (
 
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
-from toolbridge.records.runs import About, Result, Start
+from toolbridge.records.runs import About, Result, RunPriority, Start
 from toolbridge.records.tenants import checked_tenant, tenant_of
 from toolbridge.temporal.attributes import is_searchable
 from toolbridge.temporal.labels import run_summary
+from toolbridge.temporal.priorities import priority_of
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.run.visibility import AGENT, INDEX
 
@@ -38,6 +39,7 @@ async def run_agent(
     by: str | None = None,
     max_cost: Decimal | float | str | None = None,
     tenant: str | None = None,
+    priority: RunPriority = "live",
 ) -> Result:
     """In a workflow, run an agent as its child, by default on the same queue.
 
@@ -46,7 +48,12 @@ async def run_agent(
     """
     try:
         given = starting.start_of(
-            by=by, agent=agent, prompt=prompt, context=dict(context or {}), max_cost=max_cost
+            priority=priority,
+            by=by,
+            agent=agent,
+            prompt=prompt,
+            context=dict(context or {}),
+            max_cost=max_cost,
         )
         own = tenant_of(workflow.info().workflow_id)
         if tenant is not None and own not in (None, checked_tenant(tenant)):
@@ -67,6 +74,7 @@ async def run_agent(
         memo={names.ABOUT_MEMO: about},
         search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, given.agent)]),
         static_summary=run_summary(about),
+        priority=priority_of(id, given),
     )
     return result
 

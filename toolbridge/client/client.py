@@ -25,7 +25,7 @@ from toolbridge.records.erasure import Erasure
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.pauses import NO_TENANT, Pause
 from toolbridge.records.quotas import QuotaUse
-from toolbridge.records.runs import IDLE_TIMEOUT, About, RunState, Summary
+from toolbridge.records.runs import IDLE_TIMEOUT, About, RunPriority, RunState, Summary
 from toolbridge.records.tenants import EVERYONE, Reach, checked_tenant
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store
@@ -122,15 +122,22 @@ class Client:
         by: str | None = None,
         max_cost: Decimal | float | str | None = None,
         files: Sequence[File] | None = None,
+        priority: RunPriority = "live",
     ) -> Run:
         """Starting an `id` again returns the same run, open or closed; with other input it is an error.
 
-        `by` names who starts it. `max_cost` can only lower the agent's.
+        `by` names who starts it. `max_cost` can only lower the agent's. A `batch` run yields to live ones.
         """
         id, context = self._id(id, "run"), dict(context or {})
         prompt, refs = await starting.message_with(self.temporal, self.settings, id, context, prompt, files)
         given = starting.start_of(
-            agent=agent, by=by, prompt=prompt, context=context, max_cost=max_cost, files=refs
+            priority=priority,
+            agent=agent,
+            by=by,
+            prompt=prompt,
+            context=context,
+            max_cost=max_cost,
+            files=refs,
         )
         with explained(self.temporal, id):
             if not await starting.start(self.temporal, self.settings.task_queue, id, given):
@@ -155,12 +162,14 @@ class Client:
         history: Sequence[Mapping[str, str]] | None = None,
         by: str | None = None,
         max_cost: Decimal | float | str | None = None,
+        priority: RunPriority = "live",
     ) -> Chat:
         """A new chat, or the one with this `id`. It closes after `idle_timeout` without a message.
 
         A new one begins with `history`, a list of `{"role": "user" or "assistant", "content": text}`.
         """
         given = starting.start_of(
+            priority=priority,
             by=by,
             agent=agent,
             context=dict(context or {}),

@@ -24,6 +24,7 @@ from toolbridge.store.files import save_files
 from toolbridge.store.objects import Store
 from toolbridge.temporal.attributes import ensure_attributes, is_unregistered
 from toolbridge.temporal.labels import run_summary
+from toolbridge.temporal.priorities import priority_of
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.run.visibility import AGENT, INDEX
 
@@ -79,8 +80,8 @@ async def message_with(
     return FILES_ONLY if isinstance(text, str) and not text.strip() else text, refs
 
 
-def start_of(**fields: object) -> Start:
-    return checked(Start, format=names.FORMAT, **fields)
+def start_of(priority: object = "live", **fields: object) -> Start:
+    return checked(Start, format=names.FORMAT, priority=None if priority == "live" else priority, **fields)
 
 
 async def start(
@@ -111,6 +112,7 @@ async def start(
             memo={names.ABOUT_MEMO: about},
             search_attributes=TypedSearchAttributes(attributes),
             static_summary=run_summary(about),
+            priority=priority_of(id, given),
             start_signal=names.SAY if say else None,
             start_signal_args=[say] if say else [],
         )

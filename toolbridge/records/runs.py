@@ -73,6 +73,9 @@ def _checked_context(context: dict[str, Any]) -> dict[str, Any]:
 Prompt = Annotated[str, AfterValidator(_checked_prompt)]
 
 
+RunPriority = Literal["live", "batch"]
+
+
 class HistoryMessage(Record):
     """A message of an earlier conversation."""
 
@@ -105,6 +108,8 @@ class Start(Record):
     max_cost: Annotated[Decimal, Field(gt=0, allow_inf_nan=False)] | None = None
     history: Annotated[list[HistoryMessage], AfterValidator(_checked_history)] | None = None
     files: Files | None = None
+    priority: RunPriority | None = None
+    """Only a note: Temporal's own priority of the workflow is what counts."""
     parent: Parent | None = None
     undo: UndoOrder | None = None
     """Set for a run that only undoes a call of another, and asks no model."""

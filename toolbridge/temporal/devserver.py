@@ -25,6 +25,7 @@ _CONFIG = {
     # Without these two, the server paces a turn at about 190 ms and not 60.
     "history.transferProcessorMaxPollRPS": "1000",
     "system.enableActivityEagerExecution": "true",
+    "matching.enableFairness": "true",  # among tenants
 }
 
 

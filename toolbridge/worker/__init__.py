@@ -101,7 +101,7 @@ def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
         workflows=served.workflows,
         unsandboxed_workflow_runner=DroppingOvertakenRuns(UnsandboxedWorkflowRunner()),
         activities=served.activities,
-        interceptors=[activities, *served.interceptors()],
+        interceptors=[activities, *served.interceptors(admission=activities)],
         tuner=WorkerTuner.create_composite(
             workflow_supplier=workflows,
             activity_supplier=activities,

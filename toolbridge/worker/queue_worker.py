@@ -41,6 +41,8 @@ from toolbridge.workflows.run.workflow import AgentRun
 from . import deps
 from .interceptors import GivingRules, OnlyOwnAgentsEagerly
 from .production import require_safeguards
+from .shares import FairShares
+from .slots import Admission
 
 WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyLock, PauseLog, QuotaLock]
 
@@ -62,10 +64,12 @@ class QueueWorker:
             raise ToolbridgeError(f"The tool {giving[0]!r} returns a File, and {NO_STORE}")
         self._delivery = Delivery(registry, alarm_counter(temporal, registry, "contradictions"))
 
-    def interceptors(self, hosts: Sequence[Interceptor] = ()) -> list[Interceptor]:
+    def interceptors(
+        self, hosts: Sequence[Interceptor] = (), admission: Admission | None = None
+    ) -> list[Interceptor]:
         """Ours, around those of the application whose worker it is."""
         ours = [GivingRules(self._registry.settings), OnlyOwnAgentsEagerly(self._registry.agents)]
-        return [self._delivery, *hosts, *ours, *self._instruments]
+        return [self._delivery, *hosts, *ours, FairShares(admission), *self._instruments]
 
     @property
     def activities(self) -> list[Callable[..., Any]]:

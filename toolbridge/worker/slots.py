@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,9 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+from toolbridge.records.tenants import tenant_of
+from toolbridge.temporal.priorities import BATCH_UNDER_WAY
+
 from .loop_watch import LoopWatch
 
 # Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
@@ -30,6 +34,9 @@ _MOST_LAG = 0.015
 # A turn costs little until its text streams, so slots are added no faster than the lag can answer.
 _NEW_PER_SECOND = 50
 _BURST = 50
+# Beyond what the queue may fill, for live work of tenants that have only a few activities running.
+_KEPT = 20
+_FEW = 10
 
 
 class WorkflowSlots(CustomSlotSupplier):
@@ -84,18 +91,44 @@ class Admission(CustomSlotSupplier, Interceptor):
     def __init__(self, *, most: int | None, load: Load | None = None) -> None:
         self._most, self._load = most, load
         self._lock = threading.Lock()
-        self._taken = self.running = 0
+        self._taken = self.running = self._invited = 0
+        self.live: Counter[str | None] = Counter()
+        """How many activities of live runs are running, by tenant."""
+        self._kept: set[SlotPermit] = set()
+        self._most_kept = 0 if load is None else _KEPT if most is None else min(most // 10, _KEPT)
+        self._is_tight = False
         self._allowance, self._counted_at = float(_BURST), time.monotonic()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
-        while (permit := self.try_reserve_slot(ctx)) is None:  # noqa: ASYNC110  (lag and time have no event)
+        while (permit := self._take()) is None:  # noqa: ASYNC110  (lag and time have no event)
             await asyncio.sleep(1 / _NEW_PER_SECOND)
         return permit
 
-    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+    def invite(self, tenant: str | None) -> bool:
+        """Whether an activity of this tenant's live run may start eagerly. Once room is short, few may."""
         with self._lock:
-            full = self._taken == self._most or self._taken - self.running >= _MOST_NOT_RUNNING
-            if full or (self._load and self._taken >= _ALWAYS and not self._may_grow(self._load)):
+            if self.live[tenant] >= _FEW:
+                return not self._is_tight
+            self._invited = min(self._invited + 1, _FEW)
+        return True
+
+    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        """Only an eager activity asks, and Temporal does not say whose it is."""
+        permit = self._take()
+        with self._lock:
+            if permit is None and self._invited and len(self._kept) < self._most_kept:
+                self._kept.add(permit := SlotPermit())
+            self._invited = max(self._invited - 1, 0)
+        return permit
+
+    def _take(self) -> SlotPermit | None:
+        with self._lock:
+            at_most = self._most is not None and self._taken >= self._most - self._most_kept
+            full = at_most or self._taken + len(self._kept) - self.running >= _MOST_NOT_RUNNING
+            self._is_tight = full or bool(
+                self._load and self._taken >= _ALWAYS and not self._may_grow(self._load)
+            )
+            if self._is_tight:
                 return None
             self._taken += 1
         return SlotPermit()
@@ -113,8 +146,11 @@ class Admission(CustomSlotSupplier, Interceptor):
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         with self._lock:
-            self._taken -= 1
-            self._allowance += 1
+            if self._kept and ctx.permit in self._kept:
+                self._kept.remove(ctx.permit)
+            else:
+                self._taken -= 1
+                self._allowance += 1
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Counting(next, self)
@@ -126,9 +162,13 @@ class _Counting(ActivityInboundInterceptor):
         self._admission = admission
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        has_slot = not activity.info().is_local
+        info = activity.info()
+        has_slot, tenant = not info.is_local, tenant_of(info.workflow_id or "")
+        is_live = has_slot and (info.priority.priority_key or 0) < BATCH_UNDER_WAY
         self._admission.running += has_slot
+        self._admission.live[tenant] += is_live
         try:
             return await self.next.execute_activity(input)
         finally:
             self._admission.running -= has_slot
+            self._admission.live[tenant] -= is_live

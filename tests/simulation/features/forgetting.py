@@ -18,7 +18,7 @@ class Forgetting(Feature):
         payment = self.world.pick_one("payment", [a for a in self.ledger.attempts if a.state == "paid"])
 
         async def look_and_forget():
-            held = await self.world.client.key("refund", payment.order)
+            held = await self.world.client_of(payment.ctx.tenant).key("refund", payment.order)
             if held.state == "done" and payment.state == "paid":
                 payment.state = "returned"
                 self._seen.append((payment, held.holder.id))
@@ -33,7 +33,9 @@ class Forgetting(Feature):
         self.world.send(f"ann forgets the key of {payment} again", self._forget(payment, holder))
 
     async def _forget(self, payment, holder):
-        await self.world.client.forget("refund", payment.order, by="ann", reason=_REASON, held_by=holder)
+        await self.world.client_of(payment.ctx.tenant).forget(
+            "refund", payment.order, by="ann", reason=_REASON, held_by=holder
+        )
         self._forgotten_at.setdefault(payment, self.ledger.tick())
 
     @check

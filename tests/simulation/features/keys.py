@@ -18,16 +18,16 @@ class Keys(Feature):
     async def no_key_is_paid_twice(self):
         paid = {}
         for payment in (attempt for attempt in self.ledger.attempts if attempt.state == "paid"):
-            if (first := paid.setdefault(payment.order, payment)) is not payment:
+            if (first := paid.setdefault(payment.key, payment)) is not payment:
                 yield f"{first} and {payment} have the same key."
 
     @check
     async def keys_end_as_the_bank_does(self):
         """A run that was cut off may leave its key for the next call to settle, but never free."""
         cut_off = any(each.kind in ("terminate", "reset") for each in self.ledger.interventions)
-        for order in sorted({attempt.order for attempt in self.ledger.attempts}):
-            states = {attempt.state for attempt in self.ledger.attempts if attempt.order == order}
+        for tenant, order in dict.fromkeys(attempt.key for attempt in self.ledger.attempts):
+            states = {attempt.state for attempt in self.ledger.attempts if attempt.key == (tenant, order)}
             right = {"done"} if "paid" in states else {"free", "done"} if "returned" in states else {"free"}
             right |= {"attempted", "claimed"} if cut_off else set()
-            if (state := (await self.world.client.key("refund", order)).state) not in right:
+            if (state := (await self.world.client_of(tenant).key("refund", order)).state) not in right:
                 yield f"The key {order} is {state}, and at the bank its attempts are {sorted(states)}."

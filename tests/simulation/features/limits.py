@@ -14,7 +14,7 @@ class Limits(Feature):
 
     def declare(self, app):
         app.refund["limits"] = [
-            Limit("all", total=_MOST_CENTS, window=_WINDOW, amount=lambda args, ctx: args.cents),
+            Limit("all", total=_MOST_CENTS, window=_WINDOW, amount=lambda args, ctx: args.cents, shared=True),
             Limit(
                 "customer",
                 count=1 if "a lower limit" in app.changes else 2,
@@ -28,8 +28,15 @@ class Limits(Feature):
         payments = self.ledger.payments
         if (cents := sum(each.cents for each in payments)) > _MOST_CENTS:
             yield f"{cents} cents were paid."
-        for customer in ("c1", "c2"):
-            if len(own := [str(each) for each in payments if each.message.customer == customer]) > 2:
+        for customer in {(each.ctx.tenant, each.message.customer) for each in payments}:
+            if (
+                len(
+                    own := [
+                        str(each) for each in payments if (each.ctx.tenant, each.message.customer) == customer
+                    ]
+                )
+                > 2
+            ):
                 yield f"{customer} was paid {own}."
 
     @check

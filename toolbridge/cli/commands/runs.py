@@ -1,7 +1,7 @@
 """Starting, following and cancelling runs."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -37,6 +37,9 @@ def run(
     by: Starter = None,
     max_cost: MaxCost = None,
     file: Files = None,
+    priority: Annotated[
+        Literal["live", "batch"], typer.Option(help="A batch run yields to live ones.")
+    ] = "live",
     detach: Annotated[bool, typer.Option("--detach", help="Print the ID and do not wait.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -47,7 +50,14 @@ def run(
 
     async def work(client: "Client") -> None:
         started = await client.start(
-            agent, prompt, id=id, context=values, by=known_name(by), max_cost=max_cost, files=files
+            agent,
+            prompt,
+            id=id,
+            context=values,
+            by=known_name(by),
+            max_cost=max_cost,
+            files=files,
+            priority=priority,
         )
         if detach:
             return print_json({"id": started.id}) if as_json else say(started.id)

@@ -24,7 +24,7 @@ from toolbridge.records import limits
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
 from toolbridge.records.people import Name
-from toolbridge.records.runs import ChatMessage, SpendRow, Status, Summary
+from toolbridge.records.runs import ChatMessage, RunPriority, SpendRow, Status, Summary
 from toolbridge.records.text import public
 from toolbridge.reviewers.accounts import Person
 
@@ -67,6 +67,7 @@ class NewRun(Body):
     prompt: str
     id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
+    priority: RunPriority = Field("live", description="A batch run yields to live ones.")
     chat: StrictBool = Field(False, description="Stay open for further messages.")
     files: list[Upload] = Field(default_factory=list)
 
@@ -140,7 +141,7 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
     """With `may_repeat`, a chat that began in just this way is no error: a form was sent twice."""
     files = [upload.as_file() for upload in new.files]
     if new.chat:
-        chat = site.client.chat(new.agent, id=new.id, context=new.context, by=who.name)
+        chat = site.client.chat(new.agent, id=new.id, context=new.context, by=who.name, priority=new.priority)
         try:
             known = await site.reader.summary(chat.id)
         except NoSuchRun:
@@ -152,7 +153,13 @@ async def begin(site: Site, who: Person, new: NewRun, *, may_repeat: bool) -> Su
         id = chat.id
     else:
         run = await site.client.start(
-            new.agent, new.prompt, id=new.id, context=new.context, by=who.name, files=files
+            new.agent,
+            new.prompt,
+            id=new.id,
+            context=new.context,
+            by=who.name,
+            priority=new.priority,
+            files=files,
         )
         id = run.id
     logger.info("%s started %r", who.name, id)

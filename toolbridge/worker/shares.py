@@ -1,0 +1,54 @@
+"""Fair shares within a worker. Temporal's priorities order only what is waiting in a queue."""
+
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.worker import (
+    Interceptor,
+    StartActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
+
+from toolbridge.records import names
+from toolbridge.records.tenants import tenant_of
+from toolbridge.temporal.priorities import BATCH, BATCH_UNDER_WAY
+from toolbridge.workflows.activities import FIRST_TURN_PRIORITY
+
+from .slots import Admission
+
+
+class FairShares(Interceptor):
+    """Decides which activities go through the queue, and where in it. A replay compares neither.
+
+    An eager activity skips the queue, so it is the one way to take the room that `admission` keeps.
+    """
+
+    def __init__(self, admission: Admission | None) -> None:
+        def place(input: StartActivityInput) -> None:
+            run = workflow.info()
+            if run.priority.priority_key == BATCH:
+                is_new = input.priority.priority_key in (None, FIRST_TURN_PRIORITY.priority_key)
+                input.priority = replace(input.priority, priority_key=BATCH if is_new else BATCH_UNDER_WAY)
+                input.disable_eager_execution = True
+            elif admission and input.task_queue in (None, run.task_queue):
+                input.disable_eager_execution |= not admission.invite(tenant_of(run.workflow_id))
+
+        class Outbound(WorkflowOutboundInterceptor):
+            def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+                if workflow.info().workflow_type == names.WORKFLOW and not workflow.unsafe.is_replaying():
+                    place(input)
+                return super().start_activity(input)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+                super().init(Outbound(outbound))
+
+        self._inbound = Inbound
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        return self._inbound
