@@ -9,8 +9,9 @@ from tests.simulation.scenario import Scenario, Step
 from toolbridge import Chat, Client, Run
 from toolbridge.activities.model import turn as model_turn
 from toolbridge.activities.runtime.contexts import Contexts
-from toolbridge.activities.tools import attempt
+from toolbridge.activities.tools import attempt, keys
 from toolbridge.client.ownership import Ownership
+from toolbridge.records.keys import key_digest
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
 from toolbridge.workflows.calls import limits, untrusted
@@ -206,6 +207,11 @@ CONTROLS = {
         replacing(Client, "pause", _nothing),
         ["pauses"],
         [Step("pause"), TICKET],
+    ),
+    "tenants_share_nothing": (
+        replacing(keys, "key_digest", lambda tool, key, tenant: key_digest(tool, key)),
+        ["keys", "tenants"],
+        [TICKET, Step("ticket_in_a_shop")],
     ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),
