@@ -42,7 +42,7 @@ class Budgets(Feature):
     def declare(self, app):
         app.model = lambda script: _Priced(script, self._billed)
         turn = Prices.load(None).cost("openai", app.model(None).id, _USAGE, datetime.now(UTC))
-        budget = Budget("month", usd=str(float(turn) * _TURNS), window=timedelta(days=60))
+        budget = Budget("month", usd=str(float(turn) * _TURNS), window=timedelta(days=60), shared=True)
         app.budgets = [budget]
 
     @check

@@ -67,7 +67,7 @@ class NewRun(Body):
     prompt: str
     id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
-    priority: RunPriority = Field("live", description="A batch run yields to live ones.")
+    priority: RunPriority = Field(default="live", description="A batch run yields to live ones.")
     chat: StrictBool = Field(False, description="Stay open for further messages.")
     files: list[Upload] = Field(default_factory=list)
 
