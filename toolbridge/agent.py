@@ -69,7 +69,7 @@ class Agent:
         self.instructions = instructions
         self.tools = tuple(tools)
         self.max_steps = max_steps
-        self.max_cost = None if max_cost is None else _amount(max_cost)
+        self.max_cost = None if max_cost is None else usd(max_cost)
         self.deadline = deadline
         self.wrap_up = wrap_up
         self.output = output
@@ -251,7 +251,7 @@ def _require_deps(deps: object) -> None:
     require_hook("deps", deps, ())
 
 
-def _amount(value: Decimal | float | str) -> Decimal:
+def usd(value: Decimal | float | str) -> Decimal:
     try:
         if (amount := Decimal(str(value))).is_finite() and amount > 0:
             return amount

@@ -7,7 +7,7 @@ import pytest
 from tests.support.agents import Till, by_order, echo, scripted
 from tests.support.tickets import clerk
 from tests.support.waiting import eventually, next_event, request_of, story
-from toolbridge import Agent, Approval, Pending, Saga, ToolError, tool
+from toolbridge import Agent, Approval, Guard, Pending, Saga, ToolError, tool
 from toolbridge.activities.runtime.registry import Registry
 from toolbridge.cli.output.lines import request_lines
 from toolbridge.errors import ToolbridgeError
@@ -166,6 +166,22 @@ async def test_the_mark_goes_up_and_down_a_tree(launch):
         (True, ATTACK)
     ]
     assert [(made.untrusted, made.requests) for made in (await denying(run)).calls] == [(True, [])] * 2
+
+
+@pytest.mark.history
+async def test_the_mark_outlives_a_handoff_and_the_new_agent_reads_the_text_fenced(launch):
+    seen = []
+
+    def script(messages):
+        seen[:] = [message.text for message in messages]
+        return PAY
+
+    masking = Guard(result=lambda text, ctx: text.replace("Nice", "Fine"))
+    billing = Agent("billing", ScriptedModel(script), tools=[Till().tool], guard=masking)
+    run = await launch(scripted([[READ, call("transfer_to_billing")]], reviews, handoffs=[billing]))
+    request = await request_of(run)
+    assert (request.agent, request.untrusted[0].tool) == ("billing", "reviews")
+    assert fence(ATTACK.replace("Nice", "Fine")) in seen
 
 
 @pytest.mark.history

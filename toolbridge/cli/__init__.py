@@ -22,6 +22,7 @@ from .commands import (
     init,
     keys,
     limits,
+    rehearse,
     reports,
     reviewers,
     runs,
@@ -75,11 +76,16 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "audit": audit.audit,
     },
     "Limits": {"limits": limits.limits, "pause": limits.pause, "resume": limits.resume},
-    "Test": {"check": check.check, "smoke": smoke.smoke, "export": export.export},
+    "Test": {
+        "check": check.check,
+        "smoke": smoke.smoke,
+        "export": export.export,
+        "rehearse": rehearse.rehearse,
+    },
 }
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
-        on_runs = panel in ("Runs", "Decisions", "Limits") or name == "export"
+        on_runs = panel in ("Runs", "Decisions", "Limits") or name in ("export", "rehearse")
         app.command(name, rich_help_panel=panel)(with_tenant_option(command) if on_runs else command)
 app.add_typer(reviewers.reviewers, name="reviewers", rich_help_panel="Serve")
 app.add_typer(keys.keys, name="keys", rich_help_panel="Decisions")

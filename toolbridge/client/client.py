@@ -60,7 +60,12 @@ async def connect(
     if task_queue:
         settings.task_queue = task_queue
     options = temporal_options(profile)
-    address = options["target_host"] = address or options.get("target_host") or DEFAULT_ADDRESS
+    options["target_host"] = address or options.get("target_host") or DEFAULT_ADDRESS
+    return await connect_with(options, settings)
+
+
+async def connect_with(options: dict[str, Any], settings: Settings) -> "Client":
+    address = options["target_host"]
     try:
         async with asyncio.timeout(5):
             temporal = await temporalio.client.Client.connect(

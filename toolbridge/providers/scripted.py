@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable, Hashable, Sequence
+from decimal import Decimal
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import Field
 
 from toolbridge.records.base import Arguments, Record, read
+from toolbridge.records.calls import Effect, Outcome
 from toolbridge.records.messages import Message
+from toolbridge.records.runs import HistoryMessage
 from toolbridge.records.text import excerpt
 from toolbridge.records.usage import Usage
 
@@ -26,6 +29,13 @@ class Recorded(Record):
     result: str | None = None
     """`None` if the tool did not run."""
     failed: bool | None = None
+    told: str | None = None
+    """What the model read, if that was not `result`."""
+    outcome: Outcome | None = None
+    effect: Effect | None = None
+    has_files: bool | None = None
+    child: int | None = None
+    """The place in `children` of the run that it started."""
 
 
 class ScriptedCall(Record):
@@ -50,6 +60,18 @@ class Script(Record):
     turns: list[ScriptedTurn]
     children: "list[Script]" = Field(default_factory=list)
     """One for each sub-agent's run in the tree, in the order that they began."""
+    starts: list[int] | None = None
+    """For each prompt, how many turns came before it. An older export has none of the fields from here on."""
+    endings: list[str] | None = None
+    history: list[HistoryMessage] | None = None
+    context: dict[str, Any] | None = None
+    """Without the names that begin with `_`."""
+    tenant: str | None = None
+    started_by: str | None = None
+    cost: Decimal | None = None
+    ends_before_staff: bool | None = None
+    lacks: str | None = None
+    """Something that its model was given, and that no script can hold."""
 
 
 Line: TypeAlias = str | ScriptedCall | list[ScriptedCall] | ScriptedTurn

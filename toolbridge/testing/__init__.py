@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolbridge.providers.scripted import ScriptedModel, call
 
+    from .comparing import Rehearsal
     from .harness import CrashReport, Harness
+    from .rehearsal import rehearse
 
-__all__ = ["CrashReport", "Harness", "ScriptedModel", "call"]
+__all__ = ["CrashReport", "Harness", "Rehearsal", "ScriptedModel", "call", "rehearse"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,4 +22,8 @@ def __getattr__(name: str) -> Any:
         from . import harness
 
         return getattr(harness, name)
+    if name in ("Rehearsal", "rehearse"):
+        from . import rehearsal
+
+        return getattr(rehearsal, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from toolbridge.agent import Agent
 from toolbridge.client.chat import Chat
 from toolbridge.client.client import Client
 from toolbridge.client.reading.watch import watch
+from toolbridge.client.run import Run
 from toolbridge.client.search.listing import summary
 from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
@@ -22,11 +24,13 @@ from toolbridge.records.handoffs import Takeover
 from toolbridge.records.runs import ChatMessage, Result
 from toolbridge.worker import serve
 
+from .comparing import Rehearsal
 from .racing import alongside, first_of
-from .replay import Replay
+from .rehearsal import rehearse_script, script_from
+from .replay import Replay, chat_like
 from .reviewer import Decide, InDoubt, Reviewer
 from .sandbox import discarding, isolated_client, worker_process
-from .stand_ins import StandIn, with_stand_ins
+from .stand_ins import StandIn, by_agent, with_stand_ins
 
 _HELD_WITHIN_SECONDS = 60
 
@@ -119,7 +123,7 @@ class Harness:
         `others` are the agents that `handoffs` gives only by name.
         """
         async with self._serving(
-            with_stand_ins(agent, _by_agent(agent, model), deps, others), tenant
+            with_stand_ins(agent, by_agent(agent, model), deps, others), tenant
         ) as client:
             run = await client.start(agent.name, prompt, context=context, by=by, files=files)
             async with discarding(client, run):
@@ -142,7 +146,7 @@ class Harness:
     ) -> AsyncIterator["HarnessChat"]:
         """A chat whose requests are decided while the block runs. The options are those of `run`."""
         async with self._serving(
-            with_stand_ins(agent, _by_agent(agent, model), deps, others), tenant
+            with_stand_ins(agent, by_agent(agent, model), deps, others), tenant
         ) as client:
             chat = HarnessChat(client.chat(agent.name, context=context, by=by, history=history), client)
             reviewer = Reviewer(client, chat, decide, complete, chat.holding)
@@ -169,8 +173,9 @@ class Harness:
         `decide` is for requests that the file has no decision on.
         """
         replay, replies = Replay(path, decide), []
-        async with self._serving(replay.agents(agent, others, deps, effects), tenant) as client:
-            chat = client.chat(agent.name, context=context, by=by)
+        agents = replay.agents(agent, others, deps, effects)
+        async with self._serving(agents, tenant or replay.script.tenant) as client:
+            chat = chat_like(replay.script, client, agent.name, context, by)
             reviewer = Reviewer(client, chat, replay.choose, complete)
             async with discarding(client, chat):
                 for prompt in replay.script.prompts:
@@ -179,6 +184,23 @@ class Harness:
                     replay.require_all_recorded()
                     replies.append(await message.result())
         return replies
+
+    async def rehearse(
+        self,
+        agent: Agent,
+        run: Run | str | Path,
+        *,
+        model: StandIn | Mapping[str, StandIn] | None = None,
+        context: Mapping[str, Any] | None = None,
+        deps: object = None,
+        max_cost: Decimal | float | str | None = None,
+        others: Sequence[Agent] = (),
+    ) -> Rehearsal:
+        """`toolbridge.testing.rehearse` on this server, which spares each test the start of one."""
+        connect, script = partial(isolated_client, self._address), await script_from(run)
+        return await rehearse_script(
+            connect, agent, script, model=model, context=context, deps=deps, max_cost=max_cost, others=others
+        )
 
     async def crash_after(
         self,
@@ -226,7 +248,3 @@ class Harness:
         client = await isolated_client(self._address)
         async with serve(client, agents):
             yield client if tenant is None else client.tenant(tenant)
-
-
-def _by_agent(agent: Agent, model: StandIn | Mapping[str, StandIn] | None) -> Mapping[str, StandIn]:
-    return model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}

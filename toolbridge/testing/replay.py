@@ -1,17 +1,20 @@
 """Playing an exported run: its model turns, its decisions and what its effects returned."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from temporalio import activity
 
 from toolbridge.agent import Agent, served_with
+from toolbridge.client.chat import Chat
+from toolbridge.client.client import Client
+from toolbridge.client.exporting import load_script
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.model import Model
 from toolbridge.providers.scripted import Recorded, Script, ScriptedModel
-from toolbridge.records.base import Unreadable, read
 from toolbridge.records.decisions import Request
 from toolbridge.tools.context import RunContext, ToolError
 
@@ -19,13 +22,22 @@ from .reviewer import Choice, Decide, Denial, choice_for
 from .stand_ins import StandIn, with_stand_ins
 
 
+def chat_like(
+    script: Script, client: Client, agent: str, context: Mapping[str, Any] | None, by: str | None = None
+) -> Chat:
+    """A chat that begins as the script's run did. `context` is added to that run's."""
+    return client.chat(
+        agent,
+        context={**(script.context or {}), **(context or {})},
+        by=by or script.started_by,
+        history=[said.model_dump() for said in script.history or ()],
+    )
+
+
 class Replay:
     def __init__(self, path: str | Path, decide: Decide | None) -> None:
         """`decide` is for the requests that the file has no decision on."""
-        try:
-            self.script = read(Script, Path(path).read_text("utf-8-sig").encode())
-        except Unreadable as error:
-            raise ToolbridgeError(f"{path} is not a script from `toolbridge export`: {error}") from None
+        self.script = load_script(path)
         self._decide = decide
         self._unused = list(self.script.children)
         self._children: dict[str, Script] = {}

@@ -15,10 +15,11 @@ from typing import Literal
 
 from temporalio.service import RPCError
 
-from toolbridge.client.client import Client, connect, temporal_options
+from toolbridge.client.client import Client, connect_with, temporal_options
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names
+from toolbridge.settings import load_settings
 from toolbridge.temporal.devserver import DevServer
 
 Mark = Literal["serving", "holding"]
@@ -47,10 +48,15 @@ def _scratch() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory()
 
 
-async def isolated_client(address: str) -> Client:
-    """Its tool queues and its store are its own too: a test's worker must never take a real payment."""
+async def isolated_client(address: str, *, is_own: bool = False) -> Client:
+    """Its tool queues and its store are its own too: a test's worker must never take a real payment.
+
+    A server that `is_own` was started here, so the namespace and credentials of the real one are left out.
+    """
     queue = f"sandbox-{uuid.uuid4().hex[:8]}"
-    client = await connect(address, task_queue=queue)
+    options = ({} if is_own else temporal_options()) | {"target_host": address}
+    client = await connect_with(options, load_settings())
+    client.settings.task_queue = queue
     client.settings.queue_prefix = f"{queue}-"
     client.settings.rate_limits = {}
     client.settings.signing_key, client.settings.trusted_keys = None, []

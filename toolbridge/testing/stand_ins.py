@@ -17,6 +17,10 @@ from toolbridge.tools.approval import RunHook
 StandIn: TypeAlias = str | Model | Sequence[Line] | RunHook[Model]
 
 
+def by_agent(agent: Agent, model: StandIn | Mapping[str, StandIn] | None) -> Mapping[str, StandIn]:
+    return model if isinstance(model, Mapping) else {} if model is None else {agent.name: model}
+
+
 def with_stand_ins(
     root: Agent, models: Mapping[str, StandIn], deps: object, others: Sequence[Agent] = ()
 ) -> list[Agent]:

@@ -111,11 +111,11 @@ async def _plan(
         known = clip(", ".join(tool.name for tool in tools), limits.NOTE_CHARS) or "none"
         return call, Plan(problem=f"There is no tool named {name!r}. The tools are: {known}.")
     return call, await plan_call(
-        tool, partial(_read_arguments, tool, wire.arguments), guard, contexts, call.id
+        tool, partial(read_arguments, tool, wire.arguments), guard, contexts, call.id
     )
 
 
-def _read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
+def read_arguments(tool: AnyTool, written: str) -> tuple[Arguments, Any, bool]:
     """What `values.validate` gives, and whether it took a repair. Sound arguments are never changed."""
     try:
         return *values.validate(tool, arguments.parse(written)), False

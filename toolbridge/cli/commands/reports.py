@@ -1,6 +1,5 @@
 """Looking at runs."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -21,7 +20,7 @@ from toolbridge.cli.common import (
     with_client,
 )
 from toolbridge.cli.output.terminal import print_json, say, table
-from toolbridge.errors import Incomplete, NoSuchRun
+from toolbridge.errors import Incomplete
 
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
@@ -30,6 +29,9 @@ if TYPE_CHECKING:
     from toolbridge.records.usage import Spend
 
 State = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]
+InState = Annotated[State | None, typer.Option(help="Only those in this state.")]
+Ending = Annotated[str | None, typer.Option(help="Only those that ended so, such as max_cost or unanswered.")]
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
 
 
 def list_runs(
@@ -37,13 +39,11 @@ def list_runs(
     context: WithContext = None,
     agent: OfAgent = None,
     tool: OfTool = None,
-    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
-    ending: Annotated[
-        str | None, typer.Option(help="Only those that ended so, such as max_cost or unanswered.")
-    ] = None,
+    state: InState = None,
+    ending: Ending = None,
     since: Since = None,
     until: Until = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 20,
+    limit: Limit = 20,
     scan: Scan = 2000,
     as_json: AsJson = False,
 ) -> None:
@@ -85,16 +85,6 @@ async def status_and_events(client: "Client", id: str) -> "tuple[Status, list[Ev
     return await run.status(), [event async for event in run.events(follow=False) if event.kind != "text"]
 
 
-async def events_of_children(client: "Client", events: "list[Event]") -> "dict[str, list[Event]]":
-    """And of theirs, in the order that they began."""
-    by_run: dict[str, list[Event]] = {}
-    for child in (event.child for event in events if event.child):
-        with suppress(NoSuchRun):  # it has yet to begin, or Temporal no longer retains it
-            by_run[child] = [e async for e in client.run(child).events(follow=False) if e.seq is not None]
-            by_run |= await events_of_children(client, by_run[child])
-    return by_run
-
-
 async def _page(client: "Client", id: str, before: int | None) -> "tuple[Status, list[Event]]":
     from toolbridge.client.availability import explained
     from toolbridge.client.reading.events import event_page
@@ -130,6 +120,7 @@ def show(
 ) -> None:
     """Print a run's events, the audit record of each call, and its cost."""
     from toolbridge.cli.output.show import print_model_request, print_run
+    from toolbridge.client.exporting import events_of_children
     from toolbridge.client.reading.model_request import model_request_at
 
     from . import runs
@@ -146,7 +137,7 @@ def show(
             return await runs.follow(client.run(id), by=by, as_json=as_json, whole=bool(whole))
         everything = not before and (as_json if whole is None else whole)
         status, events = await (status_and_events(client, id) if everything else _page(client, id, before))
-        by_run = {status.id: events, **await events_of_children(client, events)}
+        by_run = {status.id: events, **await events_of_children(client.run(id), events)}
         if as_json:
             calls = [each.call for each in events if each.call]
             shown = {
