@@ -50,7 +50,7 @@ simulate: .venv/installed
 chaos: .venv/installed
 	.venv/bin/python -m tests.chaos $(ARGS)
 
-bench: .venvs/bench/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
+bench: .venvs/bench/installed .venvs/agentdojo/installed .venvs/pydantic_ai/installed .venvs/openai_agents/installed
 	.venvs/bench/bin/python -m bench $(ARGS)
 
 # Saves the runs of tests marked `history` that have none saved yet.
@@ -89,6 +89,9 @@ endef
 
 .venvs/bench/installed: pyproject.toml constraints.txt bench/requirements/bench.txt | $(UV)
 	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/bench.txt)
+
+.venvs/agentdojo/installed: pyproject.toml constraints.txt bench/requirements/agentdojo.txt | $(UV)
+	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/agentdojo.txt)
 
 tests/agui/node_modules: tests/agui/package.json
 	cd tests/agui && npm install --silent --no-package-lock --ignore-scripts

@@ -2,7 +2,7 @@ import argparse
 import asyncio
 import os
 
-from . import archive, endurance, growth, load, quotas, race, refund, search, shares, waiting
+from . import archive, endurance, growth, injection, load, quotas, race, refund, search, shares, waiting
 from .rig import rig
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
     "limits": quotas.exactness,
     "locks": quotas.locks,
     "growth": growth.long_chat,
+    "injection": injection.attacks,
     "help": endurance.start_up,
 }
 
