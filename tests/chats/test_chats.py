@@ -192,6 +192,7 @@ async def test_no_method_reads_or_changes_a_chat_with_another_context(client, se
     arguments = {
         "text": "Pay.", "id": "m-1", "request_id": request.id, "by": "lead-1", "happened": True,
         "call_id": request.call_id, "result": "Done.", "decision_id": "d-1", "args": request.args,
+        "reason": "A mistake.",
     }  # fmt: skip
     theirs = client.chat("agent", id=mine.id, context=context)
     methods = [method for name, method in inspect.getmembers(theirs, inspect.ismethod) if name[0] != "_"]

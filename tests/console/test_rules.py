@@ -133,7 +133,16 @@ async def test_the_codec_vouches_for_no_false_group(http):
 async def test_people_get_groups_and_an_address_from_the_command(env):
     await cli("reviewers", "add", "plain-1")
     [stored] = json.loads(Path(".toolbridge/reviewers.json").read_text())["reviewers"]
-    assert set(stored) == {"name", "role", "token_sha256", "added_at", "groups", "email"}
+    assert set(stored) == {
+        "name",
+        "role",
+        "token_sha256",
+        "added_at",
+        "groups",
+        "email",
+        "tenants",
+        "all_tenants",
+    }
     await cli(
         "reviewers",
         "add",

@@ -15,6 +15,7 @@ from toolbridge.presentation.values import context_text
 from toolbridge.records.calls import Call, KeyHeld
 from toolbridge.records.decisions import Decision, Request, Superseded, Verdict
 from toolbridge.records.events import AnswerEvent
+from toolbridge.records.pauses import Pause
 from toolbridge.records.runs import Backlog, ChatMessage, Result, Status, Stopped
 from toolbridge.reviewers.accounts import Person
 from toolbridge.slack import messages
@@ -100,6 +101,8 @@ def test_no_dialog_promises_an_approval_that_the_run_would_refuse(changed, run, 
     assert (then.refused, why in then.text) == (True, True)
     assert ("data-refused" in card, "runs at once" in card) == (True, False)
     assert "runs at once" in forecast(REQUEST, run_with(), "approve", "lead-1", NOW).text
+    pause = Pause(tool=REQUEST.tool, by="lead-2", reason="Trouble.", at=NOW)
+    assert "It is paused" in forecast(REQUEST, run_with(), "approve", "lead-1", NOW, [pause]).text
 
 
 def test_a_request_that_is_asked_again_shows_old_and_new_on_every_surface():

@@ -132,7 +132,7 @@ class Run:
 
         Whoever may decide the call may undo it. You vouch for `by` and `groups`.
         """
-        with explained(self._temporal):
+        async with self._reached():
             id = await undoing.undo(
                 self._temporal,
                 self._settings,

@@ -9,7 +9,9 @@ from toolbridge.records.calls import Call, Halt
 from toolbridge.records.decisions import Action, Decision, Request
 from toolbridge.records.files import FileRef
 from toolbridge.records.objections import objection, second_vote
+from toolbridge.records.pauses import Pause, PauseSubject
 from toolbridge.records.runs import Status
+from toolbridge.records.tenants import tenant_of
 from toolbridge.records.turns import UNREAD
 
 from .values import utc
@@ -30,7 +32,9 @@ class Forecast(NamedTuple):
     refused: bool = False
 
 
-def forecast(request: Request, run: Status | None, choice: Choice, by: str, now: datetime) -> Forecast:
+def forecast(
+    request: Request, run: Status | None, choice: Choice, by: str, now: datetime, pauses: Sequence[Pause] = ()
+) -> Forecast:
     """What the run would do with this decision, by the rules that it judges by."""
     halt = _halt_of(run, now) if run else None
     ahead = [sent for sent in run.backlog.decisions if sent.request_id == request.id] if run else []
@@ -43,7 +47,12 @@ def forecast(request: Request, run: Status | None, choice: Choice, by: str, now:
         return Forecast(
             "An earlier decision waits for a worker. Yours counts only if the request stays open."
         )
+    subject = PauseSubject(
+        tenant=tenant_of(request.workflow_id), agents=[request.agent], tools=[request.tool], acts=True
+    )
     match choice:
+        case "approve" if len(request.votes) + 1 >= request.quorum and any(p.stops(subject) for p in pauses):
+            return Forecast("It is paused, so it runs once that is lifted.")
         case "approve":
             return Forecast(if_approved(len(request.votes), request.quorum))
         case "edit":
