@@ -285,3 +285,23 @@ async def test_a_lost_turn_is_taken_back_and_the_earlier_thread_stays(front_end)
         ["One.", "First.", "Two."],
         "Lost words. Second.",
     )
+
+
+async def test_equal_threads_of_two_tenants_are_two_chats(client, serve):
+    def shops_client(x_shop: Annotated[str, Header()]):
+        return client.tenant(x_shop)
+
+    await serve(scripted(lambda messages: f"Heard {sum(each.role == 'user' for each in messages)}."))
+    thread = unique()
+    async with (
+        application(shops_client, "agent") as url,
+        httpx2.AsyncClient(timeout=60, trust_env=False) as http,
+    ):
+        for shop, other in (("north", "south"), ("south", "north")):
+            body = {
+                "threadId": thread,
+                "runId": "r",
+                "messages": [{"id": shop, "role": "user", "content": shop}],
+            }
+            reply = await http.post(url, json=body, headers={"x-customer": "c-1", "x-shop": shop})
+            assert ("Heard 1." in reply.text, other in reply.text) == (True, False)

@@ -101,3 +101,18 @@ async def test_only_the_operator_pauses_or_resumes_all_tenants(client, serve):
     with pytest.raises(ToolbridgeError, match="Say which tenant this is for: north, south"):
         await confined(client, Reach.of(["north", "south"])).resume(by="lead-2")
     await client.resume(by="lead-1")
+
+
+async def test_a_reviewer_is_given_named_tenants_or_all_or_none():
+    async def reach():
+        [listed] = await cli_json("reviewers", "list")
+        return listed["tenants"], listed["all_tenants"]
+
+    await cli("reviewers", "add", "lead-1", "--tenant", "north", "--tenant", "south")
+    await cli("reviewers", "change", "lead-1", "--group", "finance")
+    await cli("reviewers", "change", "lead-1", "--tenant", "a:b", code=1)
+    await cli("reviewers", "change", "lead-1", "--tenant", "east", "--all-tenants", code=2)
+    assert await reach() == (["north", "south"], False)
+    for option, given in (("--all-tenants", ([], True)), ("--no-tenants", ([], False))):
+        await cli("reviewers", "change", "lead-1", option)
+        assert await reach() == given
