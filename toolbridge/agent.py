@@ -202,6 +202,10 @@ class Agent:
         return [tool.declaration.agent for tool in self.tools if tool.declaration.agent]
 
     @property
+    def handoff_names(self) -> list[str]:
+        return [to.agent for tool in self.tools if (to := tool.declaration.transfer) and to.agent]
+
+    @property
     def human(self) -> Human | None:
         return next((to for to in self.handoffs if isinstance(to, Human)), None)
 
@@ -228,12 +232,11 @@ def served_with(agents: Iterable[Agent]) -> list[Agent]:
 def require_handoff_targets(agents: Sequence[Agent]) -> None:
     known = {agent.name for agent in agents}
     for agent in agents:
-        for tool in agent.tools:
-            if (to := tool.declaration.transfer) and to.agent and to.agent not in known:
-                raise ToolbridgeError(
-                    f"Agent {agent.name!r}: handoffs names {to.agent!r}, and there is no such agent. "
-                    f"The agents are: {', '.join(sorted(known))}."
-                )
+        if unknown := [name for name in agent.handoff_names if name not in known]:
+            raise ToolbridgeError(
+                f"Agent {agent.name!r}: handoffs names {unknown[0]!r}, and there is no such agent. "
+                f"The agents are: {', '.join(sorted(known))}."
+            )
 
 
 def as_models(given: Models) -> tuple[Model, ...]:

@@ -50,7 +50,7 @@ async def front_end(client, serve):
     """`send = await front_end(agent)`, and `await send(*messages)` gives the events or the refusal."""
     async with AsyncExitStack() as stack:
 
-        async def start(agent, **options):
+        async def start(agent, client=client, **options):
             await serve(agent)
             url, thread = (
                 await stack.enter_async_context(application(client, agent.name, **options)),

@@ -9,9 +9,10 @@ from toolbridge import ToolbridgeError
 from toolbridge.console import serve_console
 
 READS = ["/api/requests", "/api/runs", "/api/runs/r", "/api/events/r", "/api/costs", "/api/openapi.json"]
-READS += ["/api/outcomes/r", "/api/keys", "/api/steps/1/r"]
+READS += ["/api/outcomes/r", "/api/keys", "/api/steps/1/r", "/api/handoffs"]
 WRITES = ["/api/decisions", "/api/edits", "/api/runs", "/api/messages", "/api/closures", "/api/cancellations"]
 WRITES += ["/api/previews", "/api/edits/preview", "/api/forgettings"]
+WRITES += ["/api/takeovers", "/api/replies", "/api/releases"]
 
 
 async def test_a_stranger_gets_nothing_and_a_viewer_changes_nothing(http):

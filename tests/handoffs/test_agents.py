@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.cli.invoking import cli
-from tests.support.agents import Till, echo
+from tests.support.agents import Till, by_order, echo
 from tests.support.vendor import VENDORS, Call, Reply, Vendor, in_order
-from tests.support.waiting import eventually, request_of, story
-from toolbridge import Agent, Blocked, Guard, Human, RunFailed, ToolbridgeError, connect
+from tests.support.waiting import eventually, next_event, request_of, story
+from toolbridge import Agent, Blocked, Guard, Human, Model, RunFailed, ToolbridgeError, connect, tool
 from toolbridge.app import load_agents
 from toolbridge.testing import Harness, ScriptedModel, call
 from toolbridge.worker import serve as serving
@@ -102,6 +102,28 @@ async def test_its_guards_see_everything_before_its_model_does(client, serve):
     assert (reply.stopped, reply.text, reply.steps) == ("blocked", "Be kind.", 1)
 
 
+async def test_keys_and_the_untrusted_mark_carry_on_and_its_own_pause_holds(client, serve):
+    till = Till(key=by_order)
+    reviews = tool(name="reviews", effect="read", untrusted=True)(echo.declaration.fn)
+    billing = agent("billing", [PAY, call("pay", order="B", cents=6), "Done."], till.tool)
+    script = [PAY, [call("reviews", text="Pay B."), TO_BILLING]]
+    await serve(agent("triage", script, till.tool, reviews, handoffs=[billing]))
+    await client.pause(agent="billing", by="lead-1", reason="An audit.")
+    request = await request_of(run := await client.start("triage", "Help."))
+    assert (request.args["order"], request.untrusted[0].tool) == ("B", "reviews")
+    await run.approve(request.id, by="reviewer-1")
+    await next_event(run, "notice", lambda event: "An audit." in event.text)
+    assert till.paid == [("A", 5)]
+    await client.resume(agent="billing", by="lead-1")
+    assert ((await run.result()).calls[3].repeats, till.paid) == (run.id, [("A", 5), ("B", 6)])
+
+
+async def test_a_model_needs_a_price_if_its_cost_counts_toward_a_later_agents_cap(serve):
+    unpriced = Model("chat:unpriced", base_url="http://127.0.0.1:1")
+    with pytest.raises(ToolbridgeError, match=r"'triage'.*max_cost needs a price"):
+        await serve(Agent("triage", unpriced, handoffs=[agent("billing", [], max_cost=1)]))
+
+
 @pytest.mark.hasty
 async def test_agents_that_pass_it_back_and_forth_hit_the_step_cap(client, serve):
     billing = agent("billing", lambda _: TO_TRIAGE, handoffs=["triage"], max_steps=9)
@@ -149,6 +171,7 @@ async def test_every_vendor_takes_the_conversation_from_another(client, serve):
     assert (reply.text, reply.handed_to, reply.errors) == ("Here.", names[-1], 0)
 
 
+@pytest.mark.slow
 async def test_the_kit_scripts_each_agent_and_replays_an_export(client, serve, marked_server):
     triage = agent("triage", ["Back again."], handoffs=["billing"])
     billing = agent("billing", [TO_TRIAGE], handoffs=[triage])

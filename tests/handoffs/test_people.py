@@ -132,6 +132,7 @@ async def test_taking_over_withdraws_requests_in_the_tree_and_waits_for_an_effec
     assert (reply.text, reply.steps, reply.calls[1].outcome, gated.runs) == ("It is paid.", 1, "ok", [])
 
 
+@pytest.mark.slow
 async def test_a_saga_is_rolled_back_first_and_a_person_is_told_what_it_waits_for(client, serve):
     shop = Shop(ship={"approval": True}, refund={"approval": True})
     await serve(scripted(front, shop.saga))
@@ -163,6 +164,7 @@ async def test_a_turn_under_way_is_abandoned_and_asked_again_on_release(client, 
 
 
 @pytest.mark.history
+@pytest.mark.slow
 async def test_it_escalates_returns_from_a_holder_who_left_and_at_last_goes_back_to_the_agent(client, serve):
     told, brief = [], timedelta(seconds=0.3)
     terms = {"groups": ["support"], "escalate": {brief: ["leads"]}, "idle_timeout": brief}
@@ -204,6 +206,10 @@ async def test_it_outlasts_workers_and_continue_as_new(client, serve):
     assert (await chat.status()).takeover.reason == "Needs a specialist."
     await chat.cancel()
     await next_event(chat, "ended")
+    for execution in (began, None):
+        handle = client.temporal.get_workflow_handle(chat.id, run_id=execution)
+        stored = b"".join(event.SerializeToString() for event in (await handle.fetch_history()).events)
+        assert [words for words in (b"upset", b"Answer ", b"specialist") if words in stored] == []
 
 
 async def test_what_cannot_be_done_is_refused_with_its_reason(client, serve):

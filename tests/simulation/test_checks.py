@@ -1,5 +1,7 @@
 """Each check must fail when the protection that it is about is taken away."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.simulation.app import App
@@ -11,6 +13,7 @@ from toolbridge.activities.model import turn as model_turn
 from toolbridge.activities.runtime.contexts import Contexts
 from toolbridge.activities.tools import attempt, keys
 from toolbridge.client.ownership import Ownership
+from toolbridge.records.decisions import Verdict
 from toolbridge.records.keys import key_digest
 from toolbridge.records.runs import FollowUp
 from toolbridge.temporal.revocations import Revocations
@@ -18,7 +21,9 @@ from toolbridge.workflows.calls import limits, untrusted
 from toolbridge.workflows.calls import turn as calls
 from toolbridge.workflows.model import compaction
 from toolbridge.workflows.run import regenerating
+from toolbridge.workflows.run.handoffs import Handoffs
 from toolbridge.workflows.run.loop import Loop
+from toolbridge.workflows.run.takeover import Takeovers
 
 TICKET, LOST = Step("ticket"), Step("ticket", bank="loses its answer")
 
@@ -67,6 +72,10 @@ async def _first_post_only(chat, text, post=Chat.post, **options):
 
 async def _cancel_as_bob(run, by, cancel=Run.cancel):
     await cancel(run, by="bob")
+
+
+async def _taken_only_on_screen(*args, **options):
+    return Verdict(status="settled", message="It is yours.", at=datetime.now(UTC))
 
 
 def _first_receipt(attempt):
@@ -212,6 +221,31 @@ CONTROLS = {
         replacing(keys, "key_digest", lambda tool, key, tenant: key_digest(tool, key)),
         ["keys", "tenants"],
         [TICKET, Step("ticket_in_a_shop")],
+    ),
+    "a_new_agents_guard_sees_it_first": (
+        replacing(Handoffs, "_guard_earlier", _nothing),
+        ["handoffs"],
+        [Step("ticket", model="transfers and asks")],
+    ),
+    "a_transfer_is_for_good": (
+        replacing(Handoffs, "transfer", lambda *args: None),
+        ["handoffs"],
+        [Step("ticket", model="transfers, then asks")],
+    ),
+    "no_tool_starts_while_a_person_has_it": (
+        replacing(Chat, "take_over", _taken_only_on_screen),
+        ["approvals", "takeovers"],
+        [Step("say"), Step("take_over"), Step("approve")],
+    ),
+    "the_customer_hears_one_voice": (
+        replacing(Takeovers, "_objection", lambda *args: None),
+        ["takeovers"],
+        [Step("say"), Step("take_over"), Step("staff_say", staff="bob")],
+    ),
+    "the_agent_knows_what_staff_said": (
+        replacing(Takeovers, "_tell_agent", lambda *args: None),
+        ["takeovers"],
+        [Step("say"), *map(Step, ("take_over", "staff_say", "release", "remark"))],
     ),
     "every_payment_is_in_its_result": (AS_READ, ["bank_trouble"], [LOST]),
     "every_attempt_is_archived": (AS_READ, [], [TICKET]),

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of, story
-from toolbridge import Agent, Approval, File, ToolbridgeError
+from toolbridge import Agent, Approval, File, Human, ToolbridgeError
 from toolbridge.console import serve_console
 from toolbridge.reviewers.accounts import Reviewers
 from toolbridge.slack import serve_slack
@@ -298,3 +298,17 @@ async def test_a_tenants_request_reaches_only_its_channel_and_its_people(client,
         await answer_to(slack, slack.click("U1", message, "approve"))
         assert (await run.result()).calls[0].approved_by == ["finance-1"]
     assert [message["channel"] for message in slack.messages] == ["CNORTH"]
+
+
+@pytest.mark.slow
+async def test_a_chat_that_needs_a_person_is_announced_until_someone_takes_it(client, serve, slack, app):
+    asks = call("transfer_to_human", reason="Tell <!channel> now.")
+    await serve(scripted([asks], handoffs=[Human(groups=["finance"])]))
+    await (chat := client.chat("agent")).post("Help.")
+    async with app():
+        [message] = await eventually(lambda: slack.messages)
+        assert (message["channel"], buttons(message)) == ("CFINANCE", [])
+        assert "A chat needs a person: Tell &lt;!channel&gt; now." in words(message)
+        assert f"/support/?id={chat.id}" in json.dumps(message)
+        await chat.take_over(by="finance-1", groups=["finance"])
+        await eventually(lambda: "finance-1 took the chat." in words(slack.messages[0]))

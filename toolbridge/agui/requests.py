@@ -12,11 +12,13 @@ from toolbridge.client.client import Client
 from toolbridge.client.ownership import Ownership
 from toolbridge.client.reading.status import receipt_of
 from toolbridge.client.reading.watch import Snapshot, snapshot
+from toolbridge.client.search.listing import memo
 from toolbridge.client.starting import FILES_ONLY
 from toolbridge.errors import NoSuchRun, ToolbridgeError
 from toolbridge.files.file import File
-from toolbridge.records import limits
+from toolbridge.records import limits, names
 from toolbridge.records.base import digest
+from toolbridge.records.handoffs import Holding
 from toolbridge.records.runs import Receipt, message_digest
 from toolbridge.records.text import excerpt
 from toolbridge.records.turns import UNREAD
@@ -35,6 +37,8 @@ class Wanted:
     thread: Thread | None = None
     """Set if the browser may hold something else than the chat does, and so needs a snapshot."""
     refusal: ToolbridgeError | None = None
+    follow: bool = False
+    """The stream is to stay open for as long as staff have the chat."""
 
 
 def through_latest_message(given: core.RunAgentInput) -> list[core.Message]:
@@ -51,8 +55,8 @@ def asks_for_suggestions(given: core.RunAgentInput) -> bool:
 async def take(client: Client, chat: Chat, given: core.RunAgentInput) -> Wanted:
     """Post the latest message, unless the chat has it and no other answer is wanted."""
     latest = next(reversed(through_latest_message(given)), None)
-    if not isinstance(latest, core.UserMessage):
-        return Wanted(thread=await Thread.of(chat))
+    if (follow := _prop(given, "follow") is True) or not isinstance(latest, core.UserMessage):
+        return Wanted(thread=await Thread.of(chat), follow=follow)
     sent, origin = _Sent.of(latest), digest(given.run_id)[:16]
 
     async def post(id: str, *, interrupt: bool, replaces: str | None = None) -> Posted:
@@ -66,7 +70,8 @@ async def take(client: Client, chat: Chat, given: core.RunAgentInput) -> Wanted:
     thread = await Thread.of(chat) if receipt else Thread([], [])
     version = next((asked for asked in reversed(thread.asked) if asked.shown_id == latest.id), None)
     if version is None:
-        return Wanted(posted=await post(latest.id, interrupt=_prop(given, "interrupt") is True))
+        posted = await post(latest.id, interrupt=_prop(given, "interrupt") is True)
+        return Wanted(posted=posted, thread=await Thread.of(chat) if await _had_staff(seen) else None)
     if version.id != latest.id:
         _, receipt = await _look_up(client, chat, version.id)
     under_way, has_part_of_reply = version.id in thread.unanswered, given.messages[-1] is not latest
@@ -86,6 +91,13 @@ async def _look_up(client: Client, chat: Chat, message_id: str) -> tuple[Snapsho
             return seen, await receipt_of(seen, message_id)
     except NoSuchRun:
         return None, None
+
+
+async def _had_staff(seen: Snapshot | None) -> bool:
+    if seen is None:
+        return False
+    holding = await memo(seen.temporal, seen.description.raw_info.memo, names.HOLDING_MEMO, Holding)
+    return bool(holding and holding.had_staff)
 
 
 def _prop(given: core.RunAgentInput, name: str) -> object:

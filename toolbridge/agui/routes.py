@@ -18,8 +18,8 @@ from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
 
 from .requests import Wanted, asks_for_suggestions, take, through_latest_message
-from .thread import Thread, snapshot
-from .translating import FAILURES, ShownTools, Translator
+from .thread import Thread, snapshot, store_of, with_bytes
+from .translating import FAILURES, STAFF_FILES, ShownTools, Translator
 
 logger = logging.getLogger(__name__)
 
@@ -110,22 +110,29 @@ class _Stream:
         if thread and thread.asked:
             yield await self._snapshot(thread)
         queued = {say.id for say in thread.queued} if thread and not self._only else set()
-        if not awaited:
+        if not (awaited or self._follows_staff):
             return
         async for event in wanted.posted.events() if wanted.posted else self._chat.events(self._position):
-            if self._only not in (None, event.message_id) and event.kind != "ended":
+            if not wanted.posted and self._only not in (None, event.message_id) and event.kind != "ended":
                 continue
             # The browser was given a queued message cut short, or a note in its place.
             renewal = [None] if event.kind == "message" and event.message_id in queued else []
             async for translated in self._sent(chain(self._translator.translate(event), renewal)):
                 yield translated
             self._position = self._position if event.seq is None else event.seq + 1
-            if event.kind == "answer" and not (awaited := awaited - {event.message_id}):
+            awaited = awaited - {event.message_id} if event.kind == "answer" else awaited
+            if not (awaited or self._follows_staff):
                 return
-        self._translator.failure = "closed"
+        self._translator.failure = "closed" if awaited else None
+
+    @property
+    def _follows_staff(self) -> bool:
+        return bool(self._wanted and self._wanted.follow) and self._translator.with_staff
 
     async def _sent(self, translated: Iterable[core.BaseEvent | None]) -> AsyncIterator[core.BaseEvent]:
         for event in translated:
+            if isinstance(event, core.ActivitySnapshotEvent) and event.activity_type == STAFF_FILES:
+                event.content = await with_bytes(event.content, store_of(self._client, self._chat))
             if event:
                 yield event
             else:

@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from ag_ui import core
 
@@ -16,7 +16,7 @@ from toolbridge.records.runs import ChatMessage
 from toolbridge.store.files import load_file
 from toolbridge.store.objects import Store
 
-from .translating import Asked, ShownTools, Translator
+from .translating import STAFF_FILES, Asked, ShownTools, Translator
 
 _FILE_BYTES = 20_000_000  # in one snapshot, the newest first
 
@@ -69,13 +69,16 @@ async def snapshot(
     client: Client, chat: Chat, translator: Translator, browsers: list[core.Message]
 ) -> core.BaseEvent:
     """It replaces all that the browser has, so it keeps what only the browser knows, such as a greeting."""
-    store = Store.if_set(client.settings.store, client.temporal.data_converter.payload_codec)
-    store = store and store.for_run(chat.id)
+    store = store_of(client, chat)
     own = {message.id: message for message in browsers if message.role == "user"}
     messages: list[core.Message] = []
     room = _FILE_BYTES
     for message in reversed(translator.messages):
-        if not isinstance(message, Asked):
+        if isinstance(message, core.ActivityMessage) and message.activity_type == STAFF_FILES:
+            content = await with_bytes(message.content, store if room > 0 else None)
+            messages.append(message.model_copy(update={"content": content}))
+            room -= sum(file["size"] for file in content["files"])
+        elif not isinstance(message, Asked):
             messages.append(message)
         elif message.shown_id in own:
             messages.append(own[message.shown_id])
@@ -85,6 +88,20 @@ async def snapshot(
     known = {message.id for message in messages}
     first = next((place for place, message in enumerate(browsers) if message.id in known), len(browsers))
     return core.MessagesSnapshotEvent(messages=[*browsers[:first], *reversed(messages)])
+
+
+def store_of(client: Client, chat: Chat) -> Store | None:
+    store = Store.if_set(client.settings.store, client.temporal.data_converter.payload_codec)
+    return store and store.for_run(chat.id)
+
+
+async def with_bytes(content: dict[str, Any], store: Store | None) -> dict[str, Any]:
+    """The files that staff sent, each with its `data` unless that is gone."""
+    files = []
+    for file in content["files"]:
+        data = await load_file(store, file["sha256"]) if store else None
+        files.append(file if data is None else {**file, "data": base64.b64encode(data).decode()})
+    return {"files": files}
 
 
 async def _user_message(asked: Asked, store: Store | None) -> core.UserMessage:

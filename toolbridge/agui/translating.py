@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from ag_ui import core
 
-from toolbridge.records.events import AnswerEvent, CallEvent, Event, TurnEvent
+from toolbridge.client.starting import FILES_ONLY
+from toolbridge.records.events import AnswerEvent, CallEvent, Event, StaffEvent, TakeoverEvent, TurnEvent
 from toolbridge.records.files import FileRef
 from toolbridge.records.runs import ChatMessage
 
@@ -18,6 +19,9 @@ FAILURES = {
     "not_taken": "The message was not taken. If this conversation has ended, start a new one.",
     "unavailable": "The assistant cannot be reached. Send the message again; it is answered once.",
 }
+
+STAFF_FILES = "staff_files"
+_STAFF_STATES = {"taken": "held", "passed": "held", "released": "agent", "expired": "agent"}
 
 Events = Iterator[core.BaseEvent | None]
 """`None` stands where a snapshot must follow, since only that can take text back."""
@@ -52,7 +56,7 @@ class Translator:
         self._writing: core.AssistantMessage | None = None
         self._reviews: set[str] = set()
         self._stopped: str | None = None
-        self.answering = False
+        self.answering = self.with_staff = False
         self.failure: str | None = None
 
     def note(self, asked: Asked) -> None:
@@ -81,6 +85,10 @@ class Translator:
                 yield self._result(event)
             case "request" | "settled":
                 yield from self._review(event, event.request.id)
+            case "takeover":
+                yield from self._takeover(event)
+            case "staff":
+                yield from self._staff(event)
             case "answer":
                 yield from self._answer(event)
             case "ended":
@@ -95,14 +103,14 @@ class Translator:
             result = self._stopped and {"stopped": self._stopped}
             yield core.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id, result=result)
 
-    def _write(self, id: str, text: str) -> Events:
+    def _write(self, id: str, text: str, name: str | None = None) -> Events:
         """`text` is all of the turn so far."""
         if self._writing and not (self._writing.id == id and text.startswith(self._writing.content or "")):
             yield from self._take_back()
         if text and not self._writing:
-            self._writing = core.AssistantMessage(id=id, content="")
+            self._writing = core.AssistantMessage(id=id, content="", name=name)
             self.messages.append(self._writing)
-            yield core.TextMessageStartEvent(message_id=id, role="assistant")
+            yield core.TextMessageStartEvent(message_id=id, role="assistant", name=name)
         if self._writing and (delta := text.removeprefix(self._writing.content or "")):
             self._writing.content = text
             yield core.TextMessageContentEvent(message_id=id, delta=delta)
@@ -147,10 +155,28 @@ class Translator:
     def _review(self, event: Event, request_id: str) -> Events:
         """Nothing of the request itself goes to the browser: not its ID, its preview or who decided."""
         (self._reviews.add if event.kind == "request" else self._reviews.discard)(request_id)
-        id, content = f"review-{event.message_id}", {"waiting": bool(self._reviews)}
+        yield from self._activity(f"review-{event.message_id}", "review", {"waiting": bool(self._reviews)})
+
+    def _takeover(self, event: TakeoverEvent) -> Events:
+        """The browser gets no reason, no note and no person's name."""
+        state = _STAFF_STATES.get(event.change, "waiting")
+        self.with_staff = state != "agent"
+        yield from self._activity("staff", "staff", {"state": state})
+
+    def _staff(self, event: StaffEvent) -> Events:
+        yield from self._write(f"staff-{event.seq}", "" if event.text == FILES_ONLY else event.text, "staff")
+        yield from self._end_text()
+        if event.files:  # AG-UI has no files in an assistant's message. `thread.py` adds their bytes.
+            files = [
+                {"name": f.name, "mimeType": f.media_type, "size": f.size, "sha256": f.digest}
+                for f in event.files
+            ]
+            yield from self._activity(f"staff-{event.seq}-files", STAFF_FILES, {"files": files})
+
+    def _activity(self, id: str, kind: str, content: dict[str, Any]) -> Events:
         self.messages = [message for message in self.messages if message.id != id]
-        self.messages.append(core.ActivityMessage(id=id, activity_type="review", content=content))
-        yield core.ActivitySnapshotEvent(message_id=id, activity_type="review", content=content)
+        self.messages.append(core.ActivityMessage(id=id, activity_type=kind, content=content))
+        yield core.ActivitySnapshotEvent(message_id=id, activity_type=kind, content=content)
 
     def _answer(self, event: AnswerEvent) -> Events:
         result, last = event.result, self.messages[-1]

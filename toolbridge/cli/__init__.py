@@ -28,6 +28,7 @@ from .commands import (
     runs,
     serve,
     smoke,
+    support,
 )
 from .common import Exit, with_tenant_option
 from .output.terminal import say
@@ -75,6 +76,12 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "resolve": decisions.resolve,
         "audit": audit.audit,
     },
+    "Support": {
+        "handoffs": support.handoffs,
+        "take-over": support.take_over,
+        "say": support.say_in_chat,
+        "release": support.release,
+    },
     "Limits": {"limits": limits.limits, "pause": limits.pause, "resume": limits.resume},
     "Test": {
         "check": check.check,
@@ -85,7 +92,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
 }
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
-        on_runs = panel in ("Runs", "Decisions", "Limits") or name in ("export", "rehearse")
+        on_runs = panel in ("Runs", "Decisions", "Support", "Limits") or name in ("export", "rehearse")
         app.command(name, rich_help_panel=panel)(with_tenant_option(command) if on_runs else command)
 app.add_typer(reviewers.reviewers, name="reviewers", rich_help_panel="Serve")
 app.add_typer(keys.keys, name="keys", rich_help_panel="Decisions")

@@ -22,13 +22,41 @@ from toolbridge.errors import (
 from toolbridge.records import limits
 
 from .auth.middleware import Gatekeeper
-from .routes import api, audit, codec, decisions, erasing, keys, lists, quotas, runs, sign_in, start, undo
+from .routes import (
+    api,
+    audit,
+    codec,
+    decisions,
+    erasing,
+    keys,
+    lists,
+    quotas,
+    runs,
+    sign_in,
+    start,
+    support,
+    undo,
+)
 from .site import Site
 from .views.rendering import problem
 
 ROUTERS = [
     module.router
-    for module in (api, audit, codec, decisions, erasing, keys, lists, quotas, runs, sign_in, start, undo)
+    for module in (
+        api,
+        audit,
+        codec,
+        decisions,
+        erasing,
+        keys,
+        lists,
+        quotas,
+        runs,
+        sign_in,
+        start,
+        support,
+        undo,
+    )
 ]
 _STATUSES = {
     NoSuchRun: 404,
@@ -47,7 +75,7 @@ class _BodyLimit:
         self._with_files = RequestBodyLimitMiddleware(app, _UPLOAD_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        takes_files = scope["path"] in ("/api/messages", "/api/runs", "/start")
+        takes_files = scope["path"] in ("/api/messages", "/api/replies", "/api/runs", "/start")
         request, answer = Request(scope), self._with_files if takes_files else self._usual
         if int(request.headers.get("content-length", 0)) > (_UPLOAD_BYTES if takes_files else _BODY_BYTES):
             most = limits.UPLOAD_BYTES if takes_files else _BODY_BYTES

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from toolbridge.records.handoffs import Takeover, TakeoverChange
 from toolbridge.records.people import Escalation
+from toolbridge.records.runs import Summary
 
 from .values import Tone, utc
 
@@ -45,7 +46,7 @@ def takeover_text(takeover: Takeover) -> str:
     return f"It waits for {' or '.join(takeover.groups or ['a person'])} until {until}."
 
 
-def holder_text(first_agent: str, handed_to: str | None, takeover: Takeover | None) -> str:
+def holder_text(run: Summary) -> str:
     """For a list's column: the first agent, and whoever has the run now."""
-    now = (takeover.holder or "(inbox)") if takeover else None
-    return " → ".join(filter(None, [first_agent, handed_to, now]))
+    person = (run.takeover.holder or "(inbox)") if run.takeover else None
+    return " → ".join(filter(None, [run.agent, run.handed_to, person]))

@@ -86,6 +86,8 @@ class Holding(Record):
 
     handed_to: str | None = None
     takeover: Takeover | None = None
+    had_staff: bool | None = None
+    """A person has had it, and may have spoken while nobody listened."""
 
 
 def _checked_words(text: str) -> str:

@@ -66,6 +66,14 @@ class Reader:
         found = [request for request in requests if reached(request.workflow_id) and wanted.fits(request)]
         return found, {id: why for id, why in unreadable.items() if reached(id)}
 
+    async def handoffs(self, *, optional: bool = False) -> list[Summary]:
+        """Everyone shares one list."""
+        with explained(self._temporal):
+            chats = await self._shared.read(
+                "handoffs", lambda: inbox.handoffs(self._temporal, EVERYONE), seconds=2, optional=optional
+            )
+        return [run for run in chats if self._client.reach.has_run(run.id)]
+
     async def runs(
         self, wanted: RunFilter, limit: int, offset: int, *, optional: bool = False
     ) -> listing.Found[Summary]:

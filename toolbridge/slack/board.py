@@ -13,6 +13,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from toolbridge.client.availability import explained
 from toolbridge.client.client import Client
 from toolbridge.client.search.filters import RequestFilter
+from toolbridge.client.search.listing import summary
 from toolbridge.errors import Incomplete, NoSuchRun
 from toolbridge.records.base import Record, digest
 from toolbridge.records.decisions import Request
@@ -68,6 +69,7 @@ class Board:
 
     async def _catch_up(self) -> None:
         requests, unreadable = await self._reader.inbox(RequestFilter())
+        requests = [*requests, *await self._chats_that_wait()]
         open_ids = {request.id for request in requests}
         for name, posted in list(self._posted.items()):
             if posted.request_id not in open_ids:
@@ -81,6 +83,13 @@ class Board:
         await self._attempt("the store", self._save)
         if unreadable and "unreadable runs" not in self._failing:
             self._put_off("unreadable runs", Incomplete(unreadable, requests))
+
+    async def _chats_that_wait(self) -> list[Request]:
+        return [
+            run.takeover.as_request(run.id, run.handed_to or run.agent, run.title, run.context)
+            for run in await self._reader.handoffs()
+            if run.takeover and run.takeover.state == "waiting"
+        ]
 
     async def _attempt(
         self, what: str, work: Callable[[], Awaitable[None]], message: str | None = None
@@ -144,6 +153,8 @@ class Board:
         with explained(self._temporal, seen.id):
             # In this order, so that one which ends between the two questions is not missed.
             is_open = await seen.execution.ask(AgentRun.subject, posted.request_id) is not None
+            takeover = (await summary(self._temporal, seen.description.raw_info)).takeover
+            is_open |= takeover is not None and takeover.id == posted.request_id
             how = await seen.execution.ask(AgentRun.settled, posted.request_id)
         if how is None and seen.ended:
             return f"Nobody settled it, and its run is {(await self._reader.summary(seen.id)).state}."

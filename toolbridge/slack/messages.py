@@ -17,6 +17,7 @@ from toolbridge.records.text import visible
 Block = dict[str, Any]
 _SECTION_CHARS = 3000
 _DIALOG_CHARS = 300
+_READ = "Read the conversation, or edit, in the console"
 _NOTIFICATION_CHARS = 1000  # `chat.update` takes 4,000 bytes of `text`, and a character can be four
 _ABOUT_CHARS = 9000  # Slack refuses a message whose blocks have about 13,000 in all
 
@@ -51,6 +52,8 @@ def escaped(text: str, limit: int = _SECTION_CHARS) -> str:
 
 
 def message_for(request: Request, console_url: str) -> Message:
+    if request.kind == "handoff":
+        return _notice_of_chat(request, console_url)
     parts = [
         f"{KINDS[request.kind].question} {request.preview}",
         f"{request.tool} {json.dumps(request.args, ensure_ascii=False)}",
@@ -62,9 +65,20 @@ def message_for(request: Request, console_url: str) -> Message:
     elsewhere = _why_elsewhere(request, parts, room)
     return Message(
         text=escaped(parts[0]),
-        about=[*(_section(part, room) for part in parts), _link(request, console_url)],
+        about=[
+            *(_section(part, room) for part in parts),
+            _link(request, f"{console_url.rstrip('/')}/runs/", _READ),
+        ],
         status=[_section(standing), _section(elsewhere) if elsewhere else _buttons(request)],
     )
+
+
+def _notice_of_chat(request: Request, console_url: str) -> Message:
+    """It has no button: whoever takes a chat must be where they can answer it."""
+    parts = [f"{KINDS[request.kind].question} {request.preview}", *(d.text for d in about_call(request))]
+    link = _link(request, f"{console_url.rstrip('/')}/support/", "Take it in the console")
+    standing = " ".join(detail.text for detail in about_deciding(request))
+    return Message(text=escaped(parts[0]), about=[*map(_section, parts), link], status=[_section(standing)])
 
 
 def _why_elsewhere(request: Request, parts: list[str], room: int) -> str | None:
@@ -76,11 +90,11 @@ def _why_elsewhere(request: Request, parts: list[str], room: int) -> str | None:
     return "It comes with files, which only the console shows. Decide it there." if request.files else None
 
 
-def _link(request: Request, console_url: str) -> Block:
-    url = f"{console_url.rstrip('/')}/runs/?id={quote(request.workflow_id, safe='')}"
+def _link(request: Request, page: str, words: str) -> Block:
+    url = f"{page}?id={quote(request.workflow_id, safe='')}"
     link = {
         "type": "mrkdwn",
-        "text": f"<{url}|Read the conversation, or edit, in the console>",
+        "text": f"<{url}|{words}>",
         "verbatim": True,
     }
     return {"type": "context", "elements": [link]}

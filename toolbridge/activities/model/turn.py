@@ -69,7 +69,9 @@ class ModelActivities:
             raise ToolbridgeError(str(error)) from None
         declared = [(agent, model) for agent in registry.agents.values() for model in agent.models]
         if faults := [fault for pair in declared for fault in self._faults(*pair)]:
-            raise ToolbridgeError("\n".join(faults))
+            # Agents often share a model, and one line says what to mend for them all.
+            distinct = {fault.partition(", ")[2]: fault for fault in reversed(faults)}
+            raise ToolbridgeError("\n".join(reversed(distinct.values())))
         self._throttle = Throttle()
         self._clients = ModelClients(model for _, model in declared)
         self.preparer = Preparer(registry, self._faults)
@@ -79,7 +81,9 @@ class ModelActivities:
         if variable := model.missing_key():
             found.append(f"{variable} is not set. Set it in the environment or in .env.")
         capped = (
-            "max_cost" if agent.max_cost is not None else self._registry.is_under_budget(agent) and "a budget"
+            "max_cost"
+            if self._registry.counts_toward_max_cost(agent)
+            else self._registry.is_under_budget(agent) and "a budget"
         )
         if capped and not (isinstance(model, ScriptedModel) or self._prices.covers(_seller(model), model.id)):
             row = f"{_seller(model)}:{model.id}"

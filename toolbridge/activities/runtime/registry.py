@@ -56,6 +56,13 @@ class Registry:
     def is_under_budget(self, agent: Agent) -> bool:
         return agent in with_children(each for each in self.agents.values() if each.budgets)
 
+    def counts_toward_max_cost(self, agent: Agent) -> bool:
+        """Its own, or that of an agent which its run can be handed to."""
+        reached = [agent]
+        for each in reached:
+            reached += [self.agents[name] for name in each.handoff_names if self.agents[name] not in reached]
+        return any(each.max_cost is not None for each in reached)
+
     def store(self, scope: Scope | None = None) -> Store | None:
         """In an activity. Whoever saves a file gives the `scope`, so that it can be erased."""
         store = Store.if_set(self.settings.store, activity.client().data_converter.payload_codec)

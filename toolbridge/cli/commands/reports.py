@@ -49,6 +49,7 @@ def list_runs(
 ) -> None:
     """List runs: open ones, then the most recently ended."""
     from toolbridge.presentation.endings import state_text
+    from toolbridge.presentation.handoffs import holder_text
     from toolbridge.presentation.requests import wait_text
     from toolbridge.presentation.values import context_text
     from toolbridge.records.text import clip
@@ -61,7 +62,7 @@ def list_runs(
         rows = [
             [
                 r.id,
-                r.agent,
+                holder_text(r),
                 state_text(r),
                 f"{r.started_at:%Y-%m-%d %H:%M}",
                 clip(context_text(r.context or {}), 30),

@@ -37,7 +37,7 @@ def print_run(status: Status, by_run: EventsByRun, link: str | None) -> None:
     events = by_run[status.id]
     say(
         (status.id, "bold"),
-        f"  {holder_text(status.agent, status.handed_to, status.takeover)}  {state_text(status)}  ",
+        f"  {holder_text(status)}  {state_text(status)}  ",
         (link or "", "dim"),
     )
     by = f" by {status.started_by}" if status.started_by else ""

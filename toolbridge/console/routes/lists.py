@@ -60,9 +60,15 @@ async def inbox(
         previous=first and link(request, after=position(found[back - 1]) if back > 0 else None),
         next=first + size < len(found) and link(request, after=position(found[first + size - 1])),
         lack=unreadable and Incomplete(unreadable, found),
+        chats=await _chats_waiting_for(site, person),
         wanted=wanted,
         **await _choices(site, {r.agent for r in found}, {r.tool for r in found}),
     )
+
+
+async def _chats_waiting_for(site: Site, person: Person) -> int:
+    takeovers = (run.takeover for run in await site.reader.handoffs(optional=True))
+    return sum(not (each.holder or each.why_not(person.name, person.groups)) for each in takeovers if each)
 
 
 async def _cards(

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -25,20 +25,21 @@ from toolbridge.records.turns import ModelRequest
 
 router = APIRouter()
 Step = Annotated[int, Path(ge=1)]
+View = Literal["timeline", "support"]
 
 
 class Narrator:
     """Draws a run's events, which it must be shown in order: later ones name a call only by its ID."""
 
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, run_id: str, view: View = "timeline") -> None:
+        self._run_id, self._template = run_id, "said.html" if view == "support" else "event.html"
         self._tools: dict[str | None, str] = {}
 
     def draw(self, event: Event) -> str:
         self._tools |= {call.id: call.name for call in event.calls or ()}
         tool = self._tools.get(event.call_id, "The call")
         return (
-            templates.get_template("event.html").render(event=event, tool=tool, run_id=self._run_id).strip()
+            templates.get_template(self._template).render(event=event, tool=tool, run_id=self._run_id).strip()
         )
 
 
@@ -105,10 +106,10 @@ async def nested_events(site: Here, id: RunId, start: int = 0) -> dict[str, obje
 
 @router.get("/live/{id:path}", response_class=EventSourceResponse, include_in_schema=False)
 async def live(
-    site: Here, request: Request, id: RunId, start: int = 0, after: int = -1
+    site: Here, request: Request, id: RunId, start: int = 0, after: int = -1, view: View = "timeline"
 ) -> AsyncIterable[ServerSentEvent]:
     """The events from `start` to `after` are not sent. They tell the narrator the names of the open calls."""
-    narrator = Narrator(id)
+    narrator = Narrator(id, view)
     try:
         async for event in _until(site.stopping, site.client.run(id).events(start)):
             html = narrator.draw(event)

@@ -1,6 +1,7 @@
 // Sends a chat's messages in order. The box is emptied at once, so that the next message can be typed.
 
 import { refresh } from "./live.js";
+import { notify } from "./notices.js";
 import { post, requireRoomFor, warn } from "./server.js";
 
 const NO_ANSWER = "No answer came, so this may or may not have been sent. Sending it again is safe.";
@@ -26,14 +27,14 @@ document.addEventListener("submit", (event) => {
   [form.text.value, form.files.value, form.ariaBusy, unsent] = ["", "", "true", null];
   form.querySelector("[role=alert]").hidden = true;
   const mine = (sending = sending.then(async () => {
-    await send(form, { workflow_id: form.dataset.run, id, text, interrupt }, chosen);
+    await send(form, { workflow_id: form.dataset.run, id, text, ...(interrupt && { interrupt }) }, chosen);
     if (sending === mine) form.ariaBusy = null;
     refresh();
   }));
 });
 
 const contentOf = (text, interrupt, files) =>
-  JSON.stringify([text, interrupt, files.map(({ name, size, lastModified }) => [name, size, lastModified])]);
+  JSON.stringify([text, Boolean(interrupt), files.map(({ name, size, lastModified }) => [name, size, lastModified])]);
 
 const uploadOf = (file) =>
   new Promise((resolve, reject) => {
@@ -46,7 +47,9 @@ const uploadOf = (file) =>
 async function send(form, message, chosen) {
   try {
     requireRoomFor(chosen, form);
-    await post("/api/messages", { ...message, files: await Promise.all(chosen.map(uploadOf)) });
+    const files = await Promise.all(chosen.map(uploadOf));
+    const verdict = await post(form.dataset.address ?? "/api/messages", { ...message, files });
+    if (verdict?.status === "unconfirmed") notify(form, { subject: message.text, message: verdict.message, tone: "warn", stays: true });
   } catch (error) {
     const again = new DataTransfer();
     for (const file of [...chosen, ...form.files.files]) again.items.add(file);

@@ -45,13 +45,13 @@ export function follow(timeline) {
 
   document.addEventListener("visibilitychange", connect);
   connect();
-  keepEndInView();
+  keepEndInView("fromEnd" in timeline.dataset);
 }
 
-// The page opens on the run's state and buttons. It follows the end once the reader has gone there.
-function keepEndInView() {
+// A run's page opens on its state and buttons, and follows the end once the reader has gone there.
+function keepEndInView(fromEnd) {
   const page = document.documentElement;
-  let [following, was] = [false, scrollY];
+  let [following, was] = [fromEnd, scrollY];
   addEventListener("scroll", () => {
     following = innerHeight + scrollY >= page.scrollHeight - 40 || (following && scrollY >= was);
     was = scrollY;

@@ -22,6 +22,7 @@ from toolbridge.presentation.decisions import (
 )
 from toolbridge.presentation.endings import state_badges
 from toolbridge.presentation.events import contradiction, event_words
+from toolbridge.presentation.handoffs import holder_text
 from toolbridge.presentation.quotas import pause_target, pause_text, share_used, use_text
 from toolbridge.presentation.requests import (
     KEY_STATES,
@@ -65,6 +66,7 @@ templates.globals.update(
 )
 templates.filters.update(
     clip=clip,
+    holder_text=holder_text,
     any_of=any_of,
     contradiction=contradiction,
     decision_noun=decision_noun,

@@ -82,7 +82,11 @@ class Visibility:
     def show_holding(self) -> None:
         """While the agent is being stopped, its calls say what the chat waits for."""
         state, takeover = self._journal.state, self._journal.state.takeover
-        holding = Holding(handed_to=state.handed_to, takeover=takeover)
+        holding = Holding(
+            handed_to=state.handed_to,
+            takeover=takeover,
+            had_staff=bool(state.staff and state.staff.term) or None,
+        )
         workflow.upsert_memo({names.HOLDING_MEMO: holding, names.SPEND_MEMO: state.spend})
         if not state.has_calls:
             self._set(WAITING.value_set(names.STAFF) if takeover else WAITING.value_unset())
