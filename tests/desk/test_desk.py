@@ -3,9 +3,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.waiting import request_of
+from tests.support.waiting import next_event, request_of
 from toolbridge import NOT_HAPPENED, ToolContext, ToolError
-from toolbridge.desk import payments, support_agent
+from toolbridge.desk import payments, support_agent, triage_agent
 from toolbridge.desk.database import transaction
 from toolbridge.desk.tools import (
     Refund,
@@ -159,3 +159,16 @@ async def test_a_refund_over_250_usd_takes_two_people(launch):
     await run.approve(request.id, by="reviewer-2")
     await run.result()
     assert paid() == [("B-3001", "310.50")]
+
+
+async def test_triage_hands_an_order_to_support_and_support_asks_for_a_person(client, serve):
+    await serve(triage_agent(support_agent()))
+    chat = client.chat("triage", context=C1)
+    assert (await chat.send("Hello.")).handed_to is None
+    reply = await chat.send("Where is A-1042?")
+    assert (reply.handed_to, reply.text) == ("support", "Order A-1042 is shipped; its total is 129.90 USD.")
+    posted = await chat.post("Get me a person.")
+    await next_event(chat, "takeover")
+    await chat.take_over(by="lead-1")
+    await chat.say("Here.", by="lead-1")
+    assert (await posted.result()).staff == "lead-1"

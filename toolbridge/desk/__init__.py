@@ -3,6 +3,6 @@
 Customer `c-1` owns A-1042 (shipped) and A-2088 (delivered); `c-2` owns B-3001 (delivered, over 250 USD).
 """
 
-from .agent import support_agent
+from .agent import support_agent, triage_agent
 
-__all__ = ["support_agent"]
+__all__ = ["support_agent", "triage_agent"]

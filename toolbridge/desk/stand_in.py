@@ -8,6 +8,7 @@ from toolbridge.providers.scripted import Line, call
 from toolbridge.records.messages import AssistantMessage, Message, ToolResult, UserMessage
 
 _ORDER = re.compile(r"\b[A-Z]-[0-9]{4}\b")
+_PERSON = re.compile(r"\b(person|human)\b", re.IGNORECASE)
 _REASONS = {"wrong": "wrong_item", "late": "late", "damaged": "damaged"}
 _SENTENCES = {
     "lookup_order": "Order {order_id} is {status}; its total is {total_usd} USD.",
@@ -17,9 +18,18 @@ _SENTENCES = {
 }
 
 
+def next_triage_line(messages: Sequence[Message]) -> Line:
+    wanted = _ORDER.search(messages[-1].text) or _PERSON.search(messages[-1].text)
+    return call("transfer_to_support") if wanted else "I am a script. Name an order, or ask for a person."
+
+
 def next_line(messages: Sequence[Message]) -> Line:
     asked = max(i for i, m in enumerate(messages) if isinstance(m, UserMessage) and not m.notice)
     text, since = messages[asked].text, messages[asked:]
+    calls = [made for message in since if isinstance(message, AssistantMessage) for made in message.calls]
+    if _PERSON.search(text) and not any(made.name == "transfer_to_human" for made in calls):
+        return call("transfer_to_human", reason="The customer asked for a person.")
+    since = since[1 + 2 * sum(made.name.startswith("transfer_to_") for made in calls) :]  # with their results
     orders = list(dict.fromkeys(_ORDER.findall(text)))[:5]
     if not orders:
         return "I am a script, not a model. Name an order, as in: Refund A-2088, it arrived damaged."
