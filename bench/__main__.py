@@ -11,6 +11,7 @@ PARTS = {
     "workers": race.workers,
     "overload": load.overload,
     "shares": shares.floods,
+    "plugin": load.hosted,
     "faults": load.faults,
     "chunks": load.chunks,
     "heartbeats": load.heartbeats,

@@ -26,6 +26,16 @@ from .slow_model import CHUNKS_A_SECOND
 _APPROVALS = 20
 _SECONDS_BETWEEN_APPROVALS = 2  # so that they span the peak, which comes after the first turns end
 _GIVE_UP_SECONDS = 900
+_FLOOD_HEADING = [
+    "Runs at once",
+    "A turn, s",
+    "Done",
+    "Ever in doubt",
+    "Turns billed twice",
+    "Seconds",
+    "Peak MB",
+    "An approval to its payment meanwhile, s",
+]
 
 
 class Shop:
@@ -38,8 +48,8 @@ class Shop:
         os.environ.update(BENCH_SLOW_URL=f"{self.url}/v1", BENCH_PAYMENTS=str(self._file))
 
     @asynccontextmanager
-    async def worker(self, **env: str) -> AsyncIterator[psutil.Process]:
-        command = ("toolbridge", "worker", "bench.load_app")
+    async def worker(self, *command: str, **env: str) -> AsyncIterator[psutil.Process]:
+        command = command or ("toolbridge", "worker", "bench.load_app")
         process = self.rig.spawn(sys.executable, *command, env={"TOOLBRIDGE_LOG_LEVEL": "error", **env})
         try:
             await (await self.client.start("payer", "Hello.")).result()
@@ -83,19 +93,27 @@ async def overload(rig: Rig, rounds: int) -> None:
         rows = [
             await _flood(shop, runs, *turn) for runs, *turn in [(500, 5, 10), (1000, 5, 10), (700, 60, 60)]
         ]
-    heading = [
-        "Runs at once",
-        "A turn, s",
-        "Done",
-        "Ever in doubt",
-        "Turns billed twice",
-        "Seconds",
-        "Peak MB",
-    ]
-    table([*heading, "An approval to its payment meanwhile, s"], rows)
+    table(_FLOOD_HEADING, rows)
 
 
-async def _flood(shop: Shop, count: int, shortest: float, longest: float) -> list[object]:
+async def hosted(rig: Rig, rounds: int) -> None:
+    """The same flood under the plugin, while the host starts an instant activity of its own every second."""
+    waits: list[float] = []
+
+    async def do_chores() -> None:
+        temporal, queue = shop.client.temporal, shop.client.settings.task_queue
+        while True:
+            waits.append(await temporal.execute_workflow("Chore", id=uuid.uuid4().hex, task_queue=queue))
+            await asyncio.sleep(1)
+
+    async with open_shop(rig) as shop:
+        chores = asyncio.create_task(do_chores())
+        row = await _flood(shop, 1000, 5, 10, "bench.host_app")
+        chores.cancel()
+    table([*_FLOOD_HEADING, "The host's activity waits, s"], [[*row, spread(waits)]])
+
+
+async def _flood(shop: Shop, count: int, shortest: float, longest: float, *command: str) -> list[object]:
     client, rng, peak = shop.client, random.Random(1), 0
 
     async def watch_memory() -> None:
@@ -104,7 +122,7 @@ async def _flood(shop: Shop, count: int, shortest: float, longest: float) -> lis
             peak = max(peak, worker.memory_info().rss)
             await asyncio.sleep(0.5)
 
-    async with shop.worker() as worker:
+    async with shop.worker(*command) as worker:
         parked = [await client.start("gated", "seconds=0 and pay") for _ in range(_APPROVALS)]
         requests = [await request_of(run) for run in parked]
         watching, asked, began = asyncio.create_task(watch_memory()), shop.turns_asked(), time.time()

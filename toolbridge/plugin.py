@@ -9,7 +9,15 @@ from datetime import timedelta
 import temporalio.client
 from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Interceptor, ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker import (
+    FixedSizeSlotSupplier,
+    Interceptor,
+    ReplayerConfig,
+    Worker,
+    WorkerConfig,
+    WorkerTuner,
+    WorkflowRunner,
+)
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from toolbridge.activities.runtime.registry import Registry
@@ -25,8 +33,11 @@ from toolbridge.temporal.encryption import with_encryption
 from toolbridge.worker.loop_watch import watching_loop
 from toolbridge.worker.queue_worker import WORKFLOWS, QueueWorker
 from toolbridge.worker.sdk_workarounds import DroppingOvertakenRuns
+from toolbridge.worker.slots import Admission, HostAdmission, Load, WorkflowSlots
 
 __all__ = ["AgentsPlugin", "run_agent"]
+
+_SDK_SLOTS = 100  # what Temporal's SDK gives a worker that names no number
 
 
 class AgentsPlugin(SimplePlugin):
@@ -65,12 +76,31 @@ class AgentsPlugin(SimplePlugin):
                     patch.workflow_info.workflow_type == names.WORKFLOW or hosts(patch)
                 )
             config["activities"] = [*config["activities"], *served.activities]
-            config["interceptors"] = served.interceptors(config["interceptors"])
+            admission = self._hold_back(config) if served.workflows and not config.get("tuner") else None
+            ours = served.interceptors(config["interceptors"], admission)
+            config["interceptors"] = [admission, *ours] if admission else ours
             # By default a heartbeat is held until near its timeout, and a late one puts a call in doubt.
             config["max_heartbeat_throttle_interval"] = min(
                 config["max_heartbeat_throttle_interval"], timedelta(seconds=1)
             )
         return config
+
+    def _hold_back(self, config: WorkerConfig) -> Admission:
+        """Model turns get slots of their own, as many as the event loop can bear."""
+        workflows = WorkflowSlots(config.get("max_concurrent_workflow_tasks"))
+        hosts_most = config.get("max_concurrent_activities") or _SDK_SLOTS
+        admission = HostAdmission(Load(workflows), hosts_most=hosts_most)
+        config["tuner"] = WorkerTuner.create_composite(
+            workflow_supplier=workflows,
+            activity_supplier=admission,
+            local_activity_supplier=FixedSizeSlotSupplier(
+                config.get("max_concurrent_local_activities") or _SDK_SLOTS
+            ),
+            nexus_supplier=FixedSizeSlotSupplier(config.get("max_concurrent_nexus_tasks") or _SDK_SLOTS),
+        )
+        config["max_concurrent_workflow_tasks"] = config["max_concurrent_activities"] = None
+        config["max_concurrent_local_activities"] = config["max_concurrent_nexus_tasks"] = None
+        return admission
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config = super().configure_replayer(config)

@@ -90,8 +90,8 @@ async def test_work_that_is_under_way_goes_before_new_runs(launch):
 
 
 async def test_slots_grow_while_the_loop_keeps_up_and_not_while_it_lags():
-    with watching_loop() as loop:
-        slots = Admission(most=None, load=Load(loop, WorkflowSlots()))
+    with watching_loop():
+        slots = Admission(most=None, load=Load(WorkflowSlots()))
         for slots.running in range(120):  # more than any fixed default
             await slots.reserve_slot(None)
         time.sleep(0.2)  # noqa: ASYNC251  (this is the lag)

@@ -24,7 +24,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.telemetry.metrics import with_prometheus
 from toolbridge.temporal.attributes import ensure_attributes
 
-from .loop_watch import LoopWatch, watching_loop
+from .loop_watch import watching_loop
 from .queue_worker import QueueWorker
 from .sdk_workarounds import DroppingOvertakenRuns
 from .slots import Admission, Load, WorkflowSlots
@@ -56,8 +56,8 @@ async def serve(
     async with AsyncExitStack() as stack:
         for queue_worker in queue_workers:
             await stack.enter_async_context(queue_worker.opened())
-        loop = stack.enter_context(watching_loop())
-        async with _running([_worker(client, queue_worker, loop) for queue_worker in queue_workers]):
+        stack.enter_context(watching_loop())
+        async with _running([_worker(client, queue_worker) for queue_worker in queue_workers]):
             logger.info("Serving %s on %s", ", ".join(registry.agents), ", ".join(served))
             yield served
 
@@ -85,13 +85,13 @@ async def _running(workers: list[Worker]) -> AsyncIterator[None]:
         await asyncio.gather(*runs)
 
 
-def _worker(client: Client, served: QueueWorker, loop: LoopWatch) -> Worker:
+def _worker(client: Client, served: QueueWorker) -> Worker:
     settings = client.settings
     rate = settings.rate_limits.get(served.declared_queue)
     fixed, workflows = FixedSizeSlotSupplier(_DEFAULT_SLOTS), WorkflowSlots()
     # A model turn loads the event loop. A tool loads what is downstream, so tools are counted.
     activities = (
-        Admission(most=settings.concurrency, load=Load(loop, workflows))
+        Admission(most=settings.concurrency, load=Load(workflows))
         if served.workflows
         else Admission(most=settings.concurrency or _DEFAULT_SLOTS)
     )

@@ -75,14 +75,19 @@ class LoopWatch:
 _watches: dict[asyncio.AbstractEventLoop, LoopWatch] = {}
 
 
+def lag() -> float:
+    """The worst of this process's loops, which share one interpreter."""
+    return max((watch.lag for watch in list(_watches.values())), default=0)
+
+
 @contextmanager
-def watching_loop() -> Iterator[LoopWatch]:
+def watching_loop() -> Iterator[None]:
     """One watch for the running loop, however many workers are on it."""
     loop = asyncio.get_running_loop()
     watch = _watches[loop] = _watches.get(loop) or LoopWatch()
     watch.users += 1
     try:
-        yield watch
+        yield
     finally:
         watch.users -= 1
         if not watch.users:

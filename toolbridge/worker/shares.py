@@ -35,6 +35,9 @@ class FairShares(Interceptor):
                 input.disable_eager_execution = True
             elif admission and input.task_queue in (None, run.task_queue):
                 input.disable_eager_execution |= not admission.invite(tenant_of(run.workflow_id))
+            if admission and admission.demotion and input.activity == names.MODEL:
+                key = min((input.priority.priority_key or BATCH) + admission.demotion, BATCH)
+                input.priority = replace(input.priority, priority_key=key)
 
         class Outbound(WorkflowOutboundInterceptor):
             def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:

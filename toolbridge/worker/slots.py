@@ -19,10 +19,11 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+from toolbridge.records import names
 from toolbridge.records.tenants import tenant_of
 from toolbridge.temporal.priorities import BATCH_UNDER_WAY
 
-from .loop_watch import LoopWatch
+from .loop_watch import lag
 
 # Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
 _SLOTS = 20
@@ -42,8 +43,8 @@ _FEW = 10
 class WorkflowSlots(CustomSlotSupplier):
     """Temporal reserves slots on the event loop, and makes its other calls from threads of its own."""
 
-    def __init__(self) -> None:
-        self._loop, self._free = asyncio.get_running_loop(), asyncio.Semaphore(_SLOTS)
+    def __init__(self, most: int | None = None) -> None:
+        self._free = asyncio.Semaphore(most or _SLOTS)
         self._under_way: set[SlotPermit] = set()
 
     @property
@@ -52,6 +53,7 @@ class WorkflowSlots(CustomSlotSupplier):
         return len(self._under_way) >= _CROWD
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
+        self._loop = asyncio.get_running_loop()  # a host may make its worker before it has a loop
         await self._free.acquire()
         return SlotPermit()
 
@@ -74,12 +76,11 @@ class Load:
     The loop's lag alone cannot say: workflow tasks can queue while it is low, and approvals wait among them.
     """
 
-    loop: LoopWatch
     workflows: WorkflowSlots
 
     @property
     def has_room(self) -> bool:
-        return self.loop.lag <= _MOST_LAG and not self.workflows.crowded
+        return lag() <= _MOST_LAG and not self.workflows.crowded
 
 
 class Admission(CustomSlotSupplier, Interceptor):
@@ -87,6 +88,9 @@ class Admission(CustomSlotSupplier, Interceptor):
 
     Temporal calls it from several threads. As an interceptor it counts what is running.
     """
+
+    demotion = 0
+    """How far down the queue's priorities our activities are moved."""
 
     def __init__(self, *, most: int | None, load: Load | None = None) -> None:
         self._most, self._load = most, load
@@ -126,12 +130,16 @@ class Admission(CustomSlotSupplier, Interceptor):
             at_most = self._most is not None and self._taken >= self._most - self._most_kept
             full = at_most or self._taken + len(self._kept) - self.running >= _MOST_NOT_RUNNING
             self._is_tight = full or bool(
-                self._load and self._taken >= _ALWAYS and not self._may_grow(self._load)
+                self._load and self._own >= _ALWAYS and not self._may_grow(self._load)
             )
             if self._is_tight:
                 return None
             self._taken += 1
         return SlotPermit()
+
+    @property
+    def _own(self) -> int:
+        return self._taken
 
     def _may_grow(self, load: Load) -> bool:
         now = time.monotonic()
@@ -156,6 +164,40 @@ class Admission(CustomSlotSupplier, Interceptor):
         return _Counting(next, self)
 
 
+class HostAdmission(Admission):
+    """For another application's worker. Its activities keep all their slots, and go before new runs."""
+
+    demotion = 1
+
+    def __init__(self, load: Load, *, hosts_most: int) -> None:
+        super().__init__(most=None, load=load)
+        self._hosts_most = hosts_most
+        self._ours: set[SlotPermit] = set()
+
+    @property
+    def _own(self) -> int:
+        return len(self._ours)
+
+    @property
+    def _host_is_full(self) -> bool:
+        """A slot counts as the host's until Temporal has said what it is for."""
+        return self._taken + len(self._kept) - self._own >= self._hosts_most
+
+    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        return None if self._host_is_full else super().try_reserve_slot(ctx)
+
+    def _take(self) -> SlotPermit | None:
+        return None if self._host_is_full else super()._take()
+
+    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
+        if getattr(ctx.slot_info, "activity_type", "") == names.MODEL:
+            self._ours.add(ctx.permit)
+
+    def release_slot(self, ctx: SlotReleaseContext) -> None:
+        super().release_slot(ctx)
+        self._ours.discard(ctx.permit)
+
+
 class _Counting(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, admission: Admission) -> None:
         super().__init__(next)
@@ -164,7 +206,7 @@ class _Counting(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         info = activity.info()
         has_slot, tenant = not info.is_local, tenant_of(info.workflow_id or "")
-        is_live = has_slot and (info.priority.priority_key or 0) < BATCH_UNDER_WAY
+        is_live = has_slot and (info.priority.priority_key or 0) < BATCH_UNDER_WAY + self._admission.demotion
         self._admission.running += has_slot
         self._admission.live[tenant] += is_live
         try:
