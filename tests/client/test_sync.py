@@ -68,7 +68,10 @@ def test_every_method_is_declared_for_type_checkers():
     """If this fails, add a line such as `NAME = _awaited(Client.NAME)` to toolbridge/client/sync.py."""
     for kind, twin in sync._SYNC_CLASSES.items():
         declared = re.findall(rf"(\w+) = _\w+\({kind.__name__}\.\1\b", inspect.getsource(twin))
-        assert set(declared) == set(public_methods(kind)) - set(public_methods(kind.__base__))
+        declared += re.findall(r"def (\w+)\(", inspect.getsource(twin))  # it gives one of its own class
+        assert {name for name in declared if name[0] != "_"} == set(public_methods(kind)) - set(
+            public_methods(kind.__base__)
+        )
     assert [*inspect.signature(connect_sync).parameters] == [
         *inspect.signature(connect).parameters,
         "timeout",
