@@ -173,6 +173,14 @@ async def test_a_chat_is_followed_through_a_handoff_and_calling_a_person_is_a_di
     assert other.reasons == ['It now asks for transfer_to_human(reason="Unsure.") at message 1.']
 
 
+async def test_a_run_that_only_undid_a_call_has_nothing_to_rehearse(launch, harness):
+    agent = scripted([pay("A-1"), "Paid."], Till(undo=lambda args, result, ctx: None).tool)
+    [paid] = (await (run := await launch(agent)).result()).calls
+    await (undoing := await run.undo(paid.id, by="reviewer-1", reason="A mistake.")).result()
+    with pytest.raises(ToolbridgeError, match="only undid a call"):
+        await harness.rehearse(agent, undoing)
+
+
 @pytest.mark.slow
 async def test_the_command_takes_runs_or_exports_and_puts_differences_first(client, serve):
     def script(messages):

@@ -35,6 +35,8 @@ async def script_of(run: Run) -> Script:
         raise NoScript("The run has no answer, so a script of it would have no end.")
     if events[0].seq != 0:
         raise NoScript("Temporal no longer retains the start of this run.")
+    if any(event.call and event.call.step == 0 for event in events):
+        raise NoScript("The run only undid a call of another, and asked no model.")
     events = events[: answers[-1] + 1]
     by_run = await events_of_children(run, events)
     agents = {event.child: event.text for told in (events, *by_run.values()) for event in told if event.child}
