@@ -14,8 +14,7 @@ from toolbridge import Agent, Approval, Tool
 from toolbridge.console import serve_console
 from toolbridge.console.views.chart import Chart
 from toolbridge.providers.scripted import ScriptedModel, ScriptedTurn, call
-from toolbridge.records.runs import SpendRow
-from toolbridge.records.usage import Spend
+from toolbridge.records.usage import Spend, SpendRow
 
 
 async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(client, desk, visit):

@@ -16,7 +16,8 @@ from toolbridge.records.calls import Call, KeyHeld
 from toolbridge.records.decisions import Decision, Request, Superseded, Verdict
 from toolbridge.records.events import AnswerEvent
 from toolbridge.records.pauses import Pause
-from toolbridge.records.runs import Backlog, ChatMessage, Result, Status, Stopped
+from toolbridge.records.runs import ChatMessage, Result, Stopped
+from toolbridge.records.status import Backlog, Status
 from toolbridge.reviewers.accounts import Person
 from toolbridge.slack import messages
 from toolbridge.workflows.run import visibility

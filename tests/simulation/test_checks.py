@@ -15,7 +15,7 @@ from toolbridge.activities.tools import attempt, keys
 from toolbridge.client.ownership import Ownership
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.keys import key_digest
-from toolbridge.records.runs import FollowUp
+from toolbridge.records.status import FollowUp
 from toolbridge.temporal.revocations import Revocations
 from toolbridge.workflows.calls import limits, untrusted
 from toolbridge.workflows.calls import turn as calls

@@ -25,7 +25,8 @@ from toolbridge.records.erasure import Erasure
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.pauses import NO_TENANT, Pause
 from toolbridge.records.quotas import QuotaUse
-from toolbridge.records.runs import IDLE_TIMEOUT, About, RunPriority, RunState, Summary
+from toolbridge.records.runs import IDLE_TIMEOUT, About, RunPriority
+from toolbridge.records.status import RunState, Summary
 from toolbridge.records.tenants import EVERYONE, Reach, checked_tenant
 from toolbridge.settings import Settings, environment, load_settings
 from toolbridge.store.objects import Store

@@ -24,7 +24,8 @@ from toolbridge.records.decisions import Decision, Verdict
 from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.objections import too_many_edits
 from toolbridge.records.people import Approvers, Void
-from toolbridge.records.runs import Cancelling, OpenRequests, Preview
+from toolbridge.records.runs import Cancelling, OpenRequests
+from toolbridge.records.status import Preview
 from toolbridge.records.tasks import Review
 from toolbridge.records.tenants import prefix_of, tenant_of
 from toolbridge.settings import Settings

@@ -3,7 +3,7 @@
 from toolbridge.presentation.values import result_words
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
-from toolbridge.records.runs import FollowUp
+from toolbridge.records.status import FollowUp
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .reading import history_tail

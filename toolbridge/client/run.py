@@ -11,7 +11,8 @@ from toolbridge.errors import RunFailed
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
-from toolbridge.records.runs import FollowUp, Preview, Progress, Result, Status
+from toolbridge.records.runs import Result
+from toolbridge.records.status import FollowUp, Preview, Progress, Status
 from toolbridge.records.text import compact_json
 from toolbridge.settings import Settings, load_settings
 from toolbridge.workflows.run.workflow import AgentRun

@@ -10,7 +10,7 @@ from toolbridge.records.decisions import Action, Decision, Request
 from toolbridge.records.files import FileRef
 from toolbridge.records.objections import objection, second_vote
 from toolbridge.records.pauses import Pause, PauseSubject
-from toolbridge.records.runs import Status
+from toolbridge.records.status import Status
 from toolbridge.records.tenants import tenant_of
 from toolbridge.records.turns import UNREAD
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from toolbridge.records.runs import Result, RunState, Status, Stopped, Summary
+from toolbridge.records.runs import Result, Stopped
+from toolbridge.records.status import RunState, Status, Summary
 
 from .handoffs import takeover_badge
 from .values import Tone, counted, spend_text

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from toolbridge.records.handoffs import Takeover, TakeoverChange
 from toolbridge.records.people import Escalation
-from toolbridge.records.runs import Summary
+from toolbridge.records.status import Summary
 
 from .values import Tone, utc
 

@@ -3,7 +3,7 @@
 from datetime import date
 from decimal import Decimal
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from .base import Record
 
@@ -97,3 +97,27 @@ def cost_text(spend: Spend) -> str:
     return (
         f"at least {dollars(spend.cost)}" if spend.short and spend.cost is not None else dollars(spend.cost)
     )
+
+
+class SpendRow(Record):
+    agent: str
+    model: str
+    day: str
+    spend: Spend
+
+
+class SpendSheet(Record):
+    """The memo that `toolbridge costs` totals."""
+
+    rows: list[SpendRow] = Field(default_factory=list)
+    children: Spend | None = None
+    """Apart from the rows, since each child has a sheet of its own."""
+    reset: bool | None = None
+
+    @property
+    def own(self) -> Spend:
+        return sum((row.spend for row in self.rows), Spend(reset=self.reset))
+
+    @property
+    def total(self) -> Spend:
+        return self.own + (self.children or Spend())

@@ -31,7 +31,7 @@ from toolbridge.records.decisions import Request
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.pauses import Pause
 from toolbridge.records.quotas import QuotaUse
-from toolbridge.records.runs import Progress, Status, Summary
+from toolbridge.records.status import Progress, Status, Summary
 from toolbridge.records.tenants import EVERYONE, Reach
 from toolbridge.temporal.presence import Offered, offered
 

@@ -103,7 +103,7 @@ _FIELDS_OF_FORMAT_2 = {
     "Decision": {"seen", "groups", "signature"},
     "Start": {"max_cost", "history", "files", "parent"},
 }
-_FIELDS_OF_FORMAT_3 = {"Completion": {"attempt"}, "Start": {"undo", "by"}}
+_FIELDS_OF_FORMAT_3 = {"Completion": {"attempt"}, "Start": {"undo", "by", "priority"}}
 
 
 class Format:

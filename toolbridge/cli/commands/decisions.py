@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from toolbridge.client.client import Client
     from toolbridge.client.run import Run
     from toolbridge.records.decisions import Request, Verdict
-    from toolbridge.records.runs import Backlog, FollowUp
+    from toolbridge.records.status import Backlog, FollowUp
 
 RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="From `toolbridge approvals`.")]
 OfRun = Annotated[

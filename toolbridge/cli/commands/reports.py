@@ -25,7 +25,7 @@ from toolbridge.errors import Incomplete
 if TYPE_CHECKING:
     from toolbridge.client.client import Client
     from toolbridge.records.events import Event
-    from toolbridge.records.runs import Status
+    from toolbridge.records.status import Status
     from toolbridge.records.usage import Spend
 
 State = Literal["running", "waiting", "completed", "failed", "cancelled", "terminated"]

@@ -12,7 +12,7 @@ from toolbridge.presentation.values import Tone, file_text
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
 from toolbridge.records.files import FileRef
-from toolbridge.records.runs import Backlog
+from toolbridge.records.status import Backlog
 from toolbridge.records.text import clip, compact_json
 
 from .terminal import console, text

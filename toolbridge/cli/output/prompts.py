@@ -15,7 +15,7 @@ from toolbridge.presentation.decisions import Choice, changes_since_asked, forec
 from toolbridge.presentation.requests import any_of
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Request, Verdict
-from toolbridge.records.runs import Preview, Status
+from toolbridge.records.status import Preview, Status
 from toolbridge.records.text import compact_json, visible
 
 from .lines import how_to_decide, print_line

@@ -9,7 +9,7 @@ from toolbridge.presentation.handoffs import holder_text, takeover_text
 from toolbridge.presentation.values import context_text, counted, spend_text
 from toolbridge.records.events import Event
 from toolbridge.records.messages import Message, files_of
-from toolbridge.records.runs import Status
+from toolbridge.records.status import Status
 from toolbridge.records.text import compact_json
 from toolbridge.records.turns import ModelRequest
 

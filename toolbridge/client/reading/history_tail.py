@@ -11,7 +11,8 @@ from temporalio.client import WorkflowExecutionStatus
 from toolbridge.errors import UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.decisions import Decision
-from toolbridge.records.runs import Backlog, ChatMessage
+from toolbridge.records.runs import ChatMessage
+from toolbridge.records.status import Backlog
 
 from .watch import Snapshot
 

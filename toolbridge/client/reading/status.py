@@ -6,7 +6,8 @@ from contextlib import suppress
 from toolbridge.client.availability import explained
 from toolbridge.client.search import listing
 from toolbridge.errors import NoSuchRun
-from toolbridge.records.runs import Backlog, OpenRequests, Progress, Receipt, Status, Summary
+from toolbridge.records.runs import OpenRequests, Receipt
+from toolbridge.records.status import Backlog, Progress, Status, Summary
 from toolbridge.records.turns import UNREAD
 from toolbridge.records.usage import Spend
 from toolbridge.workflows.run.workflow import AgentRun

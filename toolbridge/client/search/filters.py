@@ -8,7 +8,8 @@ from pydantic import Field
 
 from toolbridge.records import limits, names
 from toolbridge.records.decisions import Request, RequestKind
-from toolbridge.records.runs import About, Ending, RunState
+from toolbridge.records.runs import About, Ending
+from toolbridge.records.status import RunState
 from toolbridge.records.tenants import Reach, own_id, under
 from toolbridge.temporal.search import Filter, Index, Search
 from toolbridge.workflows.run.visibility import tool_entry

@@ -13,7 +13,8 @@ from toolbridge.errors import Incomplete, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.decisions import Request
-from toolbridge.records.runs import About, OpenRequests, Summary
+from toolbridge.records.runs import About, OpenRequests
+from toolbridge.records.status import Summary
 from toolbridge.records.tenants import Reach
 from toolbridge.workflows.run.workflow import AgentRun
 

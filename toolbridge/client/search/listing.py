@@ -18,8 +18,10 @@ from toolbridge.errors import Incomplete, SearchUnavailable, UnreadableRun
 from toolbridge.records import names
 from toolbridge.records.base import Record, explain
 from toolbridge.records.handoffs import Holding
-from toolbridge.records.runs import About, OpenRequests, RunState, SpendRow, SpendSheet, Summary, Title
+from toolbridge.records.runs import About, OpenRequests, Title
+from toolbridge.records.status import RunState, Summary
 from toolbridge.records.tenants import Reach
+from toolbridge.records.usage import SpendRow, SpendSheet
 from toolbridge.temporal.attributes import is_unregistered, what_search_needs
 from toolbridge.workflows.run import visibility
 

@@ -11,7 +11,8 @@ from temporalio.client import Client
 from toolbridge.errors import SearchUnavailable, UnreadableRun
 from toolbridge.presentation.values import counted, utc
 from toolbridge.records import names
-from toolbridge.records.runs import About, Summary, Title
+from toolbridge.records.runs import About, Title
+from toolbridge.records.status import Summary
 from toolbridge.records.tenants import Reach
 from toolbridge.temporal.search import Index
 

@@ -9,7 +9,7 @@ from toolbridge.client.search.filters import SCAN, EndingSought, RequestFilter, 
 from toolbridge.client.search.keys import KeyFilter, KeyState
 from toolbridge.client.starting import checked
 from toolbridge.records.decisions import RequestKind
-from toolbridge.records.runs import RunState
+from toolbridge.records.status import RunState
 
 Blank = Literal[""]  # a form sends the fields that were left empty too
 Typed = Annotated[str, Query(description="Part of an ID, a title or a value, or NAME=VALUE.")]

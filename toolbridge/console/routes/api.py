@@ -24,8 +24,10 @@ from toolbridge.records import limits
 from toolbridge.records.decisions import Request
 from toolbridge.records.events import Event
 from toolbridge.records.people import Name
-from toolbridge.records.runs import ChatMessage, RunPriority, SpendRow, Status, Summary
+from toolbridge.records.runs import ChatMessage, RunPriority
+from toolbridge.records.status import Status, Summary
 from toolbridge.records.text import public
+from toolbridge.records.usage import SpendRow
 from toolbridge.reviewers.accounts import Person
 
 logger = logging.getLogger(__name__)

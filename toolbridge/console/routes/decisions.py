@@ -22,7 +22,7 @@ from toolbridge.records.base import Arguments
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request, Verdict
 from toolbridge.records.people import Name
-from toolbridge.records.runs import FollowUp, Preview
+from toolbridge.records.status import FollowUp, Preview
 from toolbridge.reviewers.accounts import Person
 from toolbridge.reviewers.revoking import publish_revocations
 from toolbridge.workflows.run.workflow import AgentRun

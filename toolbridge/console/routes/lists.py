@@ -20,7 +20,8 @@ from toolbridge.console.views.rendering import link, page
 from toolbridge.errors import Incomplete, SearchUnavailable, ToolbridgeError
 from toolbridge.presentation.endings import ENDINGS
 from toolbridge.records.decisions import Request as OpenRequest
-from toolbridge.records.runs import Ending, RunState, Status, Summary
+from toolbridge.records.runs import Ending
+from toolbridge.records.status import RunState, Status, Summary
 from toolbridge.reviewers.accounts import Person
 
 router = APIRouter(include_in_schema=False)

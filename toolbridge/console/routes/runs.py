@@ -20,7 +20,7 @@ from toolbridge.records import names
 from toolbridge.records.decisions import Request as OpenRequest
 from toolbridge.records.events import Event, LiveEvent
 from toolbridge.records.files import PLAIN_IMAGES
-from toolbridge.records.runs import Status
+from toolbridge.records.status import Status
 from toolbridge.records.turns import ModelRequest
 
 router = APIRouter()

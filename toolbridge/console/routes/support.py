@@ -18,7 +18,7 @@ from toolbridge.errors import ToolbridgeError
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.people import Name
-from toolbridge.records.runs import Summary
+from toolbridge.records.status import Summary
 
 from . import api
 from .lists import PageNumber

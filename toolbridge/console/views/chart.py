@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 
-from toolbridge.records.runs import SpendRow
-from toolbridge.records.usage import Spend
+from toolbridge.records.usage import Spend, SpendRow
 
 from .formats import places_for
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from toolbridge.records.runs import SpendRow
-from toolbridge.records.usage import Charge, Spend
+from toolbridge.records.usage import Charge, Spend, SpendRow
 from toolbridge.workflows.compat import Change
 
 if TYPE_CHECKING:

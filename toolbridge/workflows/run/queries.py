@@ -15,8 +15,9 @@ from toolbridge.records.keys import KeyOwner
 from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message, TranscriptPage, latest_prompt
 from toolbridge.records.quotas import Holder, Standing
-from toolbridge.records.runs import OpenRequests, Progress, Receipt, RecentMessage, Result
+from toolbridge.records.runs import OpenRequests, Receipt, Result
 from toolbridge.records.signatures import Subject
+from toolbridge.records.status import Progress, RecentMessage
 from toolbridge.records.tasks import EditTask, LateReport
 from toolbridge.records.text import excerpt, public
 from toolbridge.records.turns import ModelRequest

@@ -15,11 +15,12 @@ from toolbridge.records.files import FileRef
 from toolbridge.records.handoffs import StaffAct, Takeover
 from toolbridge.records.long_texts import LongText
 from toolbridge.records.messages import Cursor, Message
-from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Receipt, Result, SpendSheet
+from toolbridge.records.runs import Cancelling, ChatMessage, HistoryMessage, Receipt, Result
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import Briefing, Choices, Prepared
 from toolbridge.records.undo import UndoOrder
 from toolbridge.records.untrusted import Exposure
+from toolbridge.records.usage import SpendSheet
 from toolbridge.workflows import compat
 from toolbridge.workflows.calls.machine import OpenCall
 from toolbridge.workflows.calls.verdict import Resolution
