@@ -78,7 +78,11 @@ async def test_a_payment_that_ends_beside_a_cancellation_is_recorded(store, clie
     with pytest.raises(RunFailed) as failure:
         await run.result()
     assert [made.outcome for made in failure.value.record.calls] == ["ok"]
-    assert [record.call.outcome for record in await archived(client, 1)] == ["ok"]
+    records = await archived(client, 2)
+    assert {(each.call.tool, each.call.outcome) for each in records} == {
+        ("pay", "ok"),
+        ("toolbridge.cancel", "ok"),
+    }
     assert (await client.key("pay", "A")).state == "done"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.simulation.app import App
 from tests.simulation.feature import all_features
-from tests.simulation.playing import play, scenario_of, shrink
+from tests.simulation.playing import play, shrink
 from tests.simulation.scenario import Scenario, Step
 from toolbridge import Chat, Client, Run
 from toolbridge.activities.model import turn as model_turn
@@ -272,7 +272,7 @@ def test_a_check_fails_without_its_protection(check, monkeypatch):
 
 def test_a_failure_shrinks_to_what_causes_it(monkeypatch):
     NO_KEY(monkeypatch)
-    outcomes = (play(scenario_of(seed, having=["keys"])) for seed in range(20))
+    outcomes = (play(Scenario(["bank_trouble", "deploys", "keys"], seed=seed)) for seed in range(20))
     failure = next(outcome for outcome in outcomes if "no_key_is_paid_twice" in outcome.failed_checks)
     small = shrink(failure, "no_key_is_paid_twice").scenario
     assert len(small.steps) <= 2 < len(failure.scenario.steps)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
@@ -12,6 +12,7 @@ from toolbridge.audit import undoable
 from toolbridge.errors import DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.records.decisions import Request
 from toolbridge.records.people import barred
+from toolbridge.records.runs import Start
 from toolbridge.records.undo import UndoOrder, UndoTarget, undo_name
 from toolbridge.settings import Settings
 from toolbridge.store.objects import Store
@@ -97,18 +98,37 @@ async def undo(
         context=target.context,
         undo=order,
     )
-    is_ours = await starting.start(temporal, settings.task_queue, target.run_id, given, again=True)
-    if request := await _request_for_order(temporal, target.run_id):
-        decision = decisions.decision_of(request_id=request.id, action="approve", by=by, groups=groups)
-        try:
-            await decisions.decide(await snapshot(temporal, target.run_id), decision, settings)
-        except DecisionRefused:
-            if await _request_for_order(temporal, target.run_id) is None:
-                return target.run_id  # someone else has just ordered the same
-            with suppress(RPCError):
-                await temporal.get_workflow_handle(target.run_id).cancel() if is_ours else None
-            raise
+    while not await _confirmed(temporal, settings, target.run_id, given, groups):
+        with suppress(WorkflowFailureError):  # another's order was refused, and its run is ending
+            await temporal.get_workflow_handle(target.run_id).result()
     return target.run_id
+
+
+async def _confirmed(
+    temporal: Client, settings: Settings, id: str, given: Start, groups: Sequence[str] | None
+) -> bool:
+    """Start the run or join the one that is open, and approve its order unless someone just has."""
+    assert given.undo is not None
+    is_ours = await starting.start(temporal, settings.task_queue, id, given, again=True)
+    if request := await _request_for_order(temporal, id):
+        decision = decisions.decision_of(
+            request_id=request.id, action="approve", by=given.undo.by, groups=groups
+        )
+        try:
+            await decisions.decide(await snapshot(temporal, id), decision, settings)
+        except DecisionRefused:
+            if await _request_for_order(temporal, id):
+                with suppress(RPCError):
+                    await temporal.get_workflow_handle(id).cancel() if is_ours else None
+                raise
+        else:
+            return True
+    page = await (await snapshot(temporal, id)).execution.ask(AgentRun.events, 0)
+    if page and (page.first or any(e.verdict and e.verdict.status == "settled" for e in page.events)):
+        return True
+    if is_ours:
+        raise ToolbridgeError(f"Nothing was undone: the run {id!r} ended before it took the order.")
+    return False
 
 
 async def _request_for_order(temporal: Client, id: str) -> Request | None:
