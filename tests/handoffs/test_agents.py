@@ -36,6 +36,7 @@ async def test_the_turns_calls_end_first_and_the_new_agent_keeps_the_chat(client
     turn = [TO_BILLING, PAY, call("transfer_to_sales")]
     targets = [billing, agent("sales", [])]
     await serve(agent("triage", [turn], first.tool, handoffs=targets, parallel_calls=parallel_calls))
+    client = client.tenant(client.settings.task_queue)  # so that its costs are this test's alone
     posted = await (chat := client.chat("triage", context={"customer": "c-1"})).post("Help.")
     asked = await request_of(chat)
     assert (asked.agent, (await chat.status()).handed_to) == ("triage", None)
