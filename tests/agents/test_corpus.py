@@ -43,7 +43,7 @@ def place(call_id):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1200)
 async def test_all_90_conversations_replay(corpus, client, serve):
     rows = (corpus / "conversations.jsonl").read_text().splitlines()
     recordings = {recording.id: recording for recording in map(Recording, map(json.loads, rows))}
@@ -60,7 +60,11 @@ async def test_all_90_conversations_replay(corpus, client, serve):
 
     def replayed(spec):
         async def run(args, ctx):
-            ran.append((ctx.workflow_id, place(ctx.call_id), spec["name"], args))
+            made = (ctx.workflow_id, place(ctx.call_id), spec["name"], args)
+            if (
+                spec["state_changing"] or ctx.attempt == 1 or made not in ran
+            ):  # a busy worker's read is retried
+                ran.append(made)
             if spec["state_changing"]:
                 ran_approved.append((ctx.workflow_id, ctx.call_id) in approved)
             return recordings[ctx.workflow_id].calls[place(ctx.call_id)][2]

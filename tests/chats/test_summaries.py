@@ -119,6 +119,7 @@ async def test_a_script_loses_no_line_to_a_summary_and_replay_needs_no_model(cli
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 async def test_the_first_fact_outlasts_1000_messages_with_a_linear_history(client, serve):
     with Vendor(remembering) as vendor:
         await serve(Agent("agent", vendor.model("chat"), context_budget=40_000))

@@ -28,9 +28,7 @@ def lookup_order(order_id: str) -> str:
 
 @tool(
     effect="idempotent",  # safe to retry, because the key is passed to a system that honours it
-    key=lambda args, ctx: (
-        args.order_id
-    ),  # one refund for an order, however often the model or the customer asks
+    key=lambda args, ctx: args.order_id,  # one refund for an order, however often it is asked for
     approval=Approval(preview=lambda args, ctx: f"Refund {lookup_order(args.order_id)} for {args.order_id}."),
 )
 def refund_order(order_id: str, ctx: ToolContext) -> str:
