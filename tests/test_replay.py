@@ -41,7 +41,8 @@ async def test_the_saved_histories_of_locks_and_records_replay():
         await replayed(text := path.read_text())
         started = json.loads(text)["events"][0]["workflowExecutionStartedEventAttributes"]
         kinds.add((path.parent.parent == TODAYS, started["workflowType"]["name"]))
-    assert kinds >= {(today, kind) for today in (False,) for kind in ("toolbridge.key", "toolbridge.archive")}
+    both = ("toolbridge.key", "toolbridge.archive")
+    assert kinds >= {(False, kind) for kind in both} | {(True, kind) for kind in (*both, "toolbridge.quota")}
 
 
 async def test_a_history_that_the_code_would_not_make_is_caught():

@@ -37,7 +37,7 @@ class Shop:
         async def charge(order: str, cents: int, ctx: ToolContext) -> Charge:
             """Charge the card."""
             await self._act("charge", order, None, ctx)
-            return Charge(card="4111", cents=cents)
+            return Charge(card="VISA-ZED", cents=cents)
 
         async def ship(order: str, ctx: ToolContext) -> str:
             """Ship it."""

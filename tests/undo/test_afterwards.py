@@ -76,7 +76,7 @@ async def test_a_call_that_is_only_in_the_archive_is_undone_from_the_command_lin
     await eventually(has_left, 120)
     assert "taken back" in (await cli("undo", run.id, made.id, "--reason", "A mistake.", "--wait")).stdout
     _, whole, ctx = shop.seen["refund"]
-    assert (whole, ctx.context) == (Charge(card="4111", cents=5), {"who": "c-1"})
+    assert (whole, ctx.context) == (Charge(card="VISA-ZED", cents=5), {"who": "c-1"})
 
 
 @pytest.mark.history

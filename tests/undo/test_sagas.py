@@ -26,7 +26,7 @@ async def exchange(client, order="A"):
 @pytest.mark.usefixtures("store", "signing")
 async def test_a_failed_step_undoes_those_before_it_and_what_was_undone_can_be_done_again(client, serve):
     shop = Shop(NO_COURIER, charge={"limits": [Limit("day", count=1, window=timedelta(days=1))]})
-    await serve(clerk(shop.saga, guard=Guard(result=lambda text, ctx: text.replace("4111", "[card]"))))
+    await serve(clerk(shop.saga, guard=Guard(result=lambda text, ctx: text.replace("VISA-ZED", "[card]"))))
     result = await (await exchange(client)).result()
     assert (shop.log, "These were taken back" in result.text) == (ROLLED_BACK, True)
     assert [(made.tool, made.outcome) for made in result.calls] == [
@@ -38,7 +38,7 @@ async def test_a_failed_step_undoes_those_before_it_and_what_was_undone_can_be_d
         ("reserve.undo", "ok"),
     ]
     args, whole, _ = shop.seen["refund"]
-    assert (args.cents, whole, shop.seen["release"][1]) == (5, Charge(card="4111", cents=5), "17")
+    assert (args.cents, whole, shop.seen["release"][1]) == (5, Charge(card="VISA-ZED", cents=5), "17")
     assert shop.seen["ship"][2].earlier == {"reserve": "17", "charge": whole}
     records = {record.call.tool: record for record in await archived(client, 6)}
     assert (sum(each.effects for each in records.values()), records["charge.undo"].undoes) == (
@@ -46,7 +46,7 @@ async def test_a_failed_step_undoes_those_before_it_and_what_was_undone_can_be_d
         records["charge"].id,
     )
     assert (
-        "4111"
+        "VISA-ZED"
         not in "".join(record.to_json().decode() for record in records.values()) + result.to_json().decode()
     )
 
@@ -90,7 +90,7 @@ async def test_no_other_run_builds_on_a_step_that_may_yet_be_undone_nor_undoes_w
 ):
     shop = Shop(NO_COURIER, ship={"approval": True})
     await serve(clerk(shop.saga, shop.charge))
-    assert "4111" in await answer(client, "B", 5, tool="charge")
+    assert "VISA-ZED" in await answer(client, "B", 5, tool="charge")
     request = await request_of(run := await exchange(client, "B"))
     assert "still open" in (await (await exchange(client, "B")).result()).text
     await run.approve(request.id, by="reviewer-1")
