@@ -6,6 +6,10 @@ from tests.simulation.playing import play, scenario_of
 from tests.simulation.scenario import Scenario, Step
 
 FOUND = {
+    "room of a run that was reset to its start and terminated": Scenario(
+        ["callbacks", "limits", "operators"],
+        [Step("ticket"), Step("reset", held=True, tasks_back=10), Step("terminate")],
+    ),
     "an edit that would part a step from its saga": Scenario(
         ["approvals", "sagas"], [Step("ticket", model="returns it"), Step("edit", order="B")]
     ),
@@ -57,3 +61,10 @@ def test_a_seed_and_its_printed_steps_each_repeat_a_scenario():
     assert len(first.scenario.steps) > 1
     assert play(scenario_of(1, having=["approvals", "subagents", "crashes"])).story == first.story
     assert play(eval(repr(first.scenario))).story == first.story
+
+
+@pytest.mark.parametrize("tasks_back", range(2, 6))
+def test_a_reset_does_not_bring_back_room_that_was_given_up(tasks_back):
+    steps = [Step("ticket"), Step("deny"), Step("reset", tasks_back=tasks_back)]
+    outcome = play(Scenario(["approvals", "limits", "operators"], steps))
+    assert not outcome.faults, outcome

@@ -163,6 +163,7 @@ async def _standing(holder: Holder) -> Standing:
     """The run's latest execution knows, unless the call has stayed behind in the one where it reserved."""
     for run_id in (None, holder.run_id):
         run = activity.client().get_workflow_handle(holder.workflow_id, run_id=run_id)
+        was_cut_off = False
         try:
             described = await run.describe()
             if described.run_id == holder.run_id and not described.close_time:
@@ -172,7 +173,9 @@ async def _standing(holder: Holder) -> Standing:
         except (RPCError, WorkflowQueryFailedError) as error:
             if isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND:
                 continue
-            return "open"
+            # Temporal can ask nothing of an execution that was ended before its first task.
+            is_mute = isinstance(error, RPCError) and error.status is RPCStatusCode.FAILED_PRECONDITION
+            return "acted" if is_mute and was_cut_off else "open"
         if standing:
             return "acted" if run_id and standing == "open" else standing
     return "acted"

@@ -49,6 +49,7 @@ def note_reset(call: CallMachine) -> None:
         attempt.repeatable_until = run.branched_at + KEY_LIFETIME
     call.attempts.append(attempt)
     idempotency.distrust_hold(call)
+    call.state.room.counted = None  # the undone part may have given its room back
     call.state.record_id = None  # that record tells of the undone part, and this part must not overwrite it
 
 
