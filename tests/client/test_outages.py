@@ -1,13 +1,18 @@
 """Whoever waits for a run goes on waiting while Temporal is away."""
 
 import asyncio
+import gc
+from contextlib import suppress
 
 import pytest
+from temporalio.client import RPCTimeoutOrCancelledError, WithStartWorkflowOperation
+from temporalio.common import WorkflowIDConflictPolicy
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of
 from toolbridge import connect
 from toolbridge.temporal.devserver import DevServer
+from toolbridge.temporal.updates import update_with_start
 from toolbridge.testing import call
 from toolbridge.worker import serve
 
@@ -28,4 +33,18 @@ async def test_a_result_and_a_reply_ride_out_an_outage(env, tmp_path, caplog):
             for each, request in requests.items():
                 await each.approve(request.id, by="reviewer-1")
             assert [result.text for result in await waiting] == ["Done.", "Done."]
+    assert "never retrieved" not in caplog.text
+
+
+async def test_an_update_that_is_given_up_leaves_no_error_in_the_log(client, caplog):
+    queue = client.settings.task_queue  # nobody serves it
+    start = WithStartWorkflowOperation(
+        "absent", id=queue, task_queue=queue, id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING
+    )
+    with suppress(RPCTimeoutOrCancelledError):
+        async with asyncio.timeout(0.2):
+            await update_with_start(client.temporal, start, "change", [])
+    del start
+    await asyncio.sleep(0)
+    gc.collect()
     assert "never retrieved" not in caplog.text

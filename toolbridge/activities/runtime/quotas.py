@@ -31,6 +31,7 @@ from toolbridge.records.quotas import (
 from toolbridge.records.text import clip
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.updates import update_with_start
 from toolbridge.tools.limit import Budget, Limit
 from toolbridge.workflows.locks.quota import QuotaLock
 from toolbridge.workflows.run.workflow import AgentRun
@@ -126,9 +127,7 @@ class _Line:
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             static_summary=label(unformatted(f"Counts the {hold.quota.kind} {hold.quota.name}")),
         )
-        answers: QuotaAnswers = await self._temporal.execute_update_with_start_workflow(
-            QuotaLock.change, changes, start_workflow_operation=start
-        )
+        answers: QuotaAnswers = await update_with_start(self._temporal, start, QuotaLock.change, [changes])
         return answers
 
     async def _left_behind(self) -> Tally | None:

@@ -23,6 +23,7 @@ from toolbridge.records.tasks import KeyHandover, KeyTask
 from toolbridge.records.tenants import prefix_of, tenant_of
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.updates import update_with_start
 from toolbridge.workflows.locks.key import KeyLock
 from toolbridge.workflows.run.visibility import AGENT
 from toolbridge.workflows.run.workflow import AgentRun
@@ -78,9 +79,7 @@ class KeyLockClient:
             static_summary=label(unformatted(f"Remembers a key of {self.tool}")),
         )
         async with asyncio.timeout(_PATIENCE.total_seconds()):
-            return await self._temporal.execute_update_with_start_workflow(
-                update, args=args, start_workflow_operation=start
-            )
+            return await update_with_start(self._temporal, start, update, args)
 
     async def tree_is_open(self) -> bool:
         if self._tree is None:
