@@ -118,8 +118,13 @@ def _calls(case):
 
 def _disagrees(case, paid):
     """Of several tickets for an order, the others may rightly be told that theirs was not run."""
-    succeeded = [not call.is_error for call in _calls(case) if not call.saga]
+    succeeded = [not call.is_error or _owns_up(case, call) for call in _calls(case) if not call.saga]
     return any(succeeded) != paid or (len(case.tickets) == 1 and paid and not all(succeeded))
+
+
+def _owns_up(case, call):
+    """A reset can undo an edit. The call then has its first values again, and is told of the payment."""
+    return bool(case.reset) and "with other arguments" in call.result and "That call gave:" in call.result
 
 
 def _judged(case):

@@ -32,7 +32,11 @@ SETTLE = timedelta(seconds=float(os.environ.get("REFUNDS_SETTLE", 1)))
 # Retry blindly with no key, as a plain activity does.
 UNPROTECTED = bool(os.environ.get("REFUNDS_UNPROTECTED"))
 TWO_A_SHOP = Limit(
-    "shop", count=2, window=timedelta(days=1), per=lambda args, ctx: ctx.context.get("shop", "one")
+    "shop",
+    count=2,
+    window=timedelta(days=1),
+    per=lambda args, ctx: ctx.context.get("shop", "one"),
+    shared=True,
 )
 
 
