@@ -215,6 +215,7 @@ def said(messages):
     return [message["content"] for message in messages if message["role"] != "activity"]
 
 
+@pytest.mark.slow
 async def test_the_official_client_posts_only_its_newest_regenerates_edits_and_reloads(store, client, serve):
     if not (shutil.which("node") and (HERE / "node_modules").is_dir()):
         pytest.skip("node is not on PATH, or `make test-all` has not installed @ag-ui/client")
