@@ -66,6 +66,19 @@ async def test_a_vote_that_comes_while_the_question_waits_is_shown_before_anythi
     assert (await screen.exit_code(), till.paid) == (0, [("A-1", 500)])
 
 
+async def test_a_paused_call_is_not_promised_to_run_at_once(serve, client, terminal):
+    await serve(scripted([pay("A-1"), "Done."], Till(approval=True).tool))
+    await client.pause(tool="pay", by="lead-1", reason="The bank is down.")
+    run = client.run(unique())
+    screen = terminal("run", "agent", "Go", "--id", run.id, "--by", "reviewer-1")
+    await screen.shows(r"(?s)It is paused.*Approve\?")
+    edit = {"order": "A-1", "cents": 1}
+    request = await request_of(run)
+    assert (await run.preview(request.id, args=edit)).paused
+    await client.resume(tool="pay", by="lead-1")
+    assert not (await run.preview(request.id, args=edit)).paused
+
+
 async def test_leaving_does_not_stop_the_run(client, serve, terminal):
     till = Till(approval=True)
     await serve(scripted([pay("A-1"), "Done."], till.tool))

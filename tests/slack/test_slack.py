@@ -312,3 +312,13 @@ async def test_a_chat_that_needs_a_person_is_announced_until_someone_takes_it(cl
         assert f"/support/?id={chat.id}" in json.dumps(message)
         await chat.take_over(by="finance-1", groups=["finance"])
         await eventually(lambda: "finance-1 took the chat." in words(slack.messages[0]))
+
+
+async def test_the_button_says_when_the_call_would_wait_for_a_pause(client, launch, slack, app):
+    await request_of(await launch(scripted([PAY, "Done."], Till(approval=True).tool)))
+    await client.pause(tool="pay", by="lead-1", reason="The bank is down.")
+    async with app():
+        [message] = await eventually(lambda: slack.messages)
+        assert "It is paused" in buttons(message)[0]["confirm"]["text"]["text"]
+        await client.resume(tool="pay", by="lead-1")
+        await eventually(lambda: "runs at once" in buttons(message)[0]["confirm"]["text"]["text"])

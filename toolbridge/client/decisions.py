@@ -15,6 +15,7 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
+from toolbridge.activities.tools.pauses import PauseReader
 from toolbridge.errors import Busy, DecisionRefused, ToolbridgeError, Unreachable
 from toolbridge.presentation.decisions import decision_noun
 from toolbridge.records import names
@@ -250,7 +251,7 @@ def previews_of(workflow_id: str) -> str:
 async def preview(
     seen: Snapshot, request_id: str, args: Arguments, settings: Settings | None = None
 ) -> Preview:
-    """With `settings`, it also looks whether another run holds the key of these values."""
+    """With `settings`, it also looks whether another run holds the key of these values, or it is paused."""
     edit = decision_of(request_id=request_id, action="approve", by="preview", args=args)
     queue = seen.description.task_queue
     task = None if seen.ended else await seen.execution.ask(AgentRun.edit_task, edit)
@@ -278,6 +279,7 @@ async def preview(
         raise DecisionRefused(f"The edit was refused: {review.text}")
     if settings and review.key:
         await _require_key_free(seen, KeyLockClient(seen.temporal, settings, task.tool, review.key))
+    pauses = (await PauseReader(seen.temporal, settings).read()).active if settings else []
     approvers, now = review.deciders or Approvers(), datetime.now(UTC)
     return Preview(
         args=review.args,
@@ -286,6 +288,7 @@ async def preview(
         seen=review.digest,
         groups=approvers.groups_after(now - (task.asked_at or now)) or None,
         excluded=approvers.excluded,
+        paused=any(pause.stops(task.pause_subject(seen.id, acts=True)) for pause in pauses),
     )
 
 

@@ -7,10 +7,12 @@ from typing import Any
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError
 
+from toolbridge.activities.tools.pauses import PauseReader
 from toolbridge.errors import RunFailed
 from toolbridge.records.base import Arguments
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.events import Event
+from toolbridge.records.pauses import is_held
 from toolbridge.records.runs import Result
 from toolbridge.records.status import FollowUp, Preview, Progress, Status
 from toolbridge.records.text import compact_json
@@ -50,7 +52,11 @@ class Run:
 
     async def status(self) -> Status:
         async with self._reached():
-            return await status_of(await snapshot(self._temporal, self.id))
+            status = await status_of(await snapshot(self._temporal, self.id))
+            if status.requests:
+                active = (await PauseReader(self._temporal, self._settings).read()).active
+                status.pauses = [p for p in active if any(is_held(asked, [p]) for asked in status.requests)]
+            return status
 
     async def events(self, start: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The run's events from the event numbered `start`; with `follow`, live until the run ends."""

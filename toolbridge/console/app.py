@@ -1,7 +1,9 @@
 """The routes, put together behind the checks of `auth`."""
 
 from collections.abc import Collection
+from importlib import import_module
 from importlib.metadata import version
+from pkgutil import iter_modules
 from urllib.parse import urlsplit
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -21,43 +23,13 @@ from toolbridge.errors import (
 )
 from toolbridge.records import limits
 
+from . import routes
 from .auth.middleware import Gatekeeper
-from .routes import (
-    api,
-    audit,
-    codec,
-    decisions,
-    erasing,
-    keys,
-    lists,
-    quotas,
-    runs,
-    sign_in,
-    start,
-    support,
-    undo,
-)
+from .routes import codec, quotas
 from .site import Site
 from .views.rendering import problem
 
-ROUTERS = [
-    module.router
-    for module in (
-        api,
-        audit,
-        codec,
-        decisions,
-        erasing,
-        keys,
-        lists,
-        quotas,
-        runs,
-        sign_in,
-        start,
-        support,
-        undo,
-    )
-]
+ROUTERS = [import_module(f"{routes.__name__}.{each.name}").router for each in iter_modules(routes.__path__)]
 _STATUSES = {
     NoSuchRun: 404,
     DecisionRefused: 409,

@@ -9,9 +9,8 @@ from toolbridge.records.calls import Call, Halt
 from toolbridge.records.decisions import Action, Decision, Request
 from toolbridge.records.files import FileRef
 from toolbridge.records.objections import objection, second_vote
-from toolbridge.records.pauses import Pause, PauseSubject
+from toolbridge.records.pauses import Pause, is_held
 from toolbridge.records.status import Status
-from toolbridge.records.tenants import tenant_of
 from toolbridge.records.turns import UNREAD
 
 from .values import utc
@@ -47,14 +46,9 @@ def forecast(
         return Forecast(
             "An earlier decision waits for a worker. Yours counts only if the request stays open."
         )
-    subject = PauseSubject(
-        tenant=tenant_of(request.workflow_id), agents=[request.agent], tools=[request.tool], acts=True
-    )
     match choice:
-        case "approve" if len(request.votes) + 1 >= request.quorum and any(p.stops(subject) for p in pauses):
-            return Forecast("It is paused, so it runs once that is lifted.")
         case "approve":
-            return Forecast(if_approved(len(request.votes), request.quorum))
+            return Forecast(if_approved(len(request.votes), request.quorum, paused=is_held(request, pauses)))
         case "edit":
             voters = " and ".join(request.votes)
             return Forecast(voters and f"The edit clears the approval of {voters}.")
@@ -131,9 +125,11 @@ def changes_since_asked(request: Request, run: Status | None) -> Iterator[Change
         )
 
 
-def if_approved(votes: int, quorum: int) -> str:
+def if_approved(votes: int, quorum: int, *, paused: bool) -> str:
     if votes + 1 < quorum:
         return f"Yours is approval {votes + 1} of {quorum}. It runs only once {quorum} people have approved."
+    if paused:
+        return "It is paused, so it runs once that is lifted."
     needed = "the only one needed" if quorum == 1 else f"the last of {quorum}"
     return f"Your approval is {needed}: it runs at once, with exactly these values."
 

@@ -6,10 +6,14 @@ from typing import NamedTuple
 from toolbridge.records.callbacks import Wait
 from toolbridge.records.decisions import Request
 from toolbridge.records.text import compact_json
+from toolbridge.records.untrusted import Source
 
 from .quotas import excess_text
-from .untrusted import WHY, copied_text, source_text
 from .values import Tone, context_text, file_text, utc
+
+_AFTER_UNTRUSTED = (
+    "You are asked because the model had read text that outsiders wrote. Check that the user wants this."
+)
 
 
 class KindWords(NamedTuple):
@@ -70,11 +74,11 @@ def about_call(request: Request) -> Iterator[Detail]:
     if request.over:
         yield Detail("over", excess_text(request.over), "bad")
     if request.untrusted is not None:
-        yield Detail("untrusted", WHY, "warn")
+        yield Detail("untrusted", _AFTER_UNTRUSTED, "warn")
     if request.copied:
-        yield Detail("copied", copied_text(request), "bad")
+        yield Detail("copied", _copied_text(request), "bad")
     for source in request.untrusted or ():
-        yield Detail("source", source_text(source, request))
+        yield Detail("source", _source_text(source, request))
     if edit := request.edit:
         yield Detail("edit", f"{edit.by} edited it from {compact_json(edit.before)}", "info")
     origin = f"From {request.agent}, in the run {request.workflow_id}"
@@ -124,3 +128,17 @@ def wait_text(wait: Wait) -> str:
     if wait.paused:
         return f"{wait.note} (since {utc(wait.until)})"
     return f"{wait.note} (until {utc(wait.until)})"
+
+
+def _copied_text(request: Request) -> str:
+    copied = (request.copied or {}).items()
+    listed = "; ".join(f"{name}: {', '.join(map(compact_json, values))}" for name, values in copied)
+    return f"In that text, and in none of the user's messages: {listed}"
+
+
+def _source_text(source: Source, request: Request) -> str:
+    """The passage is JSON, so that none of it can pass for a line of ours."""
+    where = "" if source.workflow_id == request.workflow_id else f", in the run {source.workflow_id}"
+    return f"Untrusted, from {source.title}{where}" + (
+        f": {compact_json(source.text)}" if source.text else ""
+    )

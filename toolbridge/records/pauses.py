@@ -1,14 +1,15 @@
 """The stop switch: what is paused, and the changes that people make to that."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from .base import Record
-from .decisions import Note
+from .decisions import Note, Request
 from .people import Name
+from .tenants import tenant_of
 
 NO_TENANT = ""
 """As the tenant of a pause, it stops only the runs that have none."""
@@ -50,6 +51,13 @@ class PauseSubject(Record):
     tools: list[str]
     """Its own, and its saga's."""
     acts: bool
+
+
+def is_held(request: Request, pauses: Iterable[Pause]) -> bool:
+    """Whether its call would wait once it is approved."""
+    tenant = tenant_of(request.workflow_id)
+    subject = PauseSubject(tenant=tenant, agents=[request.agent], tools=[request.tool], acts=True)
+    return any(pause.stops(subject) for pause in pauses)
 
 
 class PauseChange(Record):

@@ -13,6 +13,7 @@ from .base import Record
 from .callbacks import Wait
 from .decisions import Decision, Request
 from .handoffs import Takeover
+from .pauses import Pause
 from .people import barred
 from .runs import ChatMessage, Result, Stopped
 from .tenants import tenant_of
@@ -110,6 +111,8 @@ class Status(Summary):
     half_done: list[str] = Field(default_factory=list)
     """The sagas that it was terminated in the middle of, by call ID. `undo` takes one back."""
     deadline: datetime | None = None
+    pauses: list[Pause] = Field(default_factory=list)
+    """Those that would hold the call of one of its requests."""
 
 
 class Preview(Record):
@@ -124,6 +127,7 @@ class Preview(Record):
     """Those that may decide these values now."""
     excluded: str | None = None
     """The run's starter, if they may not."""
+    paused: bool = False
 
     def why_not(self, by: str, groups: Iterable[str] | None = None) -> str | None:
         why = barred(by, groups or (), self.groups or (), self.excluded)

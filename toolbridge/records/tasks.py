@@ -97,10 +97,10 @@ class CallTask(Record):
     exposed: bool | None = None
     """Untrusted text was read before the call was made."""
 
-    def pause_subject(self, workflow_id: str, policy: Policy) -> PauseSubject:
+    def pause_subject(self, workflow_id: str, *, acts: bool) -> PauseSubject:
         agents = [self.scope.agent, *(self.scope.above or ())]
         tools = [self.tool, *([self.saga] if self.saga and not self.undoing else [])]
-        return PauseSubject(tenant=tenant_of(workflow_id), agents=agents, tools=tools, acts=policy.acts)
+        return PauseSubject(tenant=tenant_of(workflow_id), agents=agents, tools=tools, acts=acts)
 
 
 class ReviewTask(CallTask):

@@ -17,6 +17,7 @@ from toolbridge.client.search.listing import summary
 from toolbridge.errors import Incomplete, NoSuchRun
 from toolbridge.records.base import Record, digest
 from toolbridge.records.decisions import Request
+from toolbridge.records.pauses import Pause, is_held
 from toolbridge.reviewers.reader import Reader
 from toolbridge.store.objects import Store
 from toolbridge.workflows.run.workflow import AgentRun
@@ -47,6 +48,7 @@ class Board:
         self._store = Store(client.settings.store, client.temporal.data_converter.payload_codec)
         self._folder = f"slack/{digest(client.temporal.namespace)[:12]}"
         self._posted: dict[str, Posted] = {}
+        self._pauses: list[Pause] = []
         self._unsaved: set[str] = set()
         self._showing = asyncio.Lock()
         self._failing: TTLCache[str, bool] = TTLCache(maxsize=100_000, ttl=_RETRY_SECONDS)
@@ -70,6 +72,7 @@ class Board:
     async def _catch_up(self) -> None:
         requests, unreadable = await self._reader.inbox(RequestFilter())
         requests = [*requests, *await self._chats_that_wait()]
+        self._pauses = await self._reader.pauses()
         open_ids = {request.id for request in requests}
         for name, posted in list(self._posted.items()):
             if posted.request_id not in open_ids:
@@ -108,8 +111,8 @@ class Board:
         logger.error("Slack is behind on %s, and will try again: %s", what, cause_of(error))
 
     async def _show(self, name: str, request: Request, channel: str) -> None:
-        message, posted = message_for(request, str(self._settings.console_url)), self._posted.get(name)
-        if posted is None:
+        message = message_for(request, str(self._settings.console_url), paused=is_held(request, self._pauses))
+        if (posted := self._posted.get(name)) is None:
             sent = await self._slack.chat_postMessage(
                 channel=channel, unfurl_links=False, unfurl_media=False, **message.as_arguments()
             )

@@ -51,7 +51,7 @@ def escaped(text: str, limit: int = _SECTION_CHARS) -> str:
     return "".join(pieces if sizes[-1] <= limit else [*pieces[: bisect_left(sizes, limit) - 1], "…"])
 
 
-def message_for(request: Request, console_url: str) -> Message:
+def message_for(request: Request, console_url: str, *, paused: bool = False) -> Message:
     if request.kind == "handoff":
         return _notice_of_chat(request, console_url)
     parts = [
@@ -69,7 +69,7 @@ def message_for(request: Request, console_url: str) -> Message:
             *(_section(part, room) for part in parts),
             _link(request, f"{console_url.rstrip('/')}/runs/", _READ),
         ],
-        status=[_section(standing), _section(elsewhere) if elsewhere else _buttons(request)],
+        status=[_section(standing), _section(elsewhere) if elsewhere else _buttons(request, paused=paused)],
     )
 
 
@@ -100,10 +100,11 @@ def _link(request: Request, page: str, words: str) -> Block:
     return {"type": "context", "elements": [link]}
 
 
-def _buttons(request: Request) -> Block:
+def _buttons(request: Request, *, paused: bool) -> Block:
     shown = shown_as(request, request.context)
     value = Button(workflow_id=request.workflow_id, request_id=request.id, shown=shown).to_json().decode()
-    then = {"approve": if_approved(len(request.votes), request.quorum), "deny": "It will not run."}
+    approved = if_approved(len(request.votes), request.quorum, paused=paused)
+    then = {"approve": approved, "deny": "It will not run."}
 
     def button(action: str, style: str) -> Block:
         name, room = action.capitalize(), _DIALOG_CHARS - len(then[action]) - 1

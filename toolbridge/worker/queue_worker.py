@@ -10,11 +10,11 @@ from temporalio.worker import Interceptor
 from toolbridge.activities.approval.notify import NotifyActivities
 from toolbridge.activities.approval.review import ReviewActivities
 from toolbridge.activities.archive import ArchiveActivities
-from toolbridge.activities.model.live_text import read_live_text
 from toolbridge.activities.model.reread import RereadActivities
 from toolbridge.activities.model.screen import ScreenActivities
 from toolbridge.activities.model.turn import ModelActivities
 from toolbridge.activities.runtime.ancestors import check_halt_above
+from toolbridge.activities.runtime.heartbeat import read_live_text
 from toolbridge.activities.runtime.quotas import check_holders
 from toolbridge.activities.runtime.registry import LookupActivities, Registry
 from toolbridge.activities.tools.attempt import ToolActivities

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 from temporalio import activity
 
+from toolbridge.records import names
+from toolbridge.records.turns import LiveText
+
 TEXT_INTERVAL = 0.25
 """Between the first updates of live text. They slow as it grows, so 30 seconds of it take under 30."""
 _LONGEST_TEXT_INTERVAL, _SLOWING = 1.5, 0.2
@@ -40,3 +43,16 @@ def heartbeats(text: Callable[[], object] | None = None) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+@activity.defn(name=names.LIVE_TEXT)
+async def read_live_text(activity_id: str) -> str | None:
+    """What a turn's latest heartbeat holds, for a run that is about to abandon it. `None` if it has ended."""
+    info = activity.info()
+    run = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+    description = await run.describe()
+    for pending in description.raw_description.pending_activities:
+        if pending.activity_id == activity_id:
+            written = await description.data_converter.decode(pending.heartbeat_details.payloads, [LiveText])
+            return "".join(live.text for live in written)
+    return None

@@ -46,7 +46,7 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
         return _refused("the tool's declaration has changed. Call it again.")
     if task.not_after and datetime.now(UTC) >= task.not_after:
         return _refused("its idempotency key is too old to protect a retry.")
-    subject = task.pause_subject(activity.info().workflow_id or "", declared.policy)
+    subject = task.pause_subject(activity.info().workflow_id or "", acts=declared.policy.acts)
     if pause := (await pauses.check(subject)).pause:
         return Report(status="not_started", text="Not run: it is paused.", paused=pause)
     if task.first and declared.limit_rules not in (None, task.limit_rules):

@@ -75,7 +75,7 @@ async def _decide(run: Run, request: Request, who: dict[str, Any]) -> Verdict | 
             if change.id not in read:
                 read.add(change.id)
                 print_line((change.kind, "yellow", f"{change.heading} {change.text}".rstrip()))
-        then = forecast(request, status, choice, who["by"], datetime.now(UTC))
+        then = forecast(request, status, choice, who["by"], datetime.now(UTC), status.pauses)
         print_line(("if yes" if request.kind == "approval" else "if no", "dim", then.text))
         if (send := await _answer(run, request, who)) is None:
             return None
@@ -144,7 +144,7 @@ def print_preview(preview: Preview) -> None:
     print_line(("", "", compact_json(preview.args)))
     if preview.groups:
         print_line(("for", "dim", any_of(preview.groups)))
-    print_line(("", "", if_approved(0, preview.quorum)))
+    print_line(("", "", if_approved(0, preview.quorum, paused=preview.paused)))
 
 
 async def confirmed(preview: Preview, who: dict[str, Any]) -> str | None:

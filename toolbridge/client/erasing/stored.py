@@ -9,11 +9,10 @@ from temporalio.client import Client
 
 from toolbridge.audit import undoable
 from toolbridge.audit.archive import Archive
-from toolbridge.audit.stripping import stripped
 from toolbridge.errors import StoreFailed, UnreadableRun
 from toolbridge.records.audit import AuditRecord
 from toolbridge.records.base import Record, Unreadable, read
-from toolbridge.records.erasure import Kept
+from toolbridge.records.erasure import ERASED, Kept
 from toolbridge.records.files import FileUser
 from toolbridge.records.undo import UndoTarget
 from toolbridge.settings import Settings
@@ -23,6 +22,7 @@ from toolbridge.temporal.presence import offered
 
 from .runs import CustomersRuns
 
+_LAST_REVISION = 999
 R = TypeVar("R", bound=Record)
 _AT_ONCE = 64
 _EARLIER = "An earlier release saved it, and did not note who else sent the same bytes. Delete it yourself."
@@ -78,7 +78,7 @@ class CustomersStore:
     async def _strip(self, names: list[str]) -> bool:
         try:
             if not self._report.dry_run:
-                await Archive(self._store).add(stripped(self._records[names[-1]]))
+                await Archive(self._store).add(_stripped(self._records[names[-1]]))
         except StoreFailed as error:
             self._keep(names[-1], str(error))
             return False
@@ -150,3 +150,29 @@ class CustomersStore:
 
     def _keep(self, what: str, why: str) -> None:
         self._report.kept.append(Kept(what=what, why=why))
+
+
+def _stripped(record: AuditRecord) -> AuditRecord:
+    """That the call was made, and who decided it. A new field of a record goes unless it is named here."""
+    call = record.call
+    facts = {"id", "tool", "step", "asked_by", "outcome", "approved_by", "started_at", "duration"}
+    links = {"shared_from", "repeats", "child", "steps", "saga", "undoes"}
+    decision = {"request_id", "action", "by", "groups", "happened", "sent_at"}
+    left = call.model_dump(include=facts | links) | {
+        "arguments": {},
+        "result": ERASED,
+        "attempts": [each.model_dump(include={"status", "started_at", "ended_at"}) for each in call.attempts],
+        "findings": [
+            each.model_dump(include={"status", "attempt"}) | {"contradicts": each.contradicts and ERASED}
+            for each in call.findings
+        ],
+        "decisions": [
+            each.model_dump(include={"status": True, "at": True, "decision": decision}) | {"message": ERASED}
+            for each in call.decisions
+        ],
+    }
+    run = record.run.model_dump(include={"workflow_id", "agent"}) | {"context": {}, "seal": ERASED}
+    return AuditRecord.model_validate(
+        record.model_dump(include={"ended_at", "parent", "effect", "may_repeat", "undoes"})
+        | {"run": run, "call": left, "record_id": record.id, "revision": _LAST_REVISION, "erased": True}
+    )

@@ -194,7 +194,8 @@ async def preview_edit(site: Here, who: Reviewer, body: FormEdit) -> dict[str, s
     if barred := preview.why_not(who.name, who.groups):
         raise DecisionRefused(barred)
     html = templates.get_template("preview.html").render(request=request, preview=preview)
-    return {"seen": preview.seen, "html": html, "then": if_approved(0, preview.quorum)}
+    then = if_approved(0, preview.quorum, paused=preview.paused)
+    return {"seen": preview.seen, "html": html, "then": then}
 
 
 @router.post("/edits", include_in_schema=False)

@@ -18,7 +18,7 @@ from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, callbacks, idempotency, pausing, sagas, subagents
+from . import approval, callbacks, idempotency, pausing, requests, sagas, subagents
 from . import limits as limits_machine
 from .stages import Executor, Rule, Stage
 from .verdict import KEY_LIFETIME, AttemptState, Resolution, Verdict, verdict
@@ -143,7 +143,7 @@ def _begin_wait(call: CallMachine, attempt: AttemptState, report: Report) -> Non
             note=clip(report.text, _NOTE_CHARS),
             until=call.now() + (report.wait or timedelta(0)),
             attempt=attempt.number,
-            groups=approvers.groups_after(approval.waited(call, call.now())) or None,
+            groups=approvers.groups_after(requests.waited(call, call.now())) or None,
             excluded=approvers.excluded,
         ),
     )

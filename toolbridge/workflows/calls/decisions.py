@@ -23,7 +23,7 @@ from toolbridge.records.tasks import KeyTask, Report, Review
 from toolbridge.records.text import clip, compact_json
 from toolbridge.workflows import activities
 
-from . import approval, idempotency, recovery
+from . import approval, idempotency, recovery, requests
 from .stages import Executor, Rule, Stage, Tick
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ def _lack_of_authority(call: CallMachine, decision: Decision) -> str | None:
         return SIGNATURE_ERRORS[error]
     if decision.sent_at is None:  # it may have been sent before an escalation that no worker has made yet
         return request.why_not(decision.by, decision.groups)
-    waited = approval.waited(call, decision.sent_at)
-    return approval.terms_of(call).deciders.why_not(decision.by, decision.groups, waited)
+    waited = requests.waited(call, decision.sent_at)
+    return requests.terms_of(call).deciders.why_not(decision.by, decision.groups, waited)
 
 
 def _request(call: CallMachine) -> Request:
@@ -95,7 +95,7 @@ def judge_in_order(call: CallMachine, decisions: list[Decision]) -> None:
 def _judge(call: CallMachine, decision: Decision) -> None:
     if refusal := staleness(call.journal, call.gate.request, decision) or _objection(call, decision):
         return _rule(call, decision, "refused", refusal)
-    approval.escalate_if_due(call)  # signals are delivered before timers
+    requests.escalate_if_due(call)  # signals are delivered before timers
     if decision.action == "deny":
         return _deny(call, decision)
     if decision.happened:
@@ -166,7 +166,7 @@ def _vote(call: CallMachine, decision: Decision) -> None:
 
 def _settle(call: CallMachine, decision: Decision, how: str) -> None:
     _rule(call, decision, "settled", how)
-    approval.settle(call, how)
+    requests.settle(call, how)
 
 
 def _rule(call: CallMachine, decision: Decision, status: Status, why: str) -> None:
@@ -253,7 +253,7 @@ def _edit_refusal(call: CallMachine, review: Review) -> str | None:
         return f"The edit was refused: {review.text}"
     if edit.seen not in (None, review.digest):
         return "The edit was refused: its preview has changed since it was shown. Look at it again."
-    waited = approval.waited(call, edit.sent_at or call.now())
+    waited = requests.waited(call, edit.sent_at or call.now())
     why = review.deciders and review.deciders.why_not(edit.by, edit.groups, waited)
     return f"The edit was refused, for its new values. {why}" if why else None
 
@@ -294,7 +294,7 @@ def _finish_check(
 
 def _adopt(call: CallMachine, edit: Decision, review: Review, *, repeats: bool) -> None:
     record, before = call.record, call.record.arguments
-    approval.settle(call, f"{edit.by} edited the arguments, which made a new request.")
+    requests.settle(call, f"{edit.by} edited the arguments, which made a new request.")
     record.written = record.written or clip(compact_json(before), limits.NOTE_CHARS)
     call.gate.edit = Edit(by=edit.by, before=before)
     if repeats:

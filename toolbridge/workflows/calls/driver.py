@@ -27,8 +27,8 @@ from toolbridge.workflows.run.visibility import Visibility
 from toolbridge.workflows.run.waiting import Waiter
 
 from . import recording, subagents
-from .approval import next_escalation
 from .machine import CallMachine
+from .requests import next_escalation
 from .stages import Executor, Stage
 from .turn import Calls
 

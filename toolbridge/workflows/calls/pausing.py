@@ -88,7 +88,7 @@ class CheckExecutor(Executor):
         task = self.result_task()
         return workflow.start_local_activity(
             names.CHECK_PAUSE,
-            task.pause_subject(self.call.journal.workflow_id, self.call.policy),
+            task.pause_subject(self.call.journal.workflow_id, acts=self.call.policy.acts),
             result_type=PauseCheck,
             summary="Is it still paused?",
             start_to_close_timeout=timedelta(seconds=8),

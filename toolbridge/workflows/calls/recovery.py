@@ -18,7 +18,7 @@ from toolbridge.records.tasks import Report
 from toolbridge.records.text import clip
 from toolbridge.workflows import activities
 
-from . import approval, idempotency, sagas
+from . import idempotency, requests, sagas
 from .attempts import OnToolsQueue
 from .stages import Rule, Stage, Tick
 from .verdict import KEY_LIFETIME, RESET_WARNING, AttemptState, Resolution
@@ -122,7 +122,7 @@ def _ask_people(call: CallMachine, check: str) -> None:
     attempt, child = subject(call), call.record.child
     call.enter(Stage.IN_DOUBT)
     call.gate.asked_at = call.now()
-    approval.ask(
+    requests.ask(
         call,
         "in_doubt",
         args=attempt.args,
@@ -135,9 +135,9 @@ def _ask_people(call: CallMachine, check: str) -> None:
 def _keep_doubting(call: CallMachine, _: Tick) -> None:
     """With no request, it waits for the time to ask `reconcile` again."""
     if _overtaken(call):
-        approval.withdraw_for_evidence(call)
+        requests.withdraw_for_evidence(call)
     elif call.gate.request:
-        approval.escalate_if_due(call)
+        requests.escalate_if_due(call)
     elif call.due:
         find_out(call)
 

@@ -21,7 +21,7 @@ from toolbridge.records.text import clip
 from toolbridge.records.undo import Undoable, Undoing, UndoNews, UndoOrder, undo_name
 from toolbridge.workflows import activities
 
-from . import approval, idempotency, undoing
+from . import idempotency, requests, undoing
 from .stages import Executor, Rule, Stage, Tick
 from .verdict import AttemptState, Verdict
 
@@ -84,7 +84,7 @@ def _ask(call: CallMachine, about: Literal["order", "retry"], preview: str, time
     )
     saga.asking, gate.grant, gate.edit, gate.asked_at = about, None, None, call.now()
     call.enter(Stage.AWAITING_APPROVAL, until=call.now() + timeout)
-    approval.ask(call, "approval")
+    requests.ask(call, "approval")
 
 
 def _state(call: CallMachine) -> SagaState:

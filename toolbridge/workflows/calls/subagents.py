@@ -25,7 +25,7 @@ from toolbridge.workflows import activities
 from toolbridge.workflows.run import billing
 from toolbridge.workflows.run.visibility import attributes_for_child
 
-from . import approval, untrusted
+from . import requests, untrusted
 from .stages import Executor, Rule, Stage
 from .verdict import AttemptState
 
@@ -94,7 +94,7 @@ def heard(call: CallMachine, update: SubagentUpdate) -> None:
         if request.id not in known:
             journal.add("request", call_id=call.record.id, request=request)
         elif request.escalations != known[request.id].escalations:
-            approval.tell_of_escalation(journal, call.record.id, request)
+            requests.tell_of_escalation(journal, call.record.id, request)
     for wait in update.waits:
         if before and wait in before.waits:
             continue

@@ -4,15 +4,10 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Literal
 
-from temporalio import workflow
-
 from toolbridge.records import limits
-from toolbridge.records.files import FileRef
 from toolbridge.records.messages import ToolResult, UserMessage
-from toolbridge.records.runs import ChatMessage, Result, Stopped
-from toolbridge.records.tasks import AgentSettings
-from toolbridge.records.text import clip
-from toolbridge.records.turns import UNREAD, Attachment, Prepared, Turn
+from toolbridge.records.runs import Result, Stopped
+from toolbridge.records.turns import Turn
 from toolbridge.workflows.activities import MessageFailed
 from toolbridge.workflows.calls import transfers
 from toolbridge.workflows.calls.driver import CallDriver
@@ -21,7 +16,7 @@ from toolbridge.workflows.calls.turn import Calls
 from toolbridge.workflows.compat import Change
 from toolbridge.workflows.model.requests import AgentMissing
 from toolbridge.workflows.model.steps import Steps
-from toolbridge.workflows.model.transcript import Transcript, keep_long_text
+from toolbridge.workflows.model.transcript import Transcript
 from toolbridge.workflows.model.turns import Turns
 from toolbridge.workflows.released import conversion
 from toolbridge.workflows.released.replay import ReleasedDriver
@@ -30,11 +25,10 @@ from . import chat, regenerating
 from .billing import note_reset, over_budget
 from .cancellation import CancellationRecord
 from .continuation import Continuation
+from .exchanges import Exchanges
 from .handoffs import Handoffs
 from .journal import Journal
-from .preparation import prepare
-from .screening import QueuePreviews, seed_history
-from .state import Awaiting, Exchange
+from .screening import QueuePreviews
 from .takeover import Takeovers
 from .visibility import Visibility
 from .waiting import Waiter
@@ -59,6 +53,7 @@ class Loop:
         self.previews = QueuePreviews(journal)
         self.takeovers = Takeovers(journal, self.transcript, self.waiter, self.visibility)
         self._handoffs = Handoffs(journal, self.transcript, self.waiter, self.visibility)
+        self._exchanges = Exchanges(journal, self.transcript, self.waiter, self.visibility)
         self._turns = Turns(journal, self.transcript, self.waiter, self.steps)
         self._continuation = Continuation(journal, self.transcript, self.visibility)
         self.driver: CallDriver | ReleasedDriver = conversion.driver_for(
@@ -91,7 +86,7 @@ class Loop:
             stopped = await self._answer_or_fail()
             if stopped is None:
                 return None
-            result = self._deliver(stopped)
+            result = self._exchanges.deliver(stopped)
         answered = not (self.state.queue or self.state.idle_timeout)
         return result if answered or not self.journal.cancelled else None
 
@@ -141,26 +136,15 @@ class Loop:
                 self._continue_if_long()
                 await self.waiter.until(self.waiter.next_signal(), self.takeovers.alarms)
             elif settings := await self._handoffs.settings():
-                prepared = await self._prepared(settings)
+                prepared = await self._exchanges.prepared(settings)
                 if prepared and state.takeover and not exchange.result.staff:
-                    self._follow_up(settings, prepared)
+                    self._exchanges.follow_up(settings, prepared)
 
     def _keep_takeover_up(self) -> bool:
         """No call may be open. True if the chat is not the agent's."""
         self.takeovers.agent_has_stopped()
         self.takeovers.keep_time()
         return self.state.takeover is not None
-
-    def _follow_up(self, settings: AgentSettings, prepared: Prepared) -> None:
-        """A message follows one that waits for staff. If no guard passes it, it ends by itself."""
-        state, before, asked_at = self.state, self.journal.exchange, self.state.asked_at
-        self._begin(state.queue.pop(0), settings, prepared)
-        if prepared.blocked is None and prepared.failure is None:
-            waiting = Awaiting(message_id=before.message_id, first_event=asked_at, result=before.result)
-            self.journal.exchange.earlier = [*(before.earlier or ()), waiting]
-        else:
-            self._deliver("failed" if prepared.failure else "blocked")
-            state.exchange, state.asked_at = before, asked_at
 
     async def _agents_answer(self) -> _Outcome:
         exchange = self.journal.exchange
@@ -258,8 +242,8 @@ class Loop:
         state = self.state
         wanted = state.queue and not self.journal.cancelled
         settings = await self._handoffs.settings() if wanted else None
-        if settings and (prepared := await self._prepared(settings)):
-            self._begin(state.queue.pop(0), settings, prepared)
+        if settings and (prepared := await self._exchanges.prepared(settings)):
+            self._exchanges.begin(state.queue.pop(0), settings, prepared)
             self.takeovers.judge(settings)
         return state.exchange is not None
 
@@ -268,82 +252,6 @@ class Loop:
             self.takeovers.judge(settings)
         self._keep_takeover_up()
         return chat.idle_until(self.journal)
-
-    async def _prepared(self, settings: AgentSettings) -> Prepared | None:
-        """`None` if the run was cancelled first."""
-        if self.state.undo:  # no model reads its prompt
-            return Prepared()
-        failure = await seed_history(self.journal, self.waiter, self.transcript)
-        if self.state.unseeded:
-            return failure
-        return await prepare(self.journal, self.waiter, settings, self.state.queue[0])
-
-    def _begin(self, say: ChatMessage, settings: AgentSettings, prepared: Prepared) -> None:
-        state, text = self.state, say.text if prepared.text is None else prepared.text
-        deadlines = [workflow.now() + settings.deadline if settings.deadline else None]
-        deadlines.append(state.parent.deadline if state.parent else None)
-        state.exchange = Exchange(
-            message_id=say.id,
-            prompt=clip(text, 500),
-            settings=settings,
-            deadline=min(filter(None, deadlines), default=None),
-            began_at=workflow.now() if self.journal.format.is_current else None,
-            inert=self.journal.format.is_current or None,
-            blocked=prepared.blocked is not None or None,
-            result=Result(text=prepared.blocked or "", failure=prepared.failure),
-        )
-        state.exchange.adopt(settings, prepared)
-        if prepared.instructions is not None:
-            state.instructions = prepared.instructions
-        state.idle_since = None
-        state.asked_at = state.events
-        if self.journal.format.has(Change.SCREENING):
-            state.unguarded = not settings.may_guard_messages or None
-            if not (state.title or state.step or text == UNREAD):
-                self.visibility.name_after(text)
-        self.journal.add("message", text=text, files=say.files, replaces=say.replaces)
-        self.visibility.unanswered(None)
-        if prepared.blocked is None and prepared.failure is None:
-            self._mark_files_as_earlier(but=say.files or [])
-            if say.replaces:
-                self.transcript.append(regenerating.begin(state, state.exchange, say))
-            self._add_message(text, say.files or [], prepared.attachments or [])
-
-    def _mark_files_as_earlier(self, but: list[FileRef]) -> None:
-        if self.state.files and self.journal.format.has(Change.EARLIER_FILES):
-            kept = (file for file in self.state.files if all(file.digest != new.digest for new in but))
-            self.state.files = [file.model_copy(update={"earlier": True}) for file in kept]
-
-    def _add_message(self, text: str, files: list[FileRef], read: list[Attachment]) -> None:
-        """What the model is told of each file follows by itself, so that a vendor can refuse it alone."""
-        by_name = {(each.file.digest, each.file.name): each for each in read}
-        attachments = [by_name.get((file.digest, file.name)) or Attachment(file=file) for file in files]
-        self.transcript.append(UserMessage(text=text, files=[each.file for each in attachments] or None))
-        for each in attachments:
-            if each.whole:
-                keep_long_text(self.state, each.whole)
-            if warning := each.file.warning:
-                self.journal.warn(warning)
-            if told := each.text or (warning and f"[{warning}]"):
-                self.transcript.append(UserMessage(text=told, notice=True))
-
-    def _deliver(self, stopped: Stopped) -> Result:
-        state, exchange = self.state, self.journal.exchange
-        exchange.result.stopped, exchange.result.handed_to = stopped, state.handed_to
-        if self.journal.format.has(Change.SHORT_COSTS):
-            # Resets are otherwise noticed only when a call moves, and this run may have made none.
-            self.waiter.resets.look()
-            note_reset(self.journal)
-        chat.answer_earlier(self.journal, exchange.result)
-        chat.mark_answered(self.journal)
-        self.journal.add(
-            "answer", result=exchange.result.model_copy(update={"calls": [], "calls_omitted": True})
-        )
-        state.exchange = None
-        if state.idle_timeout:
-            self.visibility.spent()
-            self.visibility.unanswered(None if stopped in ("done", "interrupted") else stopped)
-        return exchange.result
 
     def _continue_if_long(self) -> None:
         # A cancellation, or one that is on its way from a parent, would not be carried.
