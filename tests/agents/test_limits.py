@@ -58,6 +58,7 @@ async def test_the_largest_prompt_and_answer_go_through(launch):
     assert (result.stopped, result.text) == ("done", answer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["x" * 5_000_000, "\x00" * 250_000], ids=["long", "escaped"])
 async def test_a_huge_answer_never_passes_for_a_whole_one(launch, answer):
     result = await (await launch(scripted([answer] * 9, max_steps=9))).result()
@@ -71,6 +72,7 @@ async def test_a_50_mb_result_is_cut(launch, value):
     assert made.is_error or "the first 20,000 of 50,000,000 characters" in made.result
 
 
+@pytest.mark.slow
 async def test_the_most_calls_with_the_largest_results(launch):
     give = returning("\x00" * 300_000, max_result_chars=limits.RESULT_CHARS)
     run = await launch(scripted([[call("give", n=n) for n in range(limits.CALLS_PER_TURN)], "Done."], give))
@@ -159,6 +161,7 @@ async def test_an_edit_over_a_limit_is_refused(launch):
         await run.approve(request.id, by="reviewer-1", args={"order": "A", "cents": 1})
 
 
+@pytest.mark.slow
 async def test_too_many_queued_messages(client, serve):
     await serve(scripted([call("pay", order="A", cents=1)], Till(approval=True).tool))
     chat = client.chat("agent")

@@ -67,6 +67,7 @@ async def test_the_model_reads_and_searches_what_the_guard_passed(launch, name):
     assert b"is 4111" not in await stored(run)
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_with_a_store_a_result_of_megabytes_stays_out_of_history_and_in_its_own_run(
     store, client, serve

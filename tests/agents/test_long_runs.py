@@ -64,6 +64,7 @@ async def test_a_turn_adds_the_same_12_kb_at_most_however_long_the_run(launch):
     assert [made.result for made in result.calls] == [prose(page, 4000) for page in range(60)]
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 @pytest.mark.history
 async def test_continue_as_new_loses_nothing(client, serve):
@@ -151,6 +152,7 @@ async def test_a_worker_that_has_never_seen_the_run_sends_the_same_bytes(client,
             assert await approved(moved) == warm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*VENDORS[:4], pytest.param("chat", marks=pytest.mark.history)])
 async def test_compaction_keeps_effects_in_view_and_is_rare(launch, name):
     till, reading = Till(approval=True), reader(20)

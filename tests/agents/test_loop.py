@@ -161,6 +161,7 @@ async def test_starting_an_id_again_finds_the_same_run(client, serve):
             await client.start("agent", prompt, id=id, context=context)
 
 
+@pytest.mark.slow
 async def test_a_tool_runs_only_on_its_own_queue(client, serve):
     till = Till(queue="payments")
     agent = scripted([call("pay", order="A", cents=1), "Done."], till.tool)
@@ -191,6 +192,7 @@ async def test_an_unknown_agent_fails_the_run_and_names_the_known_ones(client, s
         await (await client.start("agnet", "Hi.")).result()
 
 
+@pytest.mark.slow
 async def test_waiting_on_a_queue_with_no_worker_says_so(client, caplog):
     waiting = asyncio.create_task((await client.start("agent", "Hi.")).result())
     with caplog.at_level(logging.WARNING):

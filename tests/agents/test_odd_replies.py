@@ -78,6 +78,7 @@ def odd_server(case, requests):
     return respond
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", range(ODD_REPLIES))
 async def test_the_corpus_of_odd_replies(launch, corpus, row):
     cases = (corpus / "odd-replies.jsonl").read_text().splitlines()

@@ -40,6 +40,7 @@ async def refund_through(launch, model):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("name", VENDORS)
 async def test_the_desk_works_and_native_state_survives_temporal(launch, name, stream):
@@ -50,6 +51,7 @@ async def test_the_desk_works_and_native_state_survives_temporal(launch, name, s
     assert (result.usage.input_tokens, result.usage.output_tokens) == (400, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(VENDORS[:4], 2)))
 async def test_a_handoff_in_mid_loop(launch, first, second):
     def respond(request):
@@ -61,6 +63,7 @@ async def test_a_handoff_in_mid_loop(launch, first, second):
     assert vendor.rejections == []
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_model_that_keeps_failing_is_left_after_three_attempts(launch):
     with Vendor(lambda request: Failure(500) if request.vendor == "openai" else Reply("Hello.")) as vendor:
@@ -69,6 +72,7 @@ async def test_a_model_that_keeps_failing_is_left_after_three_attempts(launch):
     assert [request.vendor for request in vendor.requests] == ["openai"] * 3 + ["deepseek"]
 
 
+@pytest.mark.slow
 async def test_retry_after_is_honoured_and_runs_do_not_wake_together(client, serve):
     together = threading.Barrier(4)
 
@@ -118,6 +122,7 @@ async def test_a_short_hold_is_waited_out_in_the_worker():
     assert time.monotonic() - held_at >= 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut", "reset", "stall"])
 async def test_nothing_from_a_broken_stream_runs(launch, fault):
     till = Till()
@@ -144,6 +149,7 @@ async def test_a_final_error_fails_the_run_with_its_record_and_without_the_key(l
     assert KEY not in caplog.text
 
 
+@pytest.mark.slow
 async def test_retries_end_when_patience_does(env, launch):
     env.setenv("TOOLBRIDGE_MODEL_PATIENCE_SECONDS", "1")
     with Vendor(in_order(Failure(503, "Overloaded."))) as vendor:

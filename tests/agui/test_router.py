@@ -139,6 +139,7 @@ async def test_a_file_comes_as_bytes_and_never_as_a_url(store, front_end):
     assert text_of(await send(sent)) == "See:application/pdf"
 
 
+@pytest.mark.slow
 async def test_a_customer_reads_a_guards_words_and_none_of_a_vendors_or_an_operators(client, front_end):
     def guard(text, ctx):
         if text == "Rude.":
@@ -249,6 +250,7 @@ async def test_the_official_client_posts_only_its_newest_regenerates_edits_and_r
     assert till.paid == [("A", 1), ("C", 1)]
 
 
+@pytest.mark.slow
 async def test_an_edit_may_have_an_effect_if_nothing_had_one_since(front_end):
     till = Till()
     send = await front_end(scripted(payer, till.tool))
@@ -269,6 +271,7 @@ async def test_a_masked_message_that_comes_back_after_a_reload_is_not_taken_for_
     assert text_of(await send(*thread, runId="r-2")) == "Once."
 
 
+@pytest.mark.slow
 async def test_a_lost_turn_is_taken_back_and_the_earlier_thread_stays(front_end):
     seen = threading.Event()
 

@@ -118,6 +118,7 @@ async def test_nobody_is_asked_about_an_invalid_or_impossible_call(launch):
     assert (result.calls[1].result, reached, till.runs) == ("That is more than the order.", [9999], [])
 
 
+@pytest.mark.slow
 async def test_a_broken_preview_or_quorum_keeps_the_gate_shut(launch):
     options = {"a": {"preview": broken}, "b": {"preview": lambda a, c: None}, "c": {"quorum": lambda a, c: 0}}
     tills = [Till(approval=Approval(**given), name=name) for name, given in options.items()]
@@ -192,6 +193,7 @@ async def test_an_edit_is_checked_previewed_and_voted_on_afresh(launch):
     assert [request.args["cents"] for request in audit.requests] == [500, 200]
 
 
+@pytest.mark.slow
 async def test_an_edit_that_raises_the_stakes_raises_the_quorum_and_is_never_waived(launch):
     gate = Approval(when=lambda args, ctx: args.cents == 500, quorum=lambda args, ctx: 1 + (args.cents > 500))
     till = Till(approval=gate)
@@ -202,6 +204,7 @@ async def test_an_edit_that_raises_the_stakes_raises_the_quorum_and_is_never_wai
     assert (verdict.message, till.runs) == ("Vote 1 of 2.", [])
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_edit_claims_its_key_again(launch):
     till = Till(approval=True, key=by_order, effect="idempotent")

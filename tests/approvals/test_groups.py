@@ -46,6 +46,7 @@ async def test_only_the_group_decides_and_never_the_starter(launch):
     assert [verdict.status for verdict in made.decisions] == [*["refused"] * 4, "settled"]
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_edit_is_judged_by_the_rules_for_its_new_values(launch):
     till = Till(approval=Approval(groups=by_amount, quorum=2))
@@ -65,6 +66,7 @@ async def test_an_edit_is_judged_by_the_rules_for_its_new_values(launch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_escalation_adds_groups_and_tells_people_again_on_the_same_request(client, launch):
     told, escalate = [], {2 * SECOND: ["directors"], SECOND: LEADS, timedelta(hours=1): ["board"]}
@@ -86,6 +88,7 @@ async def test_escalation_adds_groups_and_tells_people_again_on_the_same_request
     assert ((await run.result()).calls[0].requests[0].groups, till.paid) == (escalated[-1], [("A", 500)])
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_the_rules_and_their_clock_cross_an_edit_and_continue_as_new(launch):
     till = Till(approval=Approval(groups=FINANCE, quorum=2, escalate={SECOND: LEADS}))
@@ -100,6 +103,7 @@ async def test_the_rules_and_their_clock_cross_an_edit_and_continue_as_new(launc
     assert sum(event.kind == "escalated" for event in await story(run)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("waived", [False, True])
 async def test_a_doubt_is_for_the_same_people_and_escalates_too(launch, waived):
@@ -115,6 +119,7 @@ async def test_a_doubt_is_for_the_same_people_and_escalates_too(launch, waived):
     assert (await run.result()).calls[0].outcome == "ok"
 
 
+@pytest.mark.slow
 async def test_a_doubt_that_another_run_left_is_for_the_same_people(client, launch):
     options = {"key": by_order, "remember": timedelta(days=1), "approval": Approval(groups=FINANCE)}
     first = await launch(scripted([PAY, "Done."], Till(RuntimeError(), **options).tool))
@@ -124,6 +129,7 @@ async def test_a_doubt_that_another_run_left_is_for_the_same_people(client, laun
     assert (await request_of(await client.start("agent", "Again."), "in_doubt")).groups == FINANCE
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_deploy_that_adds_groups_keeps_only_the_votes_that_meet_them(client):
     async with serving(client, [scripted([PAY, "Done."], Till(approval=Approval(quorum=2)).tool)]):
@@ -149,6 +155,7 @@ async def test_a_groups_hook_that_fails_lets_nobody_in(launch, hook):
     assert (made.outcome, made.requests, till.paid) == ("error", [], [])
 
 
+@pytest.mark.slow
 async def test_a_child_keeps_out_its_parents_starter_and_tells_of_escalation(launch):
     till = Till(approval=Approval(exclude_starter=True, escalate={SECOND: LEADS}))
     child = Agent("refunds", ScriptedModel([PAY, "Paid."]), tools=[till.tool])

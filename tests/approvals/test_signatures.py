@@ -218,6 +218,7 @@ async def test_a_retry_is_proved_again_without_asking_the_preview(launch):
     assert [attempt.status for attempt in (await run.result()).calls[0].attempts] == ["unknown", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_a_proof_holds_across_continue_as_new_and_a_reset(client, launch):
     till = Till(approval=Approval(quorum=2, timeout=timedelta(hours=1)), timeout=timedelta(seconds=3))

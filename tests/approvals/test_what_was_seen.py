@@ -32,6 +32,7 @@ async def test_a_preview_that_has_changed_is_put_to_people_again(launch):
     assert ((await run.result()).calls[0].approved_by, len(till.runs)) == (["reviewer-2"], 1)
 
 
+@pytest.mark.slow
 async def test_a_preview_with_a_clock_in_it_ends_in_an_error(launch):
     ticks = count()
     run = await launch(
@@ -61,6 +62,7 @@ async def test_a_deploy_that_adds_a_parameter_asks_again(client, serve):
     assert (again.args["currency"], (await run.result()).calls[0].result) == ("USD", "paid 500 USD")
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_when_that_raises_at_the_second_check_holds_the_call(launch):
     database = {"up": True}

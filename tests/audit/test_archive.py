@@ -33,6 +33,7 @@ def archive(store):
     return Archive(Store(store.as_uri(), None))
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("signing")
 async def test_each_call_with_an_effect_or_a_request_is_archived(client, launch, store):
@@ -77,6 +78,7 @@ async def test_a_withdrawn_request_and_a_childs_call_are_archived(client, launch
     assert (found.parent, found.call.outcome) == (run.id, "stopped")
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 @pytest.mark.history
 async def test_each_call_is_archived_once_across_continue_as_new(client, launch):
@@ -130,6 +132,7 @@ async def test_records_are_encrypted_and_read_with_no_temporal(env, store):
     assert "TOOLBRIDGE_ENCRYPTION_KEYS" in (await cli("audit", code=1)).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("signing")
 async def test_verify_finds_what_was_changed(client, launch, store, env):
     till = Till(RuntimeError(), approval=Approval(quorum=2), timeout=timedelta(seconds=5))

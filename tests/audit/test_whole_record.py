@@ -46,6 +46,7 @@ async def test_a_terminated_payment_is_archived_and_its_late_result_completes_th
     assert (await client.key("pay", "A")).state == "done"
 
 
+@pytest.mark.slow
 async def test_the_run_that_settles_an_inherited_attempt_completes_its_record(client, launch):
     till = Till(asyncio.Event().wait, key=by_order, timeout=2 * SECOND)
     first = await launch(scripted([PAY, "Done."], till.tool))
@@ -64,6 +65,7 @@ async def test_the_run_that_settles_an_inherited_attempt_completes_its_record(cl
     await eventually(are_known)
 
 
+@pytest.mark.slow
 async def test_a_late_result_that_contradicts_a_person_is_counted_and_takes_the_key(client, launch):
     release = threading.Event()
 
@@ -88,6 +90,7 @@ async def test_a_late_result_that_contradicts_a_person_is_counted_and_takes_the_
     assert (record.call.outcome, (await client.key("pay", "A")).state) == ("stopped", "done")
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("signing")
 async def test_forgetting_gives_a_new_idempotency_key_and_is_on_record(client, serve):
@@ -132,6 +135,7 @@ async def test_a_cancellation_is_on_record_with_who_and_why(client, launch):
     assert (await next_event(run, "notice")).text == "lead-2 cancelled the run: Fraud."
 
 
+@pytest.mark.slow
 async def test_the_sheet_shows_each_version_and_sums_to_the_payments(client, launch):
     gate = Approval(quorum=2, preview=lambda args, ctx: f"Pay {args.cents} for {args.order}.")
     till = Till(approval=gate, key=by_order)

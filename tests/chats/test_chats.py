@@ -20,6 +20,7 @@ def parrot(messages):
     return ",".join(m.text for m in messages if isinstance(m, UserMessage))
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_messages_sent_while_the_agent_is_busy_are_answered_in_order(client, serve):
     await serve(scripted(parrot, Till(approval=True).tool))

@@ -76,6 +76,7 @@ async def test_a_call_in_doubt_stays_open_and_is_not_run_again(paying):
     assert len(till.runs) == 1
 
 
+@pytest.mark.slow
 async def test_an_approval_that_races_with_it_is_never_paid_unreported(client, serve):
     till = Till(approval=True)
     await serve(scripted(clerk, till.tool))
@@ -96,6 +97,7 @@ async def test_an_approval_that_races_with_it_is_never_paid_unreported(client, s
     assert (outcomes.count("ok"), set(outcomes) - {"ok", "stopped"}) == (len(till.paid), set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*VENDORS[:4], pytest.param("chat", marks=pytest.mark.history)])
 async def test_an_interrupt_abandons_the_models_turn_and_keeps_what_was_seen(client, serve, name):
     release, seen = threading.Event(), "A: refund. B: repair. C"

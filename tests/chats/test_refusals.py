@@ -43,6 +43,7 @@ async def next_request(chat, vendor):
     return request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOUR_VENDORS)
 async def test_a_filtered_message_fails_alone_whether_by_an_error_or_a_stop_reason(chatting, name):
     refusals = [FILTERED]
@@ -58,6 +59,7 @@ async def test_a_filtered_message_fails_alone_whether_by_an_error_or_a_stop_reas
             assert "peanuts" in text_of(await next_request(chat, vendor))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [FILTERED, Reply(stop="refused")], ids=["error", "stop reason"])
 async def test_only_the_culprits_leave_a_long_history(chatting, refusal):
     said = [f"POISON {n}" if n in (6, 41) else f"Fact {n}." for n in range(60)]
@@ -73,6 +75,7 @@ async def test_only_the_culprits_leave_a_long_history(chatting, refusal):
     assert reply.spend.turns >= len(taken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOUR_VENDORS)
 async def test_a_filtered_result_is_dropped_and_its_effect_is_still_told(chatting, name):
     @tool
@@ -96,6 +99,7 @@ async def test_a_filtered_result_is_dropped_and_its_effect_is_still_told(chattin
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOUR_VENDORS)
 async def test_a_refusal_costs_only_its_file_and_a_limit_only_the_oldest(chatting, name):
     photos, bad = [picture(colour=(n, 0, 0), name=f"{n}.png") for n in range(7)], picture(name="bad.png")
@@ -147,6 +151,7 @@ async def test_a_fault_of_the_agents_own_costs_nothing_that_the_chat_knows(chatt
         assert text_of(await next_request(chat, vendor)).count("Fact") == 3
 
 
+@pytest.mark.slow
 async def test_calls_that_a_server_will_not_take_back_fail_only_their_own_message(chatting):
     def respond(request):
         if any(said.role == "tool" for said in request.messages):

@@ -31,6 +31,7 @@ def thread(count):
     return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VENDORS[:4])
 async def test_a_summary_keeps_the_facts_and_is_priced_and_effects_keep_their_lines(client, serve, name):
     def respond(request):
@@ -65,6 +66,7 @@ async def test_a_thread_far_over_the_window_is_summarised_in_pieces_in_any_words
     assert FACT in text_of(vendor.requests[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [Reply(""), Reply("Half", stop="truncated"), Failure(503), Failure(400)])
 async def test_if_the_summary_fails_what_fits_stays_and_a_loss_is_marked(client, serve, failure):
     window = [20_000]

@@ -72,6 +72,7 @@ async def test_with_no_worker_a_decision_is_kept_and_exits_as_unconfirmed(client
     assert till.paid == [("A-1", 500)]
 
 
+@pytest.mark.slow
 async def test_an_edit_is_approved_only_as_it_was_previewed_and_its_outcome_is_told(launch):
     rate = [2]
     approval = Approval(preview=lambda args, ctx: f"Pay {args.cents * rate[0]} cents.")
@@ -91,6 +92,7 @@ async def test_an_edit_is_approved_only_as_it_was_previewed_and_its_outcome_is_t
     assert "They saw the edit's preview first." in (await cli("show", run.id)).stdout
 
 
+@pytest.mark.slow
 async def test_a_story_says_who_cancelled_it_and_why_it_was_terminated(client, serve):
     await serve(scripted([PAY], Till(approval=True).tool))
     cancelled, terminated = [await client.start("agent", "Go") for _ in range(2)]

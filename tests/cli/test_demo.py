@@ -58,6 +58,7 @@ async def with_no_terminal():
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 async def test_a_named_model_is_used_and_a_denial_pays_nothing(env, terminal):
     Path("prices.json").write_text('{"priced": {"input": 2.00, "output": 10.00}}')
     refund = Reply(calls=[Call("issue_refund", {"order_id": "A-2088", "reason": "damaged"})])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import echo, scripted, unique
 from toolbridge import Blocked, Guard
@@ -27,6 +29,7 @@ async def test_show_step_prints_what_the_model_was_given_and_show_who_started(se
     assert "max_cost" in (await cli("run", "agent", "Hi", "--max-cost", "much", code=1)).stderr
 
 
+@pytest.mark.slow
 async def test_a_chat_tells_of_a_blocked_and_of_a_failed_message_and_goes_on(serve):
     def screen(text, ctx):
         if text == "rude":

@@ -72,6 +72,7 @@ async def test_an_unknown_agent(serve):
         assert "serves: agent" in done.stderr
 
 
+@pytest.mark.slow
 async def test_a_queue_that_no_worker_polls_keeps_the_run(client, serve):
     done = await cli("run", "agent", "Go", "--id", id := unique(), code=3)
     assert "Start one with `toolbridge worker APP`" in done.stderr
@@ -79,6 +80,7 @@ async def test_a_queue_that_no_worker_polls_keeps_the_run(client, serve):
     assert (await client.run(id).result()).text == "Hi"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "advice"),
     [

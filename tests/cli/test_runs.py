@@ -56,6 +56,7 @@ async def test_a_run_that_stops_short_or_fails_has_its_own_exit_code(serve):
     assert ("Bad key" in failed["error"], failed["stopped"]) == (True, None)
 
 
+@pytest.mark.slow
 async def test_with_no_terminal_run_prints_the_command_that_decides(client, serve):
     await serve(scripted([PAY, "Paid."], Till(approval=True).tool))
     id = (await cli_json("run", "agent", "Go", "--detach", "--id", f"{unique()} b"))["id"]
@@ -67,6 +68,7 @@ async def test_with_no_terminal_run_prints_the_command_that_decides(client, serv
     assert (await following).stderr == "Error: The run was cancelled.\n"
 
 
+@pytest.mark.slow
 async def test_cancel_withdraws_a_request_and_says_when_it_is_too_late(launch):
     till = Till(approval=True)
     run = await launch(scripted([PAY], till.tool))
@@ -77,6 +79,7 @@ async def test_cancel_withdraws_a_request_and_says_when_it_is_too_late(launch):
     assert till.paid == []
 
 
+@pytest.mark.slow
 async def test_show_prints_each_calls_audit_record(launch):
     approval = Approval(preview=lambda args, ctx: f"Pay {args.cents} cents.", quorum=2)
     run = await launch(
@@ -105,6 +108,7 @@ async def test_show_prints_each_calls_audit_record(launch):
     assert (shown["state"], shown["calls"]) == ("completed", [made.model_dump(mode="json")])
 
 
+@pytest.mark.slow
 async def test_list_and_costs_total_priced_and_unpriced_turns(client, serve, terminal):
     Path("prices.json").write_text('{"priced": {"input": 2.00, "output": 10.00}}')
     name = unique("agent")
@@ -137,6 +141,7 @@ async def test_list_and_costs_total_priced_and_unpriced_turns(client, serve, ter
     assert (await cli_json("costs", "--since", "2999-01-01"))["rows"] == []
 
 
+@pytest.mark.slow
 async def test_a_piped_chat_answers_each_line_and_can_be_rejoined_until_closed(serve):
     await serve(scripted(lambda messages: f"{len(messages)}: {messages[-1].text}"))
     chat = ("chat", "agent", "--id", unique())
@@ -159,6 +164,7 @@ async def test_a_chat_that_is_rejoined_while_it_waits_is_followed_to_its_answer(
     assert (await rejoined).stdout.endswith("agent  Paid.\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_terminal", [False, True])
 async def test_outside_text_is_never_markup_or_an_escape(client, serve, env, on_terminal):
     hostile = "[bold]x[/] :smile: \x1b]0;t\x07\x1b[2J\x9b\u202e\r\n  decided  forged"

@@ -4,6 +4,8 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
+
 from tests.cli.invoking import cli, cli_json
 from tests.support.vendor import Call, Failure, Reply, Vendor
 
@@ -23,6 +25,7 @@ def answer(request):
     return Reply("It is 154.00 USD." if request.model == "wrong" else request.results[-1].text)
 
 
+@pytest.mark.slow
 async def test_smoke_passes_on_every_adapter_with_keys_from_dotenv(env):
     with Vendor(answer) as vendor:
         Path(".env").write_text("".join(f"{name}={value}\n" for name, value in vendor.env().items()))
@@ -33,6 +36,7 @@ async def test_smoke_passes_on_every_adapter_with_keys_from_dotenv(env):
     assert (len(vendor.requests), vendor.rejections) == (8, [])
 
 
+@pytest.mark.slow
 async def test_each_failure_is_a_row_that_loses_no_other(env):
     with Vendor(answer) as vendor:
         env.setenv("CHAT_BASE_URL", vendor.url("chat"))

@@ -15,6 +15,7 @@ def pay(order):
     return call("pay", order=order, cents=500)
 
 
+@pytest.mark.slow
 async def test_run_offers_each_request_and_gives_way_when_someone_else_decides(client, serve, terminal):
     till = Till(None, OSError("line down"), approval=True)
     await serve(scripted([pay("A-1"), pay("A-2"), pay("A-3"), pay("A-4"), "Done."], till.tool))
@@ -50,6 +51,7 @@ async def test_run_offers_each_request_and_gives_way_when_someone_else_decides(c
     assert till.paid == [("A-2", 500), ("A-4", 500)]
 
 
+@pytest.mark.slow
 async def test_a_vote_that_comes_while_the_question_waits_is_shown_before_anything_is_sent(
     serve, client, terminal
 ):
@@ -102,6 +104,7 @@ async def test_a_tool_queue_with_no_worker_is_named_while_the_run_waits(client, 
     assert await screen.exit_code() == 0
 
 
+@pytest.mark.slow
 async def test_chat_shows_text_as_it_is_written_and_a_retry_replaces_it(client, serve, terminal):
     seen = threading.Semaphore(0)
 

@@ -44,6 +44,7 @@ async def test_workers_that_are_busy_are_waited_for_and_called_busy(client, serv
         await ending
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_the_latest_page_and_a_resent_message_read_one_execution_at_most(client, serve, replays, env):
     env.setattr(events, "PAGE_EVENTS", 3)

@@ -31,6 +31,7 @@ async def index_of(run):
     return (await run.handle.describe()).raw_info.search_attributes.indexed_fields[names.INDEX_ATTRIBUTE].data
 
 
+@pytest.mark.slow
 async def test_runs_and_requests_are_found_by_each_filter(client, serve):
     await serve(scripted(by_prompt, echo, Till(approval=True).tool))
     customer, today = unique("c"), datetime.now(UTC).date()
@@ -89,6 +90,7 @@ async def test_runs_and_requests_are_found_by_each_filter(client, serve):
     assert "max_cost" in (await cli("list", "--ending", "asleep", code=1)).stderr
 
 
+@pytest.mark.slow
 async def test_filters_find_a_chat_whose_latest_message_got_no_answer(client, serve):
     def instructions(ctx):
         if ctx.prompt == "break":

@@ -15,6 +15,7 @@ WRITES += ["/api/previews", "/api/edits/preview", "/api/forgettings"]
 WRITES += ["/api/takeovers", "/api/replies", "/api/releases"]
 
 
+@pytest.mark.slow
 async def test_a_stranger_gets_nothing_and_a_viewer_changes_nothing(http):
     stranger, viewer = http(), http("viewer-3")
     for path in READS:

@@ -10,6 +10,7 @@ def on(request, action, **fields):
     return {"workflow_id": request.workflow_id, "request_id": request.id, "action": action, **fields}
 
 
+@pytest.mark.slow
 async def test_a_bot_starts_a_refund_approves_it_and_reads_the_answer(client, desk, http):
     bot, id = http("reviewer-1"), f"{client.settings.task_queue}/a b?#%2F"
     body = {"agent": "support", "prompt": "Refund A-2088", "context": {"customer": "c-1"}, "id": id}

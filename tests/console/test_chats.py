@@ -62,6 +62,7 @@ async def test_keys_typed_during_a_send_are_kept_and_a_queued_message_shows_ever
     await expect(queued.locator("strong")).to_have_text(["Never answered"] * 2)
 
 
+@pytest.mark.slow
 async def test_a_form_that_is_sent_twice_starts_one_chat_and_mistakes_are_in_plain_words(serve, http):
     await serve(scripted(shop))
     form = {"agent": "agent", "prompt": "Hi" * 200, "context": "customer=c-1", "id": unique(), "chat": "true"}

@@ -56,6 +56,7 @@ SCHEMA = {
 }
 
 
+@pytest.mark.slow
 async def test_only_touched_values_change(client, serve, visit):
     received = []
     pay = Tool.from_schema("pay", "Pay.", SCHEMA, lambda args, ctx: received.append(args), approval=True)

@@ -67,6 +67,7 @@ async def test_the_inbox_opens_on_what_i_can_decide_and_says_why_not_the_rest(st
     await expect((await visit("viewer-3")).locator(".request")).to_have_count(2)
 
 
+@pytest.mark.slow
 async def test_groups_come_from_the_file_and_never_from_the_request(start, http):
     _, request = await start(["finance"])
     caller = http("reviewer-1")

@@ -17,6 +17,7 @@ from toolbridge.providers.scripted import ScriptedModel, ScriptedTurn, call
 from toolbridge.records.usage import Spend, SpendRow
 
 
+@pytest.mark.slow
 async def test_a_run_is_started_from_the_page_followed_cancelled_and_found(client, desk, visit):
     page = await visit("reviewer-1", "/start")
     await page.get_by_role("combobox", name="Agent").fill("support")

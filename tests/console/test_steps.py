@@ -38,6 +38,7 @@ async def test_a_blocked_message_shows_the_guards_words(launch, http):
     assert "Not that, please." in (await http("viewer-3").get(f"/runs/{run.id}")).text
 
 
+@pytest.mark.slow
 async def test_a_failed_request_shows_what_was_given_and_a_cancel_keeps_what_was_written(client, serve, http):
     cancelled = threading.Event()
 

@@ -92,6 +92,7 @@ async def test_a_program_is_told_the_cause_and_gets_no_partial_total(client, our
     assert [request.workflow_id for request in partial.value.readable] == ["ours"]
 
 
+@pytest.mark.slow
 async def test_commands_print_the_rest_and_say_what_is_missing(ours, cause):
     request = await request_of(ours)
     shown = await cli("list")

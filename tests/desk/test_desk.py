@@ -123,6 +123,7 @@ async def test_the_model_can_name_no_amount_and_no_malformed_value(launch):
     assert [made.outcome for made in (await run.result()).calls] == ["invalid"] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_refund_is_approved_paid_and_confirmed(launch, client):
     run = await launch(support_agent(), "Refund A-2088, it arrived damaged.", context=C1)

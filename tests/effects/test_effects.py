@@ -89,6 +89,7 @@ async def test_reconcile_finds_the_result_and_the_run_goes_on(launch):
     assert len(till.runs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_not_happened_allows_another_attempt_only_after_timeout_and_settle(launch):
     till = Till(OSError(), reconcile=lambda args, ctx: NOT_HAPPENED, timeout=SHORT, settle=SHORT)
@@ -125,6 +126,7 @@ async def test_within_a_run_a_key_is_paid_and_approved_once(launch):
     assert (till.paid, sum(len(c.requests) for c in calls)) == ([("A", 500)], 1)
 
 
+@pytest.mark.slow
 async def test_only_a_definite_non_event_frees_a_key(launch):
     till = Till(ToolError("Too much."), key=by_order)
     result = await (
@@ -168,6 +170,7 @@ async def cancelled_record(run):
     return failure.value.record
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_cancelling_withdraws_requests_and_waits_for_an_effect_in_flight(launch):
     release, interrupted = asyncio.Event(), []
@@ -229,6 +232,7 @@ async def test_cancelling_before_any_worker_has_seen_the_run(client, serve):
     assert ((await cancelled_record(run)).steps, till.runs) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_cancelling_during_back_off_leaves_the_call_in_doubt_and_the_run_open(launch):
     till = Till(*[OSError()] * 9, effect="idempotent", attempts=9)
@@ -243,6 +247,7 @@ async def test_cancelling_during_back_off_leaves_the_call_in_doubt_and_the_run_o
     assert ((await cancelled_record(run)).calls[0].outcome, len(till.runs)) == ("stopped", attempts)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_the_deadline_starts_nothing_new_and_waits_for_an_effect_in_flight(launch):
     release = asyncio.Event()

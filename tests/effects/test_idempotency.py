@@ -73,12 +73,14 @@ async def test_a_later_run_is_not_reviewed_and_reads_the_result_only_if_it_is_th
     assert till.paid == [("A", 500), ("B", 500)]
 
 
+@pytest.mark.slow
 async def test_of_many_runs_at_once_one_pays(desk):
     till = await desk()
     calls = await asyncio.gather(*map(only_call, await asyncio.gather(*(till.ticket() for _ in range(8)))))
     assert (len(till.runs), sum(len(made.attempts) for made in calls)) == (1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_open_request_holds_the_key_and_its_denial_frees_it(desk):
     till = await desk(approval=True)
@@ -105,6 +107,7 @@ async def test_a_definite_failure_frees_the_key_and_a_doubt_does_not(desk):
     assert ((await only_call(await till.ticket())).result[-3:], len(till.runs)) == ("R-1", 2)
 
 
+@pytest.mark.slow
 async def test_a_run_that_is_reset_away_from_its_call_before_any_attempt_frees_the_key(client, serve):
     till = Till(approval=True, key=by_order)
     lines = iter(
@@ -124,6 +127,7 @@ async def test_a_run_that_is_reset_away_from_its_call_before_any_attempt_frees_t
     assert (await only_call(await approved(await client.start("agent", "Pay.")))).outcome == "ok"
 
 
+@pytest.mark.slow
 async def test_a_run_that_is_terminated_before_any_attempt_frees_the_key(desk):
     till = await desk(approval=True)
     first = await till.ticket()
@@ -133,6 +137,7 @@ async def test_a_run_that_is_terminated_before_any_attempt_frees_the_key(desk):
     assert len(till.runs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("customer", "outcome"), [("c-1", "ok"), ("c-2", "error")])
 async def test_after_a_run_is_terminated_in_an_attempt_the_next_is_in_doubt(desk, customer, outcome):
     till = await desk(hang, timeout=3 * SECOND)
@@ -148,6 +153,7 @@ async def test_after_a_run_is_terminated_in_an_attempt_the_next_is_in_doubt(desk
     assert ((await only_call(await till.ticket())).result[-3:], len(till.runs)) == ("R-1", 1)
 
 
+@pytest.mark.slow
 async def test_an_inherited_doubt_that_comes_to_nothing_is_followed_by_an_ordinary_review(desk):
     options = {"reconcile": lambda args, ctx: NOT_HAPPENED, "settle": timedelta(0), "timeout": SECOND}
     started = asyncio.Event()
@@ -205,6 +211,7 @@ async def test_an_edit_claims_again(desk, client):
     assert till.paid == [("B", 500), ("C", 1)]
 
 
+@pytest.mark.slow
 async def test_a_key_is_forgotten_in_time_but_not_under_an_open_request(desk, client):
     till = await desk(approval=True, remember=SECOND)
     first = await till.ticket()
@@ -271,6 +278,7 @@ async def test_a_tool_without_a_key_schedules_nothing_more_and_writes_no_marker(
     assert {e.marker_recorded_event_attributes.marker_name for e in events} == {"", "core_local_activity"}
 
 
+@pytest.mark.slow
 async def test_each_run_of_the_kit_has_keys_of_its_own(env, client):
     till = Till(key=by_order)
     harness = Harness(os.environ["TEMPORAL_ADDRESS"])

@@ -89,6 +89,7 @@ async def task_failure(client, run):
     return await eventually(failure)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [KEY, ""], ids=["encrypted", "in the clear"])
 async def test_temporal_holds_a_customers_text_only_without_a_key(keyed, keys):
     client = await keyed(keys)
@@ -114,6 +115,7 @@ async def test_temporal_holds_a_customers_text_only_without_a_key(keyed, keys):
     assert (client.temporal.data_converter.payload_codec is None) == (not keys)
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_memos_and_state_cross_continue_as_new_encrypted_once(keyed):
     client = await keyed(KEY)
@@ -129,6 +131,7 @@ async def test_memos_and_state_cross_continue_as_new_encrypted_once(keyed):
     assert SECRET.encode() in title.data
 
 
+@pytest.mark.slow
 async def test_a_run_goes_on_through_turning_encryption_on_and_a_rotation(keyed):
     till = Till(approval=True)
     agent = scripted([PAY, call("pay", order="B", cents=6), "Done."], till.tool)
@@ -175,6 +178,7 @@ async def test_a_decision_waits_for_a_worker_that_has_its_key(keyed, wrong):
     assert till.paid == [(SECRET, 5)]
 
 
+@pytest.mark.slow
 @lacking
 async def test_a_payments_worker_without_the_key_uses_up_no_approval_or_attempt(keyed, wrong):
     client, till = await keyed(KEY), Till(approval=True, queue="payments", attempts=1)

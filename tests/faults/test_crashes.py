@@ -31,6 +31,7 @@ async def test_killed_before_the_effect(fleet, refund):
     assert (statuses(call), call.result, len(fleet.requests())) == (["unknown", "ok"], "paid 5400", 1)
 
 
+@pytest.mark.slow
 async def test_killed_after_the_effect_of_every_class(fleet, client):
     doomed = await fleet.worker()
     tools = ("once", "reconciled", "idempotent", "keyed", "grumbling")
@@ -198,6 +199,7 @@ async def test_an_attempt_that_its_run_has_given_up_does_not_begin(fleet, refund
     assert [request["order"] for request in fleet.requests()] == ["first", "second"]
 
 
+@pytest.mark.slow
 async def test_a_payment_that_lands_after_the_timeout_is_found_and_not_repeated(fleet, refund):
     fleet.env |= {"REFUNDS_TIMEOUT": "1", "REFUNDS_SETTLE": "4"}
     fleet.hold("landing")

@@ -116,6 +116,7 @@ async def test_a_call_that_was_planned_before_its_tool_had_remember_is_remembere
     assert (second.calls[0].outcome, len(till.runs)) == ("ok", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_run_of_a_new_agent_waits_for_a_worker_that_has_it(client, serve):
     await serve(scripted([]))

@@ -187,6 +187,7 @@ async def test_the_line_that_compaction_keeps_of_an_edited_call_leads_with_its_d
     assert "gave: Not run: a reviewer denied it: Fraud." in seen[-1][0].text
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_a_state_too_large_to_carry_is_compacted_and_the_choice_is_recorded(launch, monkeypatch):
     monkeypatch.setattr(continuation, "_CARRIED_BYTES", 30_000)

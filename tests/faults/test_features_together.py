@@ -86,6 +86,7 @@ async def test_a_payment_that_ends_beside_a_cancellation_is_recorded(store, clie
     assert (await client.key("pay", "A")).state == "done"
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_stale_failure_frees_nothing_under_a_second_transfer(client, launch):
     sent = []
@@ -109,6 +110,7 @@ async def test_a_stale_failure_frees_nothing_under_a_second_transfer(client, lau
     assert ((await run.result()).calls[0].result, sent) == ("Arrived.", [1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_interrupt_reaches_a_child_before_the_approval_that_was_sent_after_it(client, serve):
     agent = with_child(till := Till(approval=True))
@@ -142,6 +144,7 @@ async def test_a_message_that_waits_in_a_chat_is_shown_with_its_childs_request(c
     assert "Stop, wrong order." in (await cli("approvals")).stdout
 
 
+@pytest.mark.slow
 async def test_a_key_holds_through_deploys_and_is_free_again_once_forgotten(client):
     chat, paid = client.chat("agent"), []
     helper = Agent("helper", ScriptedModel(["Done."])).as_tool()
@@ -180,6 +183,7 @@ async def test_a_remembered_result_passes_the_guard_of_the_agent_that_reads_it(c
     assert (await (await client.start("guarded", "Go.")).result()).text.endswith("gave: paid [card]")
 
 
+@pytest.mark.slow
 async def test_a_childs_request_is_not_taken_for_another_approval_of_the_child_itself(launch):
     run = await launch(with_child(Till(approval=True), approval=True))
     first = await request_of(run)
@@ -188,6 +192,7 @@ async def test_a_childs_request_is_not_taken_for_another_approval_of_the_child_i
     assert (await run.follow_up(verdict.decision.id)).status == "under_way"
 
 
+@pytest.mark.slow
 async def test_an_escalation_counts_from_when_a_decision_was_sent(client, serve):
     till = Till(approval=Approval(groups=["finance"], escalate={2 * SECOND: ["leads"]}))
     agent = scripted([PAY, "Done."], till.tool)

@@ -62,6 +62,7 @@ async def test_a_late_refusal_is_a_definite_failure(launch):
     assert [(made.outcome, made.result) for made in (await run.result()).calls] == [("error", "Declined.")]
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_did_not_happen_runs_nothing_while_the_attempt_may_land_and_a_late_result_corrects_it(
     launch, caplog
@@ -78,6 +79,7 @@ async def test_did_not_happen_runs_nothing_while_the_attempt_may_land_and_a_late
     assert ("toolbridge.run", logging.ERROR, "late result contradicts") in caplog.record_tuples
 
 
+@pytest.mark.slow
 async def test_the_second_attempt_begins_only_when_the_first_can_no_longer_land(launch):
     till = Till(asyncio.Event().wait, timeout=2 * SECOND)
     run = await launch(scripted([call("pay", order="A", cents=1), "Done."], till.tool))

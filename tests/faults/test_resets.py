@@ -28,6 +28,7 @@ async def paid_and_reset(launch, till):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("effect", ["once", "idempotent"])
 async def test_after_a_reset_an_effect_is_in_doubt_before_it_runs(launch, effect):
@@ -54,6 +55,7 @@ async def test_after_a_reset_a_key_that_is_done_gives_its_result(launch):
     assert (made.result.endswith("That call gave: paid 500"), len(till.runs)) == (True, 1)
 
 
+@pytest.mark.slow
 async def test_a_second_reset_does_not_replay_the_word_that_cleared_the_first(launch):
     till = Till(approval=True, timeout=SECOND)
     run = await paid_and_reset(launch, till)
@@ -69,6 +71,7 @@ async def test_a_second_reset_does_not_replay_the_word_that_cleared_the_first(la
     assert len(till.runs) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 @pytest.mark.history
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -88,6 +91,7 @@ async def test_a_reset_on_either_side_of_continue_as_new(launch, when):
     assert (len((await run.result()).calls), len(till.runs)) == (7, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_after_a_reset_a_reworded_effect_is_not_repeated_on_the_word_of_reconcile(launch):
     wordings = iter([call("pay", order="A", cents=500), call("pay", order="a", cents=500)])
@@ -110,14 +114,14 @@ async def test_after_a_reset_a_reworded_effect_is_not_repeated_on_the_word_of_re
 async def test_after_a_reset_an_idempotent_attempt_is_repeated_while_downstream_knows_its_key(
     launch, monkeypatch, forgotten
 ):
-    keys = []
+    keys, over = [], asyncio.Event()
 
     @tool(effect="idempotent", key=by_order)
     async def pay(order: str, cents: int, ctx: ToolContext):
-        """Its first attempt never ends."""
+        """Its first attempt outlasts the test."""
         keys.append(ctx.idempotency_key)
         if len(keys) == 1:
-            await asyncio.Event().wait()
+            await over.wait()
 
     run = await launch(scripted([PAY, "Done."], pay))
     await eventually(lambda: keys)
@@ -126,8 +130,10 @@ async def test_after_a_reset_an_idempotent_attempt_is_repeated_while_downstream_
     await reset_to(run, "pay")
     await (request_of(run, "in_doubt") if forgotten else run.result())
     assert keys == [keys[0]] * (1 if forgotten else 2)
+    over.set()  # or the worker would wait for it
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_reset_after_the_deadline_does_not_say_that_a_payment_was_not_run(launch):
     till = Till()
@@ -143,6 +149,7 @@ async def test_a_reset_after_the_deadline_does_not_say_that_a_payment_was_not_ru
     assert (result.stopped, result.calls[0].outcome, len(till.runs)) == ("deadline", "ok", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("point", [1, -1], ids=["review", "open_request"])
 async def test_after_a_reset_a_request_warns_and_a_denial_does_not_say_not_run(launch, point):
@@ -163,6 +170,7 @@ async def test_after_a_reset_a_request_warns_and_a_denial_does_not_say_not_run(l
     assert "may have happened" in made.result
 
 
+@pytest.mark.slow
 async def test_after_a_reset_a_cancelled_call_is_in_doubt(launch):
     till = Till(approval=True, timeout=SECOND)
     run = await launch(scripted([PAY, "Done."], till.tool))

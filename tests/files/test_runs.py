@@ -118,6 +118,7 @@ async def test_every_recorded_reply_to_a_file_is_read(corpus):
     assert len(paths) == 11
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_chat_with_a_large_photo_stays_small_and_sends_the_same_bytes_each_turn(client, serve):
     photo = phone_photo()

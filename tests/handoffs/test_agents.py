@@ -72,6 +72,7 @@ async def test_the_turns_calls_end_first_and_the_new_agent_keeps_the_chat(client
         assert "triage → billing" in (await cli("show", chat.id)).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_its_guards_see_everything_before_its_model_does(client, serve):
     broken = False
@@ -103,6 +104,7 @@ async def test_its_guards_see_everything_before_its_model_does(client, serve):
     assert (reply.stopped, reply.text, reply.steps) == ("blocked", "Be kind.", 1)
 
 
+@pytest.mark.slow
 async def test_keys_and_the_untrusted_mark_carry_on_and_its_own_pause_holds(client, serve):
     till = Till(key=by_order)
     reviews = tool(name="reviews", effect="read", untrusted=True)(echo.declaration.fn)

@@ -40,6 +40,7 @@ def mask(text, ctx):
     return text.replace("4111", "####")
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("store", "signing")
 async def test_a_person_is_asked_for_answers_all_that_wait_and_hands_it_back(client, serve, env):

@@ -20,6 +20,7 @@ from toolbridge.worker import serve as serving
 PAY = {"order": "A", "cents": 5}
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_instructions_are_written_once_for_each_message_and_stored_only_when_they_change(client, serve):
     texts = iter(["In Welsh.", "In Welsh.", "In Dutch."])
@@ -118,6 +119,7 @@ def broken(ctx):
     raise KeyError("sk-secret")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "told"),
     [
@@ -139,6 +141,7 @@ async def test_a_hook_that_keeps_failing_fails_the_run_by_name(launch, options, 
     assert b"sk-secret" not in await stored(run)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_hook_is_retried_and_its_failure_leaves_a_chat_open(client, serve):
     answers = iter([OSError, "Fine.", OSError, OSError, OSError, "Fine."])

@@ -91,6 +91,7 @@ async def test_what_reconcile_finds_is_guarded(launch):
     assert (await run.result()).calls[0].result == "[card]"
 
 
+@pytest.mark.slow
 async def test_a_late_result_is_guarded(launch):
     release = threading.Event()
 
@@ -141,6 +142,7 @@ class Answer(BaseModel):
     count: int
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["openai", "anthropic", "google", "chat"])
 async def test_with_an_answer_guard_no_unguarded_text_is_live_stored_or_returned(client, serve, name):
     beats = set()
@@ -197,6 +199,7 @@ async def test_a_reply_that_is_quoted_in_an_error_is_guarded_too(launch):
         await run.result()
 
 
+@pytest.mark.slow
 async def test_history_titles_queued_messages_labels_and_logs_are_all_guarded(client, caplog):
     caplog.set_level("DEBUG", "toolbridge")
     sent, told, till = [], [], Till(OSError(f"Declined: {CARD}"), approval=True)
@@ -232,6 +235,7 @@ async def test_history_titles_queued_messages_labels_and_logs_are_all_guarded(cl
         assert CARD not in f"{await shown()} {told} {caplog.text}"
 
 
+@pytest.mark.slow
 async def test_history_that_a_guard_blocks_is_left_out_and_a_broken_guard_is_tried_again(
     client, serve, caplog
 ):

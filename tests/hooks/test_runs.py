@@ -50,6 +50,7 @@ async def test_output_as_gives_the_typed_answer(launch):
         Result(text="{}", stopped="max_steps").output_as(Quote)
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 @pytest.mark.parametrize("instructions", ["Be brief.", lambda ctx: "Be brief."], ids=["fixed", "hook"])
 async def test_each_step_shows_what_the_vendor_got_across_compaction_and_continue_as_new(

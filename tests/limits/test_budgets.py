@@ -16,6 +16,7 @@ from toolbridge.records.usage import Usage
 DAY, USAGE = timedelta(days=1), Usage(input_tokens=100, output_tokens=1000)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_runs_at_once_and_their_sub_agents_use_a_budget_up_and_pass_it_by_one_turn_at_most(
     client, serve
@@ -39,6 +40,7 @@ async def test_runs_at_once_and_their_sub_agents_use_a_budget_up_and_pass_it_by_
         ).cost == turn
 
 
+@pytest.mark.slow
 async def test_a_chat_works_again_once_there_is_room(client, serve):
     with Vendor(lambda request: Reply("Hello.", usage=USAGE)) as vendor:
         budget = Budget(

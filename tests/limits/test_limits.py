@@ -30,6 +30,7 @@ def total(most, **options):
     return Limit("sum", total=most, amount=cents, window=DAY, **options)
 
 
+@pytest.mark.slow
 async def test_runs_at_once_get_exactly_the_cap_for_each_customer_and_tenant(client, serve):
     till = Till(limits=[calls(2, per=lambda args, ctx: ctx.context["customer"]), total(5, shared=True)])
     await serve(clerk(till.tool))
@@ -51,6 +52,7 @@ async def test_runs_at_once_get_exactly_the_cap_for_each_customer_and_tenant(cli
     assert "5 of 5 in 1 day" in (await cli("limits")).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_room_is_held_while_people_are_asked_and_in_doubt_and_comes_back_otherwise(client, serve):
     till = Till(ToolError("Declined."), OSError(), approval=True, limits=[calls(1)])
@@ -89,6 +91,7 @@ async def test_a_terminated_run_leaks_no_room_and_keeps_what_it_may_have_used(cl
     assert "is reached" in await answer(client)
 
 
+@pytest.mark.slow
 async def test_a_repeat_counts_once_and_an_edit_counts_at_its_new_values(client, serve):
     await serve(clerk((till := Till(approval=True, key=by_order, limits=[total(10)])).tool))
     for order, edited, told in (("A", 8, "paid 8"), ("B", 3, "is reached"), ("B", 2, "paid 2")):
@@ -124,6 +127,7 @@ async def test_past_the_limit_its_own_people_are_asked_and_the_tools_gate_still_
     assert (await run.result()).text == "paid 12"
 
 
+@pytest.mark.slow
 async def test_a_deploy_keeps_what_was_used_and_holds_a_waiting_call_to_a_new_limit(client, serve):
     async with serving(client, [clerk(Till(approval=True).tool, Till(name="other", limits=[calls(3)]).tool)]):
         request = await request_of(run := await ticket(client))

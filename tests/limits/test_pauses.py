@@ -15,6 +15,7 @@ async def held(run):
     return await next_event(run, "notice", lambda event: "paused it" in event.text)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_approved_call_waits_through_a_restart_and_is_checked_again_before_it_runs(
     store, client, serve

@@ -137,6 +137,7 @@ async def test_its_result_is_guarded_and_then_cut(launch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["timeout", "deadline", "cancel", "interrupt"])
 @pytest.mark.parametrize("effect", ["read", "once"])
 async def test_a_wait_that_is_cut_short_ends_a_read_and_puts_an_effect_in_doubt(client, serve, how, effect):
@@ -177,6 +178,7 @@ async def test_no_trace_does_not_rerun_a_call_that_began_and_a_late_callback_con
     assert ("reviewer-1" in alarm.finding.contradicts, len(courier.calls)) == (True, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 async def test_the_wait_crosses_continue_as_new_and_keeps_its_key(client, launch):
     agent = scripted(SCRIPT, (courier := Courier(key=by_order, remember=timedelta(days=1))).tool)
@@ -203,6 +205,7 @@ async def test_a_malformed_completion_is_refused_by_the_client_and_by_the_run(la
         await run.result()
 
 
+@pytest.mark.slow
 async def test_the_kit_completes_waits(env, marked_server):
     harness, agent = Harness(marked_server.address), scripted(SCRIPT, Courier().tool)
     for given, outcome in [("Received.", "ok"), (ToolError("Lost."), "error")]:

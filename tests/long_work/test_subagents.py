@@ -36,6 +36,7 @@ async def child_of(client, run):
     return client.run((await next_event(run, "child")).child)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_child_inherits_the_context_and_its_request_is_the_parents_too(store, client, launch):
     till = Till(approval=True)
@@ -77,6 +78,7 @@ async def test_a_typed_answer_is_the_result_and_passes_the_parents_guard_and_gat
     assert (await run.result()).calls[0].result == '{"word":"hidden"}'
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("how", ["cancel", "interrupt", "terminate", "deadline"])
 async def test_stopping_the_parent_withdraws_the_childs_request(client, serve, how):
@@ -149,6 +151,7 @@ async def test_a_child_that_is_terminated_before_it_acts_is_an_error(client, lau
     assert [event.kind for event in await story(run) if event.request] == ["request", "settled"]
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("happened", [True, False])
 async def test_a_child_that_is_terminated_in_an_effect_is_in_doubt_and_never_started_again(
@@ -165,6 +168,7 @@ async def test_a_child_that_is_terminated_in_an_effect_is_in_doubt_and_never_sta
     assert ((await run.result()).calls[0].is_error, len(till.runs)) == (not happened, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_key_holds_across_the_tree_and_beyond_it(client, launch):
     till = Till(key=by_order)
@@ -176,6 +180,7 @@ async def test_a_key_holds_across_the_tree_and_beyond_it(client, launch):
     assert len(till.runs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.own_server
 async def test_costs_are_counted_once_and_max_cost_bounds_parallel_children(client, serve):
     def respond(request):
@@ -240,6 +245,7 @@ async def test_a_reset_to_before_the_child_does_not_start_it_again(client, launc
     assert (await client.run(made.child).status()).closed_at
 
 
+@pytest.mark.slow
 async def test_a_parent_that_is_reset_while_its_child_waits_still_gets_its_answer(launch):
     run = await launch(triage(specialist(till := Till(approval=True))))
     request = await request_of(run)
@@ -262,6 +268,7 @@ async def test_depth_and_the_number_of_children_are_limited(launch):
     assert "the limit is 10" in (await next_event(run, "notice")).text
 
 
+@pytest.mark.slow
 async def test_the_kit_scripts_each_agent_and_replays_an_exported_tree(client, launch, marked_server):
     till, harness = Till(approval=True), Harness(marked_server.address)
     real = Agent("agent", "openai", tools=[Agent("refunds", "openai", tools=[till.tool]).as_tool()])

@@ -61,6 +61,7 @@ def refund(order):
     return call("refund", order=order, cents=5)
 
 
+@pytest.mark.slow
 async def test_a_servers_tools_take_the_path_of_any_tool(shop, store, client, env):
     env.setenv("OPENAI_API_KEY", "model-key")
     chosen = {"lookup": {**READ, "max_result_chars": 200}, "surroundings": READ, "refund": {"queue": "pay"}}
@@ -170,6 +171,7 @@ async def test_a_death_puts_in_doubt_only_the_call_that_it_took(shop, launch, tr
     assert shop.paid == ["endless", "B", "C"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["gone", "frozen"])
 async def test_a_server_that_cannot_be_reached_did_nothing(shop, launch, how):
     await shop.listen()
@@ -229,6 +231,7 @@ def test_mistakes_are_named_before_anything_starts(address, options, message):
         mcp_tools(address, **options)
 
 
+@pytest.mark.slow
 async def test_structured_content_and_unusual_schemas(shop, launch, caplog):
     tools = mcp_tools(shop.command, env={"SHOP_ODDITIES": "1"}, **READ)
     assert {"count", "names", "broken"} & {tool.name for tool in tools} == {"count", "names"}

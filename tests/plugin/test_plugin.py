@@ -56,6 +56,7 @@ class Team:
         return parent, complaint.run_id
 
 
+@pytest.mark.slow
 @pytest.mark.own_server
 async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collector):
     env.setenv("TOOLBRIDGE_ENCRYPTION_KEYS", ENCRYPTION_KEY)
@@ -97,6 +98,7 @@ async def test_a_teams_workflow_runs_an_agent_as_its_child(client, env, collecto
         await replayer.replay_workflow(history)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "message"),
     [

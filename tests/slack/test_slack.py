@@ -75,6 +75,7 @@ async def answer_to(slack, payload):
     return told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["socket", "http"])
 async def test_a_click_is_one_signed_vote_with_the_consoles(client, launch, slack, app, env, tokens, mode):
     if mode == "socket":
@@ -123,6 +124,7 @@ async def test_a_click_is_one_signed_vote_with_the_consoles(client, launch, slac
     )
 
 
+@pytest.mark.slow
 async def test_strangers_and_bad_signatures_decide_nothing(launch, slack, app):
     run = await launch(scripted([PAY, "Done."], Till(approval=Approval(groups=["finance"])).tool))
     slack.join("UNEW", "new@shop.test")
@@ -144,6 +146,7 @@ async def test_strangers_and_bad_signatures_decide_nothing(launch, slack, app):
     assert [v.decision.by for v in (await run.result()).calls[0].decisions] == ["support-3", "finance-1"]
 
 
+@pytest.mark.slow
 async def test_a_message_is_updated_however_its_request_ends_even_after_a_restart(client, serve, slack, app):
     await serve(scripted([PAY, "Done."], Till(approval=Approval(quorum=2)).tool))
     runs = {
@@ -165,6 +168,7 @@ async def test_a_message_is_updated_however_its_request_ends_even_after_a_restar
     assert "finance-1 edited it from" in words(slack.messages[-1])
 
 
+@pytest.mark.slow
 async def test_a_stop_in_the_middle_of_a_post_does_not_post_it_again(launch, slack, app):
     run = await launch(scripted([PAY, "Done."], Till(approval=True).tool))
     slack.answers_posts.clear()
@@ -192,6 +196,7 @@ async def test_it_escalates_to_another_channel_and_expires_in_both(launch, slack
     assert [message["channel"] for message in slack.messages] == ["CFINANCE", "CLEADS"]
 
 
+@pytest.mark.slow
 async def test_text_is_escaped_and_what_cannot_be_seen_whole_has_no_button(client, serve, slack, app):
     hostile = "<!channel> <http://x.test|pay> & :tada: \u202e"
     approval = Approval(when=lambda args, ctx: args.order != "lost", preview=lambda args, ctx: args.order)
@@ -211,6 +216,7 @@ async def test_text_is_escaped_and_what_cannot_be_seen_whole_has_no_button(clien
     ] * 3
 
 
+@pytest.mark.slow
 async def test_long_text_fits_and_a_refused_message_holds_up_no_other(client, serve, slack, app):
     till = Till(approval=Approval(quorum=2, preview=lambda args, ctx: args.order))
     await serve(scripted(lambda messages: call("pay", order=messages[0].text, cents=1), till.tool))
@@ -272,6 +278,7 @@ async def test_a_wrong_setting_stops_the_start(app, env, changes, fault):
             pass
 
 
+@pytest.mark.slow
 async def test_the_command_serves_until_it_is_stopped(launch, slack):
     await launch(scripted([PAY], Till(approval=True).tool))
     command = [sys.executable, "-m", "toolbridge", "slack", "--port", "0"]

@@ -12,6 +12,7 @@ from toolbridge.temporal.devserver import free_port
 from toolbridge.testing import call
 
 
+@pytest.mark.slow
 @pytest.mark.own_server
 @pytest.mark.parametrize("metrics", [False, True])
 async def test_temporals_own_warnings_are_log_lines_too(env, tmp_path, metrics):

@@ -9,6 +9,7 @@ from toolbridge.settings import load_settings
 from toolbridge.telemetry.metrics import with_prometheus
 
 
+@pytest.mark.slow
 def test_without_the_extras_all_else_runs_and_asking_names_the_install_command(env):
     code = """
 import asyncio, sys

@@ -24,6 +24,7 @@ async def records_of(client):
     return [record async for record in client.audit()]
 
 
+@pytest.mark.slow
 async def test_lists_costs_keys_and_the_archive_are_a_tenants_own(client, serve, store):
     """Their names differ only by case, which SQLite's visibility store ignores."""
     await serve(clerk(Till(key=by_order).tool, Till(name="gated", approval=True).tool))
@@ -87,6 +88,7 @@ async def test_a_file_is_its_tenants_own(client, serve, store):
     assert tested.calls[0].result == "south: invoice"
 
 
+@pytest.mark.slow
 async def test_only_the_operator_pauses_or_resumes_all_tenants(client, serve):
     await serve(clerk(Till().tool))
     north, plain = client.tenant("north"), confined(client, Reach.of([None]))

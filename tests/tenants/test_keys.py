@@ -27,6 +27,7 @@ async def test_a_name_that_could_escape_is_refused(client, name):
         client.tenant(name)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("signing")
 async def test_a_tool_that_is_renamed_rekeyed_and_moved_under_a_tenant_pays_no_old_order_again(client, serve):
     def in_shop(args, ctx):

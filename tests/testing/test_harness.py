@@ -15,6 +15,7 @@ from toolbridge.testing import call
 PAY = call("pay", order="A-1", cents=500)
 
 
+@pytest.mark.slow
 async def test_a_script_stands_in_for_the_model_and_requests_are_decided(harness):
     till = Till(approval=Approval(quorum=2))
     agent = Agent("agent", "anthropic", tools=[till.tool])
@@ -27,6 +28,7 @@ async def test_a_script_stands_in_for_the_model_and_requests_are_decided(harness
         await harness.run(agent, "Pay")
 
 
+@pytest.mark.slow
 async def test_a_real_worker_on_the_same_server_gets_none_of_a_tests_calls(harness, serve, env):
     env.delenv("TOOLBRIDGE_QUEUE_PREFIX")
     queue = f"payments-{id(env)}"
@@ -48,6 +50,7 @@ async def test_what_cannot_finish_raises_and_leaves_nothing_waiting(harness, cli
     assert (await client.run(till.runs[0][2].workflow_id).status()).state == "terminated"
 
 
+@pytest.mark.slow
 async def test_an_exported_chat_replays_with_no_model_and_catches_a_changed_tool(harness, client, serve):
     till = Till(approval=True)
     pays = Reply("Paying.", [Call("pay", {"order": "A-1", "cents": 500}), Call("pay", '{"order": ')])
@@ -90,6 +93,7 @@ def pays(*amounts):
     return [call("pay", order=f"A-{cents}", cents=cents) for cents in amounts]
 
 
+@pytest.mark.slow
 async def test_each_call_gets_its_own_decision(harness):
     till = Till(approval=Approval(quorum=2))
     agent = scripted([pays(1, 2, 3), "Done."], till.tool)
@@ -107,6 +111,7 @@ async def test_each_call_gets_its_own_decision(harness):
     assert len(till.paid) == 2
 
 
+@pytest.mark.slow
 async def test_a_chat_is_held_interrupted_and_cancelled(harness):
     till = Till(approval=True)
     agent = scripted([*pays(1), "Paid.", *pays(2), "Stopped.", *pays(3)], till.tool)
@@ -130,6 +135,7 @@ async def test_a_chat_that_cannot_go_on_raises_in_the_test(harness):
             await chat.send("Pay.")
 
 
+@pytest.mark.slow
 async def test_a_replay_keeps_the_decisions_and_pays_only_when_asked(harness, client, serve):
     till, paged = Till(approval=True), []
     lines = [*pays(1), *pays(2), *pays(3), "Two of three.", *pays(4), "Stopped."]

@@ -98,6 +98,7 @@ def test_a_read_is_answered_only_as_things_stood_when_it_was_recorded():
     assert answers(pay("A-1", 9), look("A-1")) == [None, None]
 
 
+@pytest.mark.slow
 async def test_a_rehearsal_of_a_real_run_touches_nothing(client, serve, harness):
     told, seen = [], []
     limit = Limit("day", count=9, window=timedelta(days=1))

@@ -19,6 +19,7 @@ from .shop import Charge, Shop
 FINANCE = {"by": "finance-1", "groups": ["finance"], "reason": "A mistake."}
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("store", "signing")
 async def test_two_people_at_once_undo_it_once_and_the_open_chat_is_told(client, serve, env):
@@ -79,6 +80,7 @@ async def test_a_call_that_is_only_in_the_archive_is_undone_from_the_command_lin
     assert (whole, ctx.context) == (Charge(card="VISA-ZED", cents=5), {"who": "c-1"})
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_saga_that_was_terminated_halfway_is_settled_and_then_undone(client, serve):
     await serve(clerk((shop := Shop({"charge": [asyncio.Event().wait]})).saga))

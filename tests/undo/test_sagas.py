@@ -22,6 +22,7 @@ async def exchange(client, order="A"):
     return await ticket(client, order, 5, tool="exchange")
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("store", "signing")
 async def test_a_failed_step_undoes_those_before_it_and_what_was_undone_can_be_done_again(client, serve):
@@ -58,6 +59,7 @@ async def test_a_failed_step_undoes_those_before_it_and_what_was_undone_can_be_d
     )
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.parametrize("how", ["denied", "cancelled", "interrupted"])
 async def test_a_saga_is_shown_whole_and_is_rolled_back_if_a_step_is_stopped(client, serve, how):
@@ -85,6 +87,7 @@ async def test_a_saga_is_shown_whole_and_is_rolled_back_if_a_step_is_stopped(cli
     await eventually(lambda: shop.log == ROLLED_BACK)
 
 
+@pytest.mark.slow
 async def test_no_other_run_builds_on_a_step_that_may_yet_be_undone_nor_undoes_what_it_did_not_do(
     client, serve
 ):
@@ -98,6 +101,7 @@ async def test_no_other_run_builds_on_a_step_that_may_yet_be_undone_nor_undoes_w
     assert shop.log == ["charge", "reserve", "release"]
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_an_undo_that_fails_or_is_in_doubt_goes_to_a_person_and_nothing_is_said_that_is_not_so(
     client, serve

@@ -10,6 +10,7 @@ from toolbridge.testing import call
 from .shop import Shop
 
 
+@pytest.mark.slow
 async def test_a_replay_runs_no_step_unless_it_is_asked_to(client, serve, harness, tmp_path):
     await serve(agent := clerk((shop := Shop()).saga, shop.charge))
     first = await (run := await ticket(client, "A", 5, tool="exchange")).result()

@@ -55,6 +55,7 @@ async def denying(run):
     return await run.result()
 
 
+@pytest.mark.slow
 @pytest.mark.history
 @pytest.mark.usefixtures("store", "signing")
 async def test_after_untrusted_text_only_what_could_do_harm_waits_and_the_request_says_why(launch, client):
@@ -95,6 +96,7 @@ async def test_after_untrusted_text_only_what_could_do_harm_waits_and_the_reques
     assert (read, ATTACK.count(read.splitlines()[-1])) == (fence(ATTACK), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_errors_callbacks_and_the_rest_of_a_long_text_mark_their_own_run_alone(client, serve):
     @tool(effect="read", untrusted=True)
@@ -131,6 +133,7 @@ async def test_errors_callbacks_and_the_rest_of_a_long_text_mark_their_own_run_a
     }
 
 
+@pytest.mark.slow
 @pytest.mark.hasty
 @pytest.mark.history
 async def test_the_mark_outlives_later_messages_a_summary_and_continue_as_new(client, serve):
@@ -151,6 +154,7 @@ async def test_the_mark_outlives_later_messages_a_summary_and_continue_as_new(cl
     assert ([m for m in seen if m.role == "tool"], "[Untrusted text follows" in seen[0].text) == ([], True)
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_the_mark_goes_up_and_down_a_tree(launch):
     reader = Agent("reader", ScriptedModel([READ, "Somebody wants a mail."]), tools=[reviews])
@@ -184,6 +188,7 @@ async def test_the_mark_outlives_a_handoff_and_the_new_agent_reads_the_text_fenc
     assert fence(ATTACK.replace("Nice", "Fine")) in seen
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_step_after_an_untrusted_one_waits_and_an_undo_does_not(launch):
     undone = []
@@ -200,6 +205,7 @@ async def test_a_step_after_an_untrusted_one_waits_and_an_undo_does_not(launch):
     assert result.calls[0].untrusted
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_remembered_result_stays_untrusted_whatever_its_reader_declares(client, serve):
     script = [call("ask", order="A", cents=5), PAY, "Done."]

@@ -59,6 +59,7 @@ async def test_an_approved_call_is_paid_while_the_main_queue_is_full(client, env
         await run.result()
 
 
+@pytest.mark.slow
 @pytest.mark.history
 async def test_a_call_keeps_waiting_on_a_queue_whose_workers_are_busy(client, env, serve):
     env.setenv("TOOLBRIDGE_CONCURRENCY", "1")

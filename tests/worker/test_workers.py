@@ -78,6 +78,7 @@ async def test_a_queue_has_a_rate_limit(env, client, launch):
     assert {poller.rate_per_second for poller in described.pollers} == {7}
 
 
+@pytest.mark.slow
 async def test_slow_sync_tools_hold_up_no_other_run(client, serve):
     blocked, released = [], threading.Event()
 

@@ -23,6 +23,7 @@ class HoldsATask:
         await workflow.execute_local_activity("hold", start_to_close_timeout=timedelta(minutes=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "crowded"), [("first", False), ("later", True)])
 async def test_only_runs_that_are_under_way_make_a_crowd_and_it_clears(client, task, crowded):
     held, release = [], asyncio.Event()
@@ -58,6 +59,7 @@ async def test_only_runs_that_are_under_way_make_a_crowd_and_it_clears(client, t
         await eventually(lambda: not slots.crowded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cached", ["2", "5"])
 async def test_a_cache_smaller_than_the_slots_leaves_room_for_new_runs(client, env, serve, cached):
     env.setenv("TOOLBRIDGE_CACHED_RUNS", cached)
