@@ -88,7 +88,7 @@ endef
 	$(call install,--editable . --constraints constraints.txt)
 
 .venvs/bench/installed: pyproject.toml constraints.txt bench/requirements/bench.txt | $(UV)
-	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/bench.txt)
+	$(call install,--editable '.[agui,slack]' --constraints constraints.txt --requirements bench/requirements/bench.txt)
 
 .venvs/agentdojo/installed: pyproject.toml constraints.txt bench/requirements/agentdojo.txt | $(UV)
 	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/agentdojo.txt)

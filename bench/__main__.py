@@ -2,7 +2,20 @@ import argparse
 import asyncio
 import os
 
-from . import archive, endurance, growth, injection, load, quotas, race, refund, search, shares, waiting
+from . import (
+    archive,
+    endurance,
+    everything,
+    growth,
+    injection,
+    load,
+    quotas,
+    race,
+    refund,
+    search,
+    shares,
+    waiting,
+)
 from .rig import rig
 
 PARTS = {
@@ -10,6 +23,7 @@ PARTS = {
     "history": race.history,
     "workers": race.workers,
     "overload": load.overload,
+    "everything": everything.flood,
     "shares": shares.floods,
     "plugin": load.hosted,
     "faults": load.faults,
@@ -23,7 +37,10 @@ PARTS = {
     "refund": refund.approved_refund,
     "limits": quotas.exactness,
     "locks": quotas.locks,
-    "growth": growth.long_chat,
+    "chat": growth.long_chat,
+    "breadth": growth.breadth,
+    "keys": growth.held_keys,
+    "inbox": growth.open_requests,
     "injection": injection.attacks,
     "help": endurance.start_up,
 }

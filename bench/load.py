@@ -74,7 +74,7 @@ async def open_shop(rig: Rig) -> AsyncIterator[Shop]:
         yield Shop(rig, await connect(), folder)
 
 
-async def _results(runs: list[Run], seconds: float = _GIVE_UP_SECONDS) -> list[Result]:
+async def results_of(runs: list[Run], seconds: float = _GIVE_UP_SECONDS) -> list[Result]:
     """Of those that end in time. One at a time, so that waiting adds no load."""
     deadline, results = asyncio.get_running_loop().time() + seconds, []
     for run in runs:
@@ -84,7 +84,7 @@ async def _results(runs: list[Run], seconds: float = _GIVE_UP_SECONDS) -> list[R
     return results
 
 
-def _doubts(results: list[Result]) -> int:
+def doubts(results: list[Result]) -> int:
     return sum(r.kind == "in_doubt" for result in results for call in result.calls for r in call.requests)
 
 
@@ -134,9 +134,9 @@ async def _flood(shop: Shop, count: int, shortest: float, longest: float, *comma
                 approved_at[run.id] = time.time()
                 approvals.create_task(run.approve(request.id, by="reviewer-1"))
                 await asyncio.sleep(_SECONDS_BETWEEN_APPROVALS)
-        results = await _results(runs)
+        results = await results_of(runs)
         seconds = time.time() - began
-        await _results(parked)
+        await results_of(parked)
         watching.cancel()
     waits = [shop.payments()[id][0] - at for id, at in approved_at.items()]
     twice = shop.turns_asked() - asked - 2 * count - _APPROVALS
@@ -145,7 +145,7 @@ async def _flood(shop: Shop, count: int, shortest: float, longest: float, *comma
         count,
         turn,
         len(results),
-        _doubts(results),
+        doubts(results),
         twice,
         f"{seconds:.0f}",
         f"{peak / 1e6:.0f}",
@@ -176,7 +176,7 @@ async def _struck(shop: Shop, fault: Callable[[], Awaitable[object]]) -> list[in
     runs = [await shop.client.start("payer", "seconds=0 and pay", context={"seconds": 4}) for _ in range(10)]
     await eventually(lambda: all(run.id in shop.payments() for run in runs))
     await fault()
-    results = await _results(runs, 60)
+    results = await results_of(runs, 60)
     return [len(runs), len(results), sum(len(shop.payments()[run.id]) - 1 for run in runs)]
 
 

@@ -40,6 +40,7 @@ async def speed(rig: Rig, rounds: int) -> None:
     peer = max(PEERS, key=lambda name: median(rates[name]))
     print(f"Runs a second, to {peer}: {_ratio(rates[OURS], rates[peer])}.")
     print(f"Runs a second, to the bare workflow: {_ratio(rates[OURS], rates[BARE])}.")
+    print(f"Time at 50 turns, to the bare workflow: {_ratio(long[OURS], long[BARE])}.")
     peer = min(PEERS, key=lambda name: median(long[name]))
     print(f"Speed at 50 turns, to {peer}: {_ratio(long[peer], long[OURS])}.")
 

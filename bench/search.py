@@ -3,12 +3,10 @@
 import asyncio
 import time
 
-import httpx2
-
 from toolbridge import connect
-from toolbridge.console import serve_console
 
 from .figures import spread, table
+from .growth import new_console
 from .rig import Rig
 
 _RUNS = 10_000
@@ -33,12 +31,9 @@ async def among_many(rig: Rig, rounds: int) -> None:
         await asyncio.sleep(0.5)
     seconds: dict[str, list[float]] = {name: [] for name in _SEARCHES}
     for name, (typed, expected) in [*_SEARCHES.items()] * rounds:
-        # A new console each time, so that no answer is cached.
-        async with serve_console(client, port=0, dev_reviewer="bench") as console:
-            token = {"Authorization": f"Bearer {(console.sign_in_url or '').partition('token=')[2]}"}
-            async with httpx2.AsyncClient(headers=token, timeout=60, trust_env=False) as browser:
-                began = time.perf_counter()
-                page = await browser.get(f"{console.url}/runs", params={"search": typed})
-                seconds[name].append(time.perf_counter() - began)
+        async with new_console() as browser:
+            began = time.perf_counter()
+            page = await browser.get("/runs", params={"search": typed})
+            seconds[name].append(time.perf_counter() - began)
         assert expected in page.text, name
     table([f"Sought among {_RUNS:,} runs", "Seconds"], [[name, spread(seconds[name], 2)] for name in seconds])

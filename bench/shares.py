@@ -5,9 +5,8 @@ import os
 import random
 import statistics
 import time
-from contextlib import suppress
 
-from temporalio.service import RPCError
+import psutil
 
 from tests.support.waiting import request_of
 from toolbridge import Run
@@ -27,30 +26,34 @@ async def floods(rig: Rig, rounds: int) -> None:
         async with shop.worker():
             await _probe(shop, await _parked(shop, 1))
             idle = await _probe(shop, await _parked(shop, rounds))
-        rows: list[list[object]] = [["None", spread(idle[0], 2), "", spread(idle[1], 2), "", ""]]
-        rates = []
+        rows: list[list[object]] = [["None", *(spread(times, 2) for times in idle), ""]]
+        uses = []
         cases: list[tuple[str, str, RunPriority]] = [
             ("Batch runs of the same tenant", "north", "batch"),
             ("Live runs of another tenant", "south", "live"),
         ]
         for name, tenant, priority in cases:
-            async with shop.worker():
+            async with shop.worker() as worker:
                 parked = await _parked(shop, rounds)
                 flood = await _flood(shop, tenant, priority)
-                rates.append(await _turns_a_second(shop))
+                uses.append(await _use_of(worker))
                 busy = await _probe(shop, parked)
                 left = 2 * _RUNS - (shop.turns_asked() - flood[1])
             row: list[object] = [f"{_RUNS:,}: {name}"]
             for now, before in zip(busy, idle, strict=True):
-                row += [spread(now, 2), f"{statistics.median(now) / statistics.median(before):.2f}"]
+                row.append(
+                    f"{spread(now, 2)}: {statistics.median(now) / statistics.median(before):.2f} times"
+                )
             rows.append([*row, left])
-            for run in flood[0]:
-                with suppress(RPCError):  # it has ended
-                    await run.handle.terminate()
-    reply, payment = "A live reply of 2.5 s, s", "An approval to its payment, s"
-    table(["Flood", reply, "× idle", payment, "× idle", "Its turns still to begin"], rows)  # noqa: RUF001
-    share = f"{rates[0] / rates[1]:.0%} of the {rates[1]:.1f} that live runs get" if rates[1] else "unknown"
-    print(f"Batch work alone gets {rates[0]:.1f} turns a second: {share}.\n")
+            if priority == "batch":
+                await _terminate(flood[0])
+    timed = (
+        "A live reply of 2.5 s",
+        "An approval to its payment's start",
+        "To the answer after that 1 s payment",
+    )
+    table(["Flood", *timed, "Its turns still to begin"], rows)
+    print(f"On batch work alone the worker uses {uses[0]:.0%} of a core, and on live work {uses[1]:.0%}.\n")
 
 
 async def _parked(shop: Shop, count: int) -> list[tuple[Run, str]]:
@@ -70,21 +73,29 @@ async def _flood(shop: Shop, tenant: str, priority: RunPriority) -> tuple[list[R
     return runs, asked
 
 
-async def _turns_a_second(shop: Shop) -> float:
-    before = shop.turns_asked()
+async def _terminate(runs: list[Run]) -> None:
+    for first in range(0, len(runs), 50):  # one that has ended raises
+        await asyncio.gather(
+            *(run.handle.terminate() for run in runs[first : first + 50]), return_exceptions=True
+        )
+
+
+async def _use_of(worker: psutil.Process) -> float:
+    """A worker is one thread of Python, so one core is all that it can use."""
+    before = sum(worker.cpu_times()[:2])
     await asyncio.sleep(_SECONDS_ALONE)
-    return (shop.turns_asked() - before) / _SECONDS_ALONE
+    return float(sum(worker.cpu_times()[:2]) - before) / _SECONDS_ALONE
 
 
-async def _probe(shop: Shop, parked: list[tuple[Run, str]]) -> tuple[list[float], list[float]]:
-    replies, payments = [], []
+async def _probe(shop: Shop, parked: list[tuple[Run, str]]) -> list[list[float]]:
+    replies, payments, answers = [], [], []
     for run, request_id in parked:
         began = time.time()
         await (await shop.client.tenant("north").start("payer", "seconds=2.5")).handle.result()
         replies.append(time.time() - began)
         began = time.time()
         await run.approve(request_id, by="reviewer-1")
-        while run.id not in shop.payments():  # noqa: ASYNC110  (it is another process's file)
-            await asyncio.sleep(0.05)
+        await run.handle.result()
+        answers.append(time.time() - began)
         payments.append(shop.payments()[run.id][0] - began)
-    return replies, payments
+    return [replies, payments, answers]

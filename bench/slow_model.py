@@ -1,6 +1,7 @@
 """A Chat Completions server that streams 25 chunks a second.
 
-Told `seconds=N`, each turn takes that long; told `and pay` too, the first ends by calling that tool.
+Told `seconds=N`, each turn takes that long. Told `and pay` too, the first ends by calling that tool, and told
+`and delegate`, by handing that task to a sub-agent.
 The path `/N/v1` gives every turn N seconds, and `GET /` says how many turns have been asked for.
 """
 
@@ -26,7 +27,10 @@ def _delta(finish: str | None = None, **delta: object) -> dict[str, Any]:
 
 _WORD = _frame(_delta(content=" word"))
 _USAGE = {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}}
-_PAY = {"index": 0, "id": "call_1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+_CALLS = {
+    b" and pay": {"name": "pay", "arguments": "{}"},
+    b" and delegate": {"name": "specialist", "arguments": '{"task": "seconds=2 and pay"}'},
+}
 
 
 async def _stream(request: bytes, writer: asyncio.StreamWriter) -> None:
@@ -39,8 +43,12 @@ async def _stream(request: bytes, writer: asyncio.StreamWriter) -> None:
         await asyncio.sleep(began + number / CHUNKS_A_SECOND - loop.time())
         writer.write(_WORD)
         await writer.drain()
-    pays = b" and pay" in request and b"tool_call_id" not in request
-    last = _delta("tool_calls", tool_calls=[_PAY]) if pays else _delta("stop")
+    calls = [
+        {"index": 0, "id": "call_1", "type": "function", "function": function}
+        for words, function in _CALLS.items()
+        if words in request and b"tool_call_id" not in request
+    ]
+    last = _delta("tool_calls", tool_calls=calls) if calls else _delta("stop")
     writer.write(_frame(last, _USAGE, "[DONE]") + b"0\r\n\r\n")
 
 

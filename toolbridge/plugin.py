@@ -33,7 +33,7 @@ from toolbridge.temporal.encryption import with_encryption
 from toolbridge.worker.loop_watch import watching_loop
 from toolbridge.worker.queue_worker import WORKFLOWS, QueueWorker
 from toolbridge.worker.sdk_workarounds import DroppingOvertakenRuns
-from toolbridge.worker.slots import Admission, HostAdmission, Load, WorkflowSlots
+from toolbridge.worker.slots import Admission, HostAdmission, WorkflowSlots
 
 __all__ = ["AgentsPlugin", "run_agent"]
 
@@ -89,7 +89,7 @@ class AgentsPlugin(SimplePlugin):
         """Model turns get slots of their own, as many as the event loop can bear."""
         workflows = WorkflowSlots(config.get("max_concurrent_workflow_tasks"))
         hosts_most = config.get("max_concurrent_activities") or _SDK_SLOTS
-        admission = HostAdmission(Load(workflows), hosts_most=hosts_most)
+        admission = HostAdmission(workflows, hosts_most=hosts_most)
         config["tuner"] = WorkerTuner.create_composite(
             workflow_supplier=workflows,
             activity_supplier=admission,

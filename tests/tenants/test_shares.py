@@ -1,14 +1,18 @@
 """Batch work yields to live work, and no tenant starves another."""
 
 import asyncio
+from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually
-from toolbridge import Agent, ToolbridgeError, tool
+from toolbridge import Agent, Limit, ToolbridgeError, tool
 from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
+from toolbridge.worker import slots
+from toolbridge.worker.slots import Admission, WorkflowSlots
 
 
 async def priorities_in(run):
@@ -55,3 +59,30 @@ async def test_a_live_run_is_answered_while_a_flood_fills_the_worker(client, env
         assert len(held) == 18
     finally:
         release.set()
+
+
+@pytest.mark.parametrize("is_batch", [True, False])
+async def test_a_full_worker_takes_new_runs_two_at_a_time_and_batch_runs_more_slowly(monkeypatch, is_batch):
+    monkeypatch.setattr(WorkflowSlots, "crowded", True)
+    monkeypatch.setattr(slots, "_BETWEEN_BATCH_RUNS", 60)
+    monkeypatch.setattr(slots, "_SLOWED_FOR", 60)
+    tasks = WorkflowSlots()
+    turns = Admission(most=None, load=tasks)
+    turns.running, turns.newest_is_batch = 40, is_batch
+    assert [bool(turns.try_reserve_slot(None)) for _ in range(40)].count(True) == 32
+    polls = [asyncio.create_task(tasks.reserve_slot(Mock(is_sticky=held))) for held in [False] * 3 + [True]]
+    await polls[-1]
+    assert [not poll.cancel() for poll in polls] == [True, not is_batch, False, True]
+
+
+async def test_a_lock_does_not_wait_behind_new_runs(client, launch):
+    till = Till(key=lambda args, ctx: args.order, limits=[Limit("day", count=1, window=timedelta(days=1))])
+    await (await launch(scripted([call("pay", order="A", cents=1), "Done."], till.tool))).result()
+    query = f"TaskQueue = '{client.settings.task_queue}' AND ExecutionStatus = 'Running'"
+
+    async def locks():
+        found = [lock.id async for lock in client.temporal.list_workflows(query) if "toolbridge-" in lock.id]
+        return len(found) == 2 and found
+
+    for id in await eventually(locks):
+        assert (await priorities_in(client.run(id)))[0] == (1, "")

@@ -16,7 +16,7 @@ from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
 from toolbridge.worker import serve as serving
 from toolbridge.worker.loop_watch import watching_loop
-from toolbridge.worker.slots import Admission, Load, WorkflowSlots
+from toolbridge.worker.slots import Admission, WorkflowSlots
 
 PAY = call("pay", order="A", cents=500)
 
@@ -92,7 +92,7 @@ async def test_work_that_is_under_way_goes_before_new_runs(launch):
 
 async def test_slots_grow_while_the_loop_keeps_up_and_not_while_it_lags():
     with watching_loop():
-        slots = Admission(most=None, load=Load(WorkflowSlots()))
+        slots = Admission(most=None, load=WorkflowSlots())
         for slots.running in range(120):  # more than any fixed default
             await slots.reserve_slot(None)
         time.sleep(0.2)  # noqa: ASYNC251  (this is the lag)

@@ -148,7 +148,9 @@ class TurnTask(Record):
     new: list[Message] | None = None
     """The rest of it; `None` if that is large and must be read by query."""
     chat: bool | None = None
-    """Someone is reading the text as it is written."""
+    """The run is a chat, so the model may ask for a person."""
+    batch: bool | None = None
+    """Nobody is waiting for its text."""
     choices: Choices | None = None
     known_briefing: str | None = None
     has_long_texts: bool | None = None

@@ -1,8 +1,10 @@
 """Serving agents and their tools on Temporal task queues."""
 
 import asyncio
+import gc
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
@@ -27,7 +29,7 @@ from toolbridge.temporal.attributes import ensure_attributes
 from .loop_watch import watching_loop
 from .queue_worker import QueueWorker
 from .sdk_workarounds import DroppingOvertakenRuns
-from .slots import Admission, Load, WorkflowSlots
+from .slots import Admission, WorkflowSlots
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ def _worker(client: Client, served: QueueWorker) -> Worker:
     fixed, workflows = FixedSizeSlotSupplier(_DEFAULT_SLOTS), WorkflowSlots()
     # A model turn loads the event loop. A tool loads what is downstream, so tools are counted.
     activities = (
-        Admission(most=settings.concurrency, load=Load(workflows))
+        Admission(most=settings.concurrency, load=workflows)
         if served.workflows
         else Admission(most=settings.concurrency or _DEFAULT_SLOTS)
     )
@@ -127,8 +129,16 @@ async def serve_until_signalled(client: Client, agents: Iterable[Agent], queues:
     if address := client.settings.metrics_address:
         client = Client(await with_prometheus(client.temporal, address), client.settings)
     async with serve(client, agents, queues):
+        _tune_interpreter()
         await signalled()
         logger.info("Stopping, once the work in flight is done")
+
+
+def _tune_interpreter() -> None:
+    """Only in a process of our own. A task passes among several threads, and each must wait for the GIL."""
+    sys.setswitchinterval(0.001)
+    gc.freeze()  # searching the vendors' SDKs for garbage stops every run for up to half a second
+    gc.set_threshold(10_000)
 
 
 async def signalled() -> None:

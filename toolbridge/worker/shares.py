@@ -14,8 +14,7 @@ from temporalio.worker import (
 
 from toolbridge.records import names
 from toolbridge.records.tenants import tenant_of
-from toolbridge.temporal.priorities import BATCH, BATCH_UNDER_WAY
-from toolbridge.workflows.activities import FIRST_TURN_PRIORITY
+from toolbridge.temporal.priorities import BATCH, BATCH_UNDER_WAY, FIRST_TURN_PRIORITY
 
 from .slots import Admission
 
@@ -29,8 +28,10 @@ class FairShares(Interceptor):
     def __init__(self, admission: Admission | None) -> None:
         def place(input: StartActivityInput) -> None:
             run = workflow.info()
+            is_new = input.priority.priority_key in (None, FIRST_TURN_PRIORITY.priority_key)
+            if admission and is_new:
+                admission.newest_is_batch = run.priority.priority_key == BATCH
             if run.priority.priority_key == BATCH:
-                is_new = input.priority.priority_key in (None, FIRST_TURN_PRIORITY.priority_key)
                 input.priority = replace(input.priority, priority_key=BATCH if is_new else BATCH_UNDER_WAY)
                 input.disable_eager_execution = True
             elif admission and input.task_queue in (None, run.task_queue):

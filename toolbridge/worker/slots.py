@@ -1,10 +1,10 @@
 """When a worker stops taking turns: it takes only what it can serve, and the rest waits in the queue."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 from temporalio import activity
@@ -27,14 +27,17 @@ from .loop_watch import lag
 
 # Workflow tasks share one thread of Python. With more at once they only take longer, until they time out.
 _SLOTS = 20
-_CROWD = 8  # well under the slots, since turns that are already streaming will add more tasks
+_CROWD = 5  # well under the slots, since turns that are already streaming will add more tasks
+# A new run whose turn must wait only takes time from the others, and pushes one out of the cache.
+_NEW_RUNS_AT_ONCE, _BETWEEN_BATCH_RUNS, _SLOWED_FOR = 2, 0.1, 1.0
 # The SDK hands tasks to a busy loop one at a time, and a task that waits in that line sends no heartbeat.
 _MOST_NOT_RUNNING = 20
 _ALWAYS = 32  # slots whatever the load, so that a worker on a starved machine still moves
-_MOST_LAG = 0.015
-# A turn costs little until its text streams, so slots are added no faster than the lag can answer.
-_NEW_PER_SECOND = 50
-_BURST = 50
+_MOST_LAG = 0.008
+# Most of a turn's cost comes seconds after it began, so a worker that was lately full adds slots slowly.
+_NEW_PER_SECOND, _BURST = 50, 50
+_NEW_PER_SECOND_NEAR_FULL, _NEAR_FULL_FOR = 6, 15.0
+_LOOK_AGAIN = 0.02
 # Beyond what the queue may fill, for live work of tenants that have only a few activities running.
 _KEPT = 20
 _FEW = 10
@@ -46,16 +49,44 @@ class WorkflowSlots(CustomSlotSupplier):
     def __init__(self, most: int | None = None) -> None:
         self._free = asyncio.Semaphore(most or _SLOTS)
         self._under_way: set[SlotPermit] = set()
+        self._for_new_runs: set[SlotPermit] = set()
+        self._last_new_run = self._slowed_until = -math.inf
+        self._pause = 0.0
 
     @property
     def crowded(self) -> bool:
         """The tasks of runs that this worker holds are waiting for each other. New runs do not count."""
         return len(self._under_way) >= _CROWD
 
+    @property
+    def has_room(self) -> bool:
+        """The loop's lag alone cannot say: tasks can queue while it is low, and approvals wait among them."""
+        return lag() <= _MOST_LAG and not self.crowded
+
+    def slow_new_runs(self, *, are_batch: bool) -> None:
+        """They then wait in Temporal's queue, where priorities hold, and not in this process.
+
+        Live runs are slowed little, since the tasks of runs that no worker holds wait in line with them.
+        """
+        self._slowed_until = time.monotonic() + _SLOWED_FOR
+        self._pause = _BETWEEN_BATCH_RUNS if are_batch else 0
+
+    @property
+    def _takes_new_run(self) -> bool:
+        now = time.monotonic()
+        is_due = len(self._for_new_runs) < _NEW_RUNS_AT_ONCE and now >= self._last_new_run + self._pause
+        return is_due or now >= self._slowed_until
+
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         self._loop = asyncio.get_running_loop()  # a host may make its worker before it has a loop
+        while not (ctx.is_sticky or self._takes_new_run):  # noqa: ASYNC110  (time has no event)
+            await asyncio.sleep(_LOOK_AGAIN)
         await self._free.acquire()
-        return SlotPermit()
+        permit = SlotPermit()
+        if not ctx.is_sticky:
+            self._for_new_runs.add(permit)
+            self._last_new_run = time.monotonic()
+        return permit
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
         """Only an eager start asks, and no run is started that way."""
@@ -66,21 +97,8 @@ class WorkflowSlots(CustomSlotSupplier):
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         self._under_way.discard(ctx.permit)
+        self._for_new_runs.discard(ctx.permit)
         self._loop.call_soon_threadsafe(self._free.release)
-
-
-@dataclass(frozen=True)
-class Load:
-    """Whether the worker has room for another model turn or read.
-
-    The loop's lag alone cannot say: workflow tasks can queue while it is low, and approvals wait among them.
-    """
-
-    workflows: WorkflowSlots
-
-    @property
-    def has_room(self) -> bool:
-        return lag() <= _MOST_LAG and not self.workflows.crowded
 
 
 class Admission(CustomSlotSupplier, Interceptor):
@@ -92,20 +110,23 @@ class Admission(CustomSlotSupplier, Interceptor):
     demotion = 0
     """How far down the queue's priorities our activities are moved."""
 
-    def __init__(self, *, most: int | None, load: Load | None = None) -> None:
+    def __init__(self, *, most: int | None, load: WorkflowSlots | None = None) -> None:
         self._most, self._load = most, load
         self._lock = threading.Lock()
         self._taken = self.running = self._invited = 0
         self.live: Counter[str | None] = Counter()
         """How many activities of live runs are running, by tenant."""
+        self.newest_is_batch = False
+        """Of the runs that have begun here. If so, no live task was waiting in the queue."""
         self._kept: set[SlotPermit] = set()
         self._most_kept = 0 if load is None else _KEPT if most is None else min(most // 10, _KEPT)
         self._is_tight = False
         self._allowance, self._counted_at = float(_BURST), time.monotonic()
+        self._full_at = -math.inf
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while (permit := self._take()) is None:  # noqa: ASYNC110  (lag and time have no event)
-            await asyncio.sleep(1 / _NEW_PER_SECOND)
+            await asyncio.sleep(_LOOK_AGAIN)
         return permit
 
     def invite(self, tenant: str | None) -> bool:
@@ -141,12 +162,18 @@ class Admission(CustomSlotSupplier, Interceptor):
     def _own(self) -> int:
         return self._taken
 
-    def _may_grow(self, load: Load) -> bool:
+    def _may_grow(self, load: WorkflowSlots) -> bool:
         now = time.monotonic()
-        self._allowance = min(self._allowance + (now - self._counted_at) * _NEW_PER_SECOND, _BURST)
+        near_full = now < self._full_at + _NEAR_FULL_FOR
+        rate = _NEW_PER_SECOND_NEAR_FULL if near_full else _NEW_PER_SECOND
+        self._allowance = min(self._allowance + (now - self._counted_at) * rate, _BURST)
         self._counted_at = now
-        grows = self._allowance >= 1 and load.has_room
+        if not load.has_room:
+            self._allowance, self._full_at = 0, now
+        grows = self._allowance >= 1
         self._allowance -= grows
+        if near_full and not grows:
+            load.slow_new_runs(are_batch=self.newest_is_batch)
         return grows
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
@@ -169,7 +196,7 @@ class HostAdmission(Admission):
 
     demotion = 1
 
-    def __init__(self, load: Load, *, hosts_most: int) -> None:
+    def __init__(self, load: WorkflowSlots, *, hosts_most: int) -> None:
         super().__init__(most=None, load=load)
         self._hosts_most = hosts_most
         self._ours: set[SlotPermit] = set()

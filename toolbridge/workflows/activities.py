@@ -1,4 +1,4 @@
-"""How workflows run activities: their timeouts, retries and priorities, and what a failure says."""
+"""How workflows run activities: their timeouts and retries, and what a failure says."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import Priority, RetryPolicy
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutError, TimeoutType
 
 from toolbridge.records import names
@@ -22,11 +22,6 @@ GRACE = timedelta(seconds=10)
 HOOK_RETRIES = RetryPolicy(maximum_attempts=10, maximum_interval=timedelta(seconds=8))
 
 LOCK_RETRIES = RetryPolicy(maximum_attempts=30, maximum_interval=timedelta(seconds=15))
-
-# A busy queue gives out work that is under way before the first turns of new runs.
-CALL_PRIORITY = Priority(priority_key=1)
-LATER_TURN_PRIORITY = Priority(priority_key=2)
-FIRST_TURN_PRIORITY = Priority(priority_key=3)  # Temporal's default, so a host's activities wait no longer
 
 
 class MessageFailed(ApplicationError):

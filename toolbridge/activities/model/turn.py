@@ -114,7 +114,7 @@ class ModelActivities:
 
         aside = task.summary or task.probe is not None
         live = self._registry.settings.live_text and not (agent.guard.answer or aside)
-        with heartbeats(written if live else None):
+        with heartbeats(written if live else None, hurried=live and not task.batch):
             try:
                 transcript = await self._transcripts.transcript_for(task)
                 turn = await self._turn(agent, task, transcript.messages, pieces.append)

@@ -31,6 +31,7 @@ from toolbridge.records.quotas import (
 from toolbridge.records.text import clip
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.priorities import CALL_PRIORITY
 from toolbridge.temporal.updates import update_with_start
 from toolbridge.tools.limit import Budget, Limit
 from toolbridge.workflows.locks.quota import QuotaLock
@@ -123,6 +124,7 @@ class _Line:
             QuotaLock.run,
             await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps),
             id=self._lock.id,
+            priority=CALL_PRIORITY,  # calls and turns wait for it, so it must not wait behind new runs
             task_queue=self._queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             static_summary=label(unformatted(f"Counts the {hold.quota.kind} {hold.quota.name}")),

@@ -23,6 +23,7 @@ from toolbridge.records.tasks import KeyHandover, KeyTask
 from toolbridge.records.tenants import prefix_of, tenant_of
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
+from toolbridge.temporal.priorities import CALL_PRIORITY
 from toolbridge.temporal.updates import update_with_start
 from toolbridge.workflows.locks.key import KeyLock
 from toolbridge.workflows.run.visibility import AGENT
@@ -77,6 +78,7 @@ class KeyLockClient:
             memo={names.KEY_MEMO: held},
             search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, mark)]) if mark else None,
             static_summary=label(unformatted(f"Remembers a key of {self.tool}")),
+            priority=CALL_PRIORITY,  # a call waits for it, so it must not wait behind new runs
         )
         async with asyncio.timeout(_PATIENCE.total_seconds()):
             return await update_with_start(self._temporal, start, update, args)

@@ -20,6 +20,7 @@ from toolbridge.records.people import Void
 from toolbridge.records.tasks import AgentSettings, LateReport
 from toolbridge.records.turns import Turn
 from toolbridge.temporal.labels import label
+from toolbridge.temporal.priorities import CALL_PRIORITY
 from toolbridge.workflows import activities
 from toolbridge.workflows.run.journal import Journal
 from toolbridge.workflows.run.parent import ParentLink
@@ -209,7 +210,7 @@ def announce(settings: AgentSettings, request: Request) -> "asyncio.Future[Any]"
         activity_id=f"{request.call_id}-notify-{round_of(request)}",
         summary=label(f"Tell people: {request.preview}"),
         task_queue=settings.calls_queue,
-        priority=activities.CALL_PRIORITY,
+        priority=CALL_PRIORITY,
         start_to_close_timeout=timedelta(seconds=30),
         heartbeat_timeout=activities.HEARTBEAT_TIMEOUT,
         retry_policy=activities.HOOK_RETRIES,

@@ -17,7 +17,8 @@ from toolbridge.records import limits
 from toolbridge.records.tasks import ResultTask
 from toolbridge.records.undo import Undoing
 from toolbridge.temporal.labels import label
-from toolbridge.workflows.activities import CALL_PRIORITY, GRACE, HEARTBEAT_TIMEOUT, HOOK_RETRIES
+from toolbridge.temporal.priorities import CALL_PRIORITY
+from toolbridge.workflows.activities import GRACE, HEARTBEAT_TIMEOUT, HOOK_RETRIES
 
 from . import untrusted
 

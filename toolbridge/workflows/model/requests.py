@@ -18,10 +18,9 @@ from toolbridge.records.text import clip
 from toolbridge.records.turns import Phase, SummaryTask, Turn, TurnFailure, TurnTask
 from toolbridge.records.usage import Charge
 from toolbridge.temporal.labels import label
+from toolbridge.temporal.priorities import BATCH, FIRST_TURN_PRIORITY, LATER_TURN_PRIORITY
 from toolbridge.workflows.activities import (
-    FIRST_TURN_PRIORITY,
     GRACE,
-    LATER_TURN_PRIORITY,
     TURN_HEARTBEAT_TIMEOUT,
     MessageFailed,
     abandon,
@@ -210,6 +209,7 @@ class Requests:
                 known=known,
                 new=new,
                 chat=bool(state.idle_timeout) or None,
+                batch=workflow.info().priority.priority_key == BATCH or None,
                 choices=exchange.choices,
                 known_briefing=state.briefing.digest if state.briefing else None,
                 has_long_texts=bool(state.long_texts) or None,

@@ -11,13 +11,8 @@ from toolbridge.records.runs import ChatMessage
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.text import clip
 from toolbridge.records.turns import UNREAD, Prepared, Reread, RereadTask
-from toolbridge.workflows.activities import (
-    HEARTBEAT_TIMEOUT,
-    HOOK_RETRIES,
-    LATER_TURN_PRIORITY,
-    MessageFailed,
-    why,
-)
+from toolbridge.temporal.priorities import LATER_TURN_PRIORITY
+from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT, HOOK_RETRIES, MessageFailed, why
 from toolbridge.workflows.model.transcript import Transcript
 
 from .journal import Journal

@@ -11,7 +11,8 @@ from toolbridge.records.base import digest
 from toolbridge.records.runs import ChatMessage
 from toolbridge.records.tasks import AgentSettings
 from toolbridge.records.turns import UNREAD, Prepared, PrepareTask
-from toolbridge.workflows.activities import FIRST_TURN_PRIORITY, HEARTBEAT_TIMEOUT, HOOK_RETRIES, abandon, why
+from toolbridge.temporal.priorities import FIRST_TURN_PRIORITY
+from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT, HOOK_RETRIES, abandon, why
 from toolbridge.workflows.compat import Change
 
 from .journal import Journal

@@ -11,7 +11,8 @@ from toolbridge.records import limits, names
 from toolbridge.records.runs import ChatMessage, HistoryMessage
 from toolbridge.records.text import excerpt
 from toolbridge.records.turns import UNREAD, Prepared, Screened, ScreenTask
-from toolbridge.workflows.activities import FIRST_TURN_PRIORITY, HEARTBEAT_TIMEOUT, HOOK_RETRIES, why
+from toolbridge.temporal.priorities import FIRST_TURN_PRIORITY
+from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT, HOOK_RETRIES, why
 from toolbridge.workflows.compat import Change
 from toolbridge.workflows.model.transcript import Transcript
 
