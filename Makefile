@@ -16,9 +16,10 @@ RELEASES := .venvs/release-7eabd34/installed .venvs/release-f84670f/installed
 # More processes than cores, since the fault tests mostly wait for Temporal's timeouts.
 PYTEST := .venv/bin/pytest -n 4 --dist worksteal
 
-# The tests that use no Temporal server. tests/conftest.py finds them by their fixtures.
+# The tests that use no Temporal server, nor a history or a stand-in of one. tests/conftest.py finds the first.
 quick: .venv/installed
-	.venv/bin/pytest -n 2 --dist worksteal -m "not slow and not server" $(ARGS)
+	.venv/bin/pytest -n 2 --dist worksteal -m "not slow and not server" \
+		--ignore tests/simulation --ignore tests/test_replay.py $(ARGS)
 
 test: .venv/installed
 	$(PYTEST) -m "not slow" $(ARGS)

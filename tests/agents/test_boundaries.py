@@ -1,7 +1,6 @@
 """Each limit at its value and just past it, where payloads are largest: encrypted, signed and archived."""
 
 import base64
-import json
 import re
 from functools import partial
 
@@ -15,6 +14,8 @@ from tests.support.waiting import next_event, request_of
 from toolbridge import Agent, Approval, File, Pending, Tool, ToolbridgeError, tool
 from toolbridge.agui import chat_router
 from toolbridge.console import serve_console
+from toolbridge.providers.scripted import ScriptedCall
+from toolbridge.records.text import compact_json
 from toolbridge.testing import ScriptedModel, call
 
 pytestmark = [
@@ -37,7 +38,7 @@ async def holds_at(limit, attempt):
 
 def as_json(size, name="a"):
     """An object of exactly this many bytes."""
-    return {name: "x" * (size - len(json.dumps({name: ""}, separators=(",", ":"))))}
+    return {name: "x" * (size - len(compact_json({name: ""})))}
 
 
 def blob(size):
@@ -108,22 +109,30 @@ async def test_the_largest_call_is_approved_paid_archived_and_undone(client, ser
         "pay",
         "Pay.",
         {"additionalProperties": True},
-        lambda args, ctx: "r" * 149_998,
+        lambda args, ctx: "r" * 149_990,
         approval=Approval(quorum=2),
         key=lambda args, ctx: ctx.workflow_id,
         undo=lambda args, result, ctx: undone.append(len(result)),
     )
-    await serve(scripted(lambda m: call("pay", **as_json(int(m[0].text))) if len(m) == 1 else "Done.", big))
+
+    def asked(messages):
+        return (
+            ScriptedCall(name="pay", arguments=compact_json(as_json(int(messages[0].text))))
+            if len(messages) == 1
+            else "Done."
+        )
+
+    await serve(scripted(asked, big))
     who = {"by": "n" * 200, "groups": [f"{n:02}".ljust(100, "g") for n in range(70)]}
 
     async def paid(size):
         run = await client.start("agent", str(size), context=as_json(16_000))
         if size <= 100_000:
-            seen = []
+            request = await request_of(run)
             for number, letter in enumerate("bcdefghijk"):  # each edit is one more version in the record
-                seen.append(await request_of(run, but=seen))
-                await run.approve(seen[-1].id, by=f"lead-{number}", args=as_json(size, letter))
-            await run.approve((await request_of(run, but=seen)).id, **who)
+                await run.approve(request.id, by=f"lead-{number}", args=as_json(size, letter))
+                [request] = (await run.status()).requests
+            await run.approve(request.id, **who)
         [made] = (await run.result()).calls
         if made.outcome != "ok":
             return made.result
@@ -131,7 +140,8 @@ async def test_the_largest_call_is_approved_paid_archived_and_undone(client, ser
         return None
 
     await holds_at(100_000, paid)
-    assert (undone, len(await archived(client, 2))) == ([149_998], 2)
+    [record] = await archived(client, 1, tool="pay")
+    assert (undone, len(record.call.requests)) == ([149_990], 11)
 
 
 async def test_what_people_and_webhooks_send(client, serve):

@@ -137,6 +137,11 @@ async def test_a_file_comes_as_bytes_and_never_as_a_url(store, front_end):
     assert (refused.status_code, "No URL is fetched" in refused.text) == (422, True)
     sent = message(type="data", value=base64.b64encode(PDF.data).decode(), mimeType="image/png")
     assert text_of(await send(sent)) == "See:application/pdf"
+    archive = message(
+        type="data", value=base64.b64encode(b"PK\x03\x04\x00\xff").decode(), mimeType="application/zip"
+    )
+    [told] = [event for event in await send(archive | {"id": "m-2"}) if event["type"] == "ACTIVITY_SNAPSHOT"]
+    assert (told["activityType"], len(told["content"]["reasons"])) == ("unread", 1)
 
 
 @pytest.mark.slow

@@ -73,6 +73,8 @@ class Translator:
             case "message":
                 self.answering, self.failure = True, None
                 self.note(Asked.of_event(event))
+                if unread := [file.warning for file in event.files or () if file.warning]:
+                    yield from self._activity(f"unread-{event.message_id}", "unread", {"reasons": unread})
             case "text" if self.answering:
                 yield from self._write(_reply_id(event), event.text)
             case "retry":

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
@@ -32,11 +33,6 @@ class Schema:
                 kind.check_schema(self.exported, format_checker=PATTERN_FORMAT)  # type: ignore[call-arg]
             except SchemaError as error:
                 raise ValueError(f"its schema is invalid at {error.json_path}: {error.message}") from None
-        keywords = pattern_keywords(kind.VALIDATORS)
-        if generated:  # pydantic checks patterns, in a dialect of its own
-            keywords["pattern"] = lambda *_: iter(())
-        kind = validators.extend(kind, keywords)  # type: ignore[no-untyped-call]
-
         dialect = specification_with(self.exported.get("$schema", ""), default=DRAFT202012)
 
         def walk(node: Any) -> Iterator[dict[str, Any]]:
@@ -56,7 +52,7 @@ class Schema:
                 raise ValueError(f"its $ref {node['$ref']!r} is not in the schema; none is fetched") from None
         # With `$schema` left in, a reference to the root would go back to the standard validator.
         checked = {key: value for key, value in _closed(self.exported).items() if key != "$schema"}
-        self._validator = kind(checked, registry=Registry())
+        self._validator = _with_patterns(kind, generated)(checked, registry=Registry())
 
     def unquoted(self, args: Arguments) -> Arguments:
         """With each list or object that was sent as a JSON string decoded, where no string is taken."""
@@ -79,6 +75,14 @@ class Schema:
                 break
         if faults:
             raise InvalidArguments("; ".join(faults))
+
+
+@cache
+def _with_patterns(kind: Any, generated: bool) -> Any:
+    keywords = pattern_keywords(kind.VALIDATORS)
+    if generated:  # pydantic checks patterns, in a dialect of its own
+        keywords["pattern"] = lambda *_: iter(())
+    return validators.extend(kind, keywords)  # type: ignore[no-untyped-call]
 
 
 def _stray_texts(error: ValidationError) -> Iterator[Sequence[str | int]]:

@@ -93,7 +93,7 @@ def restored(tool: AnyTool | None, result: str | None) -> Any:
         return None
     if result == TOO_LARGE:
         raise ToolError(
-            f"Not run: a result that it needs was over {limits.KEPT_RESULT_BYTES:,} bytes, and is not kept."
+            f"A result that it needs was over {limits.KEPT_RESULT_BYTES:,} bytes, and is not kept."
         )
     for kind in (Target(tool.declaration.fn).returns if tool else Any, Any):
         with suppress(ValueError, PydanticUserError):

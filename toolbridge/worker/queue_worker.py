@@ -39,9 +39,9 @@ from toolbridge.workflows.preview import EditPreview
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import deps
-from .interceptors import GivingRules, OnlyOwnAgentsEagerly
+from .interceptors import GivingRules
 from .production import require_safeguards
-from .shares import FairShares
+from .shares import Routing
 from .slots import Admission
 
 WORKFLOWS: list[type] = [AgentRun, Archival, EditPreview, KeyLock, PauseLog, QuotaLock]
@@ -68,8 +68,8 @@ class QueueWorker:
         self, hosts: Sequence[Interceptor] = (), admission: Admission | None = None
     ) -> list[Interceptor]:
         """Ours, around those of the application whose worker it is."""
-        ours = [GivingRules(self._registry.settings), OnlyOwnAgentsEagerly(self._registry.agents)]
-        return [self._delivery, *hosts, *ours, FairShares(admission), *self._instruments]
+        ours = [GivingRules(self._registry.settings), Routing(self._registry.agents, admission)]
+        return [self._delivery, *hosts, *ours, *self._instruments]
 
     @property
     def activities(self) -> list[Callable[..., Any]]:

@@ -1,5 +1,6 @@
-"""Fair shares within a worker. Temporal's priorities order only what is waiting in a queue."""
+"""Routing activities, for fair shares within a worker. Temporal's priorities order only a backlog."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -13,21 +14,25 @@ from temporalio.worker import (
 )
 
 from toolbridge.records import names
+from toolbridge.records.tasks import CallTask
 from toolbridge.records.tenants import tenant_of
+from toolbridge.records.turns import RereadTask, TurnTask
 from toolbridge.temporal.priorities import BATCH, BATCH_UNDER_WAY, FIRST_TURN_PRIORITY
 
 from .slots import Admission
 
 
-class FairShares(Interceptor):
+class Routing(Interceptor):
     """Decides which activities go through the queue, and where in it. A replay compares neither.
 
     An eager activity skips the queue, so it is the one way to take the room that `admission` keeps.
     """
 
-    def __init__(self, admission: Admission | None) -> None:
+    def __init__(self, agents: Container[str], admission: Admission | None) -> None:
         def place(input: StartActivityInput) -> None:
-            run = workflow.info()
+            run, task = workflow.info(), input.args[0] if input.args else None
+            if isinstance(task, TurnTask | RereadTask | CallTask) and task.scope.agent not in agents:
+                input.disable_eager_execution = True  # in a deploy, it could fail on this worker for ever
             is_new = input.priority.priority_key in (None, FIRST_TURN_PRIORITY.priority_key)
             if admission and is_new:
                 admission.newest_is_batch = run.priority.priority_key == BATCH
