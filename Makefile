@@ -88,8 +88,10 @@ endef
 .venvs/demo/installed: pyproject.toml constraints.txt | $(UV)
 	$(call install,--editable . --constraints constraints.txt)
 
+# A variable, since a bare comma would split the arguments of `call`.
+BENCH_EXTRAS := agui,slack
 .venvs/bench/installed: pyproject.toml constraints.txt bench/requirements/bench.txt | $(UV)
-	$(call install,--editable '.[agui,slack]' --constraints constraints.txt --requirements bench/requirements/bench.txt)
+	$(call install,--editable '.[$(BENCH_EXTRAS)]' --constraints constraints.txt --requirements bench/requirements/bench.txt)
 
 .venvs/agentdojo/installed: pyproject.toml constraints.txt bench/requirements/agentdojo.txt | $(UV)
 	$(call install,--editable . --constraints constraints.txt --requirements bench/requirements/agentdojo.txt)

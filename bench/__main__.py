@@ -27,6 +27,7 @@ PARTS = {
     "shares": shares.floods,
     "plugin": load.hosted,
     "faults": load.faults,
+    "kills": load.kills,
     "chunks": load.chunks,
     "heartbeats": load.heartbeats,
     "long": endurance.long_run,

@@ -168,8 +168,6 @@ async def faults(rig: Rig, rounds: int) -> None:
                 ["An 8 s blocked loop", *await _struck(shop, lambda: shop.client.start("blocker", "Go."))],
             ]
         table(["Fault", "Runs", "Done with no person", "Effects repeated"], rows)
-        seconds = [await _killed(shop) for _ in range(rounds)]
-        print(f"From SIGKILL in a 3 s turn to the end of the run: {spread(seconds)} s.\n")
 
 
 async def _struck(shop: Shop, fault: Callable[[], Awaitable[object]]) -> list[int]:
@@ -180,17 +178,36 @@ async def _struck(shop: Shop, fault: Callable[[], Awaitable[object]]) -> list[in
     return [len(runs), len(results), sum(len(shop.payments()[run.id]) - 1 for run in runs)]
 
 
-async def _killed(shop: Shop) -> float:
+async def kills(rig: Rig, rounds: int) -> None:
+    """One worker has a long turn and a long idempotent call. A second starts, and the first is killed."""
+    async with open_shop(rig) as shop:
+        seconds = [await _killed(shop) for _ in range(rounds)]
+    rows = zip(["A model turn", "An idempotent tool"], map(spread, zip(*seconds, strict=True)), strict=True)
+    table(["SIGKILL in", "Seconds until another worker has begun it again"], rows)
+
+
+async def _killed(shop: Shop) -> list[float]:
+    async def until(resumed: Callable[[], bool]) -> float:
+        await eventually(resumed)
+        return time.time() - killed_at
+
     async with shop.worker() as doomed:
         asked = shop.turns_asked()
-        run = await shop.client.start("payer", "seconds=3")
-        await eventually(lambda: shop.turns_asked() > asked)
-        await asyncio.sleep(1.5)
-        doomed.kill()
-        killed_at = time.time()
-    async with shop.worker():
-        await run.result()
-        return time.time() - killed_at
+        writing = await shop.client.start("payer", "seconds=60")
+        paying = await shop.client.start("retrier", "Go.", context={"seconds": 25})
+        await eventually(lambda: shop.turns_asked() > asked and paying.id in shop.payments())
+        async with shop.worker():
+            await asyncio.sleep(
+                random.uniform(6, 9)
+            )  # for its start-up, and to vary the last heartbeat's age
+            asked, killed_at = shop.turns_asked(), time.time()
+            doomed.kill()
+            seconds = await asyncio.gather(
+                until(lambda: shop.turns_asked() > asked), until(lambda: len(shop.payments()[paying.id]) > 1)
+            )
+            for run in (writing, paying):
+                await run.handle.terminate()
+    return list(seconds)
 
 
 async def chunks(rig: Rig, rounds: int) -> None:

@@ -28,5 +28,6 @@ async def block() -> None:
 agents = [
     Agent("payer", model, tools=[tool(pay)]),
     Agent("gated", model, tools=[tool(approval=True)(pay)]),
+    Agent("retrier", ScriptedModel([call("pay"), "Done."]), tools=[tool(effect="idempotent")(pay)]),
     Agent("blocker", ScriptedModel([call("block"), "Done."]), tools=[block]),
 ]

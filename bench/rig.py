@@ -90,8 +90,9 @@ class Rig:
         await asyncio.sleep(3)  # the server publishes its metrics once a second
         return self.server.actions()
 
-    def contender(self, name: str, **env: str) -> Contender:
+    def contender(self, name: str, *, gated: bool = False, **env: str) -> Contender:
         venv, module = _CONTENDERS[name]
+        module = f"gated_{module}" if gated else module
         return Contender(self.spawn(f".venvs/{venv}/bin/python", "bench.contenders", module, env=env))
 
     async def warmed(self, name: str) -> Contender:
