@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import uuid
 from contextlib import AsyncExitStack
@@ -34,6 +35,15 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if {"server", "hasty_server", "marked_server", "temporal_address"} & set(item.fixturenames):
         item.add_marker("server")
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    """Searching every test and SDK for garbage takes seconds, which Temporal's SDK reports as a deadlock."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
