@@ -12,8 +12,11 @@ from tests.audit.archived import archived
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, by_order, scripted
 from tests.support.waiting import eventually, next_event, request_of
-from toolbridge import Approval, RunFailed, ToolbridgeError, tool
+from toolbridge import Approval, Limit, RunFailed, ToolbridgeError, tool
+from toolbridge.activities.runtime import quotas
+from toolbridge.activities.tools import idempotency, late_results
 from toolbridge.testing import call
+from toolbridge.worker import serve as serving
 
 pytestmark = pytest.mark.usefixtures("store")
 PAY, SECOND = call("pay", order="A", cents=500), timedelta(seconds=1)
@@ -44,6 +47,24 @@ async def test_a_terminated_payment_is_archived_and_its_late_result_completes_th
     record = await only_record(client, lambda record: record.call.outcome)
     assert (record.call.result, record.effects, len(await sheet())) == ("paid 500", 1, 1)
     assert (await client.key("pay", "A")).state == "done"
+
+
+@pytest.mark.slow
+async def test_a_late_result_completes_the_record_though_no_worker_serves_its_locks(
+    client, serve, monkeypatch
+):
+    for module, name in ((idempotency, "_PATIENCE"), (quotas, "_PATIENCE"), (late_results, "_RPC_TIMEOUT")):
+        monkeypatch.setattr(module, name, 2 * SECOND)
+    release = asyncio.Event()
+    till = Till(release.wait, key=by_order, limits=[Limit("day", count=5, window=timedelta(days=1))])
+    async with serving(client, [agent := scripted([PAY, "Done."], till.tool)]):
+        run = await client.start("agent", "Go.")
+        await eventually(lambda: till.runs)
+        await run.handle.terminate()
+        await archived(client, 1)
+        release.set()  # the tool returns while its worker stops
+    await serve(agent)
+    assert (await only_record(client, lambda record: record.call.outcome)).effects == 1
 
 
 @pytest.mark.slow

@@ -2,10 +2,9 @@
 
 import asyncio
 import gc
-from contextlib import suppress
 
 import pytest
-from temporalio.client import RPCTimeoutOrCancelledError, WithStartWorkflowOperation
+from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
 
 from tests.support.agents import Till, scripted
@@ -36,12 +35,12 @@ async def test_a_result_and_a_reply_ride_out_an_outage(env, tmp_path, caplog):
     assert "never retrieved" not in caplog.text
 
 
-async def test_an_update_that_is_given_up_leaves_no_error_in_the_log(client, caplog):
+async def test_an_update_that_is_given_up_times_out_and_leaves_no_error_in_the_log(client, caplog):
     queue = client.settings.task_queue  # nobody serves it
     start = WithStartWorkflowOperation(
         "absent", id=queue, task_queue=queue, id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING
     )
-    with suppress(RPCTimeoutOrCancelledError):
+    with pytest.raises(TimeoutError):
         async with asyncio.timeout(0.2):
             await update_with_start(client.temporal, start, "change", [])
     del start

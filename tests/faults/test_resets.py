@@ -122,6 +122,7 @@ async def test_after_a_reset_an_idempotent_attempt_is_repeated_while_downstream_
         keys.append(ctx.idempotency_key)
         if len(keys) == 1:
             await over.wait()
+            raise ConnectionError  # a result would keep the stopping worker waiting for the key's lock
 
     run = await launch(scripted([PAY, "Done."], pay))
     await eventually(lambda: keys)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from temporalio.client import Client, RPCTimeoutOrCancelledError, WorkflowUpdateFailedError
+from temporalio.client import Client, WorkflowUpdateFailedError
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.errors import ToolbridgeError, Unreachable
@@ -85,7 +85,7 @@ async def forget(
             await holder.update(KeyLock.forget, forgetting, held.owner and held.owner.id)
         except WorkflowUpdateFailedError as error:
             raise ToolbridgeError(str(error.cause)) from None
-        except (TimeoutError, RPCTimeoutOrCancelledError):  # the SDK raises its own in place of the first
+        except TimeoutError:
             raise Unreachable(
                 "No worker answered, so the key may not be forgotten yet. Look at it again."
             ) from None

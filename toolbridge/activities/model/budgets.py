@@ -10,7 +10,6 @@ from datetime import timedelta
 from decimal import Decimal
 from functools import partial
 
-from temporalio.client import RPCTimeoutOrCancelledError
 from temporalio.service import RPCError
 
 from toolbridge.activities.runtime.hooks import Unusable, run_hook
@@ -116,7 +115,7 @@ class Budgets:
                 action="commit" if cost else "release", hold=hold.model_copy(update={"amount": cost})
             )
             for _ in range(5):
-                with suppress(RPCError, RPCTimeoutOrCancelledError, TimeoutError):
+                with suppress(RPCError, TimeoutError):
                     await change_quota(self.settings, change)
                     break
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from typing import cast
 from weakref import WeakValueDictionary
 
 from temporalio import activity
@@ -32,7 +33,7 @@ from toolbridge.records.text import clip
 from toolbridge.settings import Settings
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.temporal.priorities import CALL_PRIORITY
-from toolbridge.temporal.updates import update_with_start
+from toolbridge.temporal.updates import update_running, update_with_start
 from toolbridge.tools.limit import Budget, Limit
 from toolbridge.workflows.locks.quota import QuotaLock
 from toolbridge.workflows.run.workflow import AgentRun
@@ -115,7 +116,7 @@ class _Line:
 
     async def _update(self, changes: QuotaChanges) -> QuotaAnswers:
         try:
-            return await self._lock.execute_update(QuotaLock.change, changes)
+            return cast(QuotaAnswers, await update_running(self._lock, QuotaLock.change, [changes]))
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
@@ -129,8 +130,7 @@ class _Line:
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             static_summary=label(unformatted(f"Counts the {hold.quota.kind} {hold.quota.name}")),
         )
-        answers: QuotaAnswers = await update_with_start(self._temporal, start, QuotaLock.change, [changes])
-        return answers
+        return cast(QuotaAnswers, await update_with_start(self._temporal, start, QuotaLock.change, [changes]))
 
     async def _left_behind(self) -> Tally | None:
         """What a lock knew that was terminated or cancelled."""

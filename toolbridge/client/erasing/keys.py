@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from temporalio.client import Client, RPCTimeoutOrCancelledError
+from temporalio.client import Client
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.client.availability import are_serving
@@ -89,7 +89,7 @@ class CustomersKeys:
                 async with asyncio.timeout(SECONDS_TO_END):
                     while (old := await describe(temporal, lock.id, run_id)) and not old.close_time:  # noqa: ASYNC110
                         await asyncio.sleep(0.05)
-            except (TimeoutError, RPCTimeoutOrCancelledError):
+            except TimeoutError:
                 return False
         listed = rows(temporal, EVERYONE, f"WorkflowId = '{lock.id}'", workflow=names.KEY_WORKFLOW)
         earlier.update([info.execution.run_id async for info in listed if info.HasField("close_time")])
