@@ -45,7 +45,10 @@ class Posted:
         """Wait for the reply. Raises `RunFailed` if the message failed, or the chat ended first."""
         with explained(self._temporal, self._chat.id):
             execution, receipt = await self._receipt(lambda receipt: receipt.first_event is not None)
-            reply = await self._reply(execution.sibling(receipt.run_id) or execution, receipt)
+            answering = execution.sibling(receipt.run_id) or execution
+            if answering is not execution:
+                await execution.pass_events_to(answering)
+            reply = await self._reply(answering, receipt)
         if reply.failure:
             raise RunFailed(reply.failure, reply)
         return reply

@@ -3,11 +3,10 @@
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-import zstandard
 from pydantic import computed_field
 
 from . import names
-from .base import Record, digest
+from .base import Packable, Record, digest
 from .calls import Call, Effect, Finding
 from .decisions import Decision
 from .signatures import Origin
@@ -22,7 +21,7 @@ def archive_workflow_id(record_id: str) -> str:
     return f"{names.ARCHIVE_WORKFLOW}-{record_id}"
 
 
-class AuditRecord(Record):
+class AuditRecord(Packable):
     version: Literal[1] = 1
     ended_at: datetime
     run: Origin
@@ -126,13 +125,6 @@ class AuditRecord(Record):
     def workflow_id(self) -> str:
         """That of the workflow that writes it."""
         return archive_workflow_id(self.id)
-
-    def pack(self) -> bytes:
-        return zstandard.compress(self.to_json())
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        return cls.model_validate_json(zstandard.decompress(packed))
 
     @property
     def decisions(self) -> list[Decision]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import zstandard
 from pydantic import BaseModel, ValidationError
 
 from .text import clip, well_formed
@@ -16,6 +17,17 @@ class Record(BaseModel):
 
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+
+class Packable(Record):
+    """A record that can be larger than a payload. zlib would be slow enough to look like a deadlock."""
+
+    def pack(self) -> bytes:
+        return zstandard.compress(self.to_json())
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls.model_validate_json(zstandard.decompress(packed))
 
 
 def digest(*parts: object) -> str:

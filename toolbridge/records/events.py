@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import Record
+from .base import Packable, Record
 from .callbacks import Wait
 from .calls import Attempt, Call, Finding
 from .decisions import Request, Verdict
@@ -205,7 +205,7 @@ Event: TypeAlias = Annotated[
 ]
 
 
-class EventPage(Record):
+class EventPage(Packable):
     first: int
     """The `seq` at which this execution took over from the one before it."""
     previous_run_id: str | None = None

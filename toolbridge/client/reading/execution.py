@@ -66,11 +66,13 @@ class Execution:
 
     def __init__(self, temporal: Client, workflow_id: str, run_id: str, queue: str | None = None) -> None:
         """`queue` is that of an open execution."""
-        self._temporal = temporal
+        self._temporal, self.run_id = temporal, run_id
         self._handle = temporal.get_workflow_handle(workflow_id, run_id=run_id)
         self._queue = queue
         self._replica: AgentRun | None = None
         self._replayed = False
+        self.packed_events: bytes | None = None
+        """Its events, if the next execution was given them."""
         self.patience = 120.0
         """Seconds to wait for workers that are busy, before raising `Busy`."""
 
@@ -152,8 +154,8 @@ class Execution:
                 require_key(payload, self._temporal.data_converter.payload_codec)
 
     async def events(self, start: int) -> AsyncIterator[Event]:
-        """From `start`. If that lies in earlier executions, each is replayed only once it is reached."""
-        own = await self.ask(AgentRun.events, start)
+        """From `start`. If that lies in earlier executions, each is read only once it is reached."""
+        own = await self._page(start)
         if own is None:
             return
         for execution in await self._earlier(own, start):
@@ -162,6 +164,13 @@ class Execution:
                     yield event.model_copy()
         async for event in self._pages(own):
             yield event
+
+    async def _page(self, start: int) -> EventPage | None:
+        if not self.packed_events:
+            return await self.ask(AgentRun.events, start)
+        page = EventPage.unpack(self.packed_events)
+        del page.events[: max(start - page.first, 0)]
+        return page
 
     async def _pages(self, page: EventPage | None) -> AsyncIterator[Event]:
         while page:
@@ -172,32 +181,39 @@ class Execution:
     async def closed_events(self) -> list[Event]:
         """All of an execution that has continued as new."""
         kept = _closed.setdefault(self._temporal, TTLCache(_KEPT_BYTES, _KEPT_SECONDS, getsizeof=_bytes_of))
-        if (past := kept.get(self._handle.run_id)) is None:
-            page = await self.ask(AgentRun.events, 0)
+        if (past := kept.get(self.run_id)) is None:
+            page = await self._page(0)
             events = [event async for event in self._pages(page)]
             size = sum(len(event.to_json()) for event in events)
             past = _Past(page.first if page else 0, page.previous_run_id if page else None, events, size)
             if page and size <= _KEPT_BYTES:
-                kept[self._handle.run_id] = past
+                kept[self.run_id] = past
         return past.events
 
     async def _earlier(self, own: EventPage, start: int) -> "list[Execution]":
         """The executions back to the one that holds `start`, oldest first, found by their inputs alone."""
         chain: list[Execution] = []
-        first, previous = own.first, own.previous_run_id
+        later, first, previous = self, own.first, own.previous_run_id
         while first > start and (execution := self.sibling(previous)):
             try:
                 if past := _closed.get(self._temporal, {}).get(previous):
                     first, previous = past.first, past.previous_run_id
                 else:
+                    await later.pass_events_to(execution)
                     carried, previous = await execution.beginning()
                     first = carried.events
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
                 break  # past the namespace's retention
-            chain.insert(0, execution)
+            chain.insert(0, later := execution)
         return chain
+
+    async def pass_events_to(self, earlier: "Execution") -> None:
+        """If that execution handed its events on to this one, it need not be replayed for them."""
+        given, previous = await self._input(place=1)
+        if isinstance(given, bytes) and previous == earlier.run_id:
+            earlier.packed_events = given
 
     async def beginning(self) -> tuple[State, str]:
         """The state that it took over, and the run ID of the execution before it."""
@@ -210,15 +226,15 @@ class Execution:
         fields = dict(State.unpack(given)) if isinstance(given, bytes) else given
         return (fields.get("agent"), fields.get("context", {})) if isinstance(fields, dict) else (None, None)
 
-    async def _input(self) -> tuple[object, str]:
+    async def _input(self, place: int = 0) -> tuple[object, str]:
         event = await anext(self._handle.fetch_history_events(page_size=1))
         started = event.workflow_execution_started_event_attributes
-        given = await self._temporal.data_converter.decode(started.input.payloads[:1])
+        given = await self._temporal.data_converter.decode(started.input.payloads[place : place + 1])
         return next(iter(given), None), started.continued_execution_run_id
 
     def sibling(self, run_id: str | None) -> "Execution | None":
         """Another execution of the same run, which has closed. If the ID is its own, itself."""
-        if run_id == self._handle.run_id:
+        if run_id == self.run_id:
             return self
         return Execution(self._temporal, self._handle.id, run_id) if run_id else None
 

@@ -16,6 +16,7 @@ from .state import State
 from .visibility import Visibility, carried_attributes
 
 _CARRIED_BYTES = 1_900_000
+_EVENT_BYTES, _PACKED_EVENT_BYTES = 8_000_000, 500_000
 _RECENT = 300
 _SURELY_FITS = _CARRIED_BYTES // 2  # with any later release's fields, and any zstd
 _LONGEST_HISTORY_BYTES, _LONGEST_HISTORY_EVENTS = 25_000_000, 25_000  # half of what Temporal allows
@@ -50,10 +51,16 @@ class Continuation:
             self._shrink()
         memo = {name: RawValue(payload) for name, payload in info.raw_memo.items()}
         workflow.continue_as_new(
-            packed,
+            args=[packed, *self._packed_events(room=_CARRIED_BYTES - len(packed))],
             memo={**memo, names.SPEND_MEMO: state.spend, names.QUEUE_MEMO: self._visibility.queue_load()},
             search_attributes=carried_attributes(self._journal),
         )
+
+    def _packed_events(self, room: int) -> list[bytes]:
+        """A chat hands on this execution's events if they fit, which spares each reader a replay."""
+        if not self._journal.state.idle_timeout or (page := self._journal.page(0, _EVENT_BYTES)).more:
+            return []
+        return [packed] if len(packed := page.pack()) <= min(room, _PACKED_EVENT_BYTES) else []
 
     def _fits(self, packed: bytes) -> bool:
         """A new field or a new zstd changes the size, so a close answer is kept in history."""

@@ -1,7 +1,7 @@
 """A run's state together with the events that it has recorded in this execution."""
 
 from collections.abc import Callable
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -9,7 +9,7 @@ from temporalio import workflow
 
 from toolbridge.records import limits
 from toolbridge.records.calls import Halt
-from toolbridge.records.events import Event
+from toolbridge.records.events import Event, EventPage
 from toolbridge.records.messages import latest_prompt
 from toolbridge.records.signatures import Origin
 from toolbridge.records.tasks import Scope
@@ -38,6 +38,7 @@ class Journal:
         self.numbers = count(1)
         """For activity IDs."""
         self.first_event = state.events
+        self._previous_run_id = info.continued_run_id if state.events else None
         self.events: list[Event] = []
         self.undo_targets: dict[str, UndoTarget] = {}
         """For the calls that have ended in this execution."""
@@ -113,12 +114,14 @@ class Journal:
                 : limits.WARNINGS
             ]
 
-    def page(self, start: int) -> tuple[list[Event], bool]:
-        """The events from `start` that fit a payload, and whether more follow."""
+    def page(self, start: int, most_bytes: int = limits.PAGE_BYTES) -> EventPage:
+        """The events from `start` that fit, and at least one."""
         rest = self.events[max(start - self.first_event, 0) :]
-        size = 0
-        for place, event in enumerate(rest):
-            size += len(event.to_json())
-            if place and size > limits.PAGE_BYTES:
-                return rest[:place], True
-        return rest, False
+        sizes = accumulate(len(event.to_json()) for event in rest)
+        end = next((place for place, size in enumerate(sizes) if place and size > most_bytes), len(rest))
+        return EventPage(
+            first=self.first_event,
+            previous_run_id=self._previous_run_id,
+            events=rest[:end],
+            more=end < len(rest),
+        )

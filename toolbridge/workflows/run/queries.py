@@ -34,7 +34,6 @@ _RECENT_MESSAGES, _RECENT_CHARS = 6, 10_000  # so that the answer fits a payload
 class Queries:
     _journal: Journal
     _loop: Loop
-    _previous_run_id: str | None
 
     @workflow.query
     def progress(self) -> Progress:
@@ -80,10 +79,7 @@ class Queries:
 
     @workflow.query
     def events(self, start: int) -> EventPage:
-        events, more = self._journal.page(start)
-        return EventPage(
-            first=self._journal.first_event, previous_run_id=self._previous_run_id, events=events, more=more
-        )
+        return self._journal.page(start)
 
     @workflow.query
     def transcript(self, after: Cursor) -> TranscriptPage:

@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import zstandard
 from pydantic import Field
 from pydantic_core import from_json
 
-from toolbridge.records.base import Record
+from toolbridge.records.base import Packable, Record
 from toolbridge.records.children import Parent
 from toolbridge.records.decisions import Verdict
 from toolbridge.records.files import FileRef
@@ -104,7 +104,7 @@ class Staff(Record):
     """A digest of each recent message that had an ID."""
 
 
-class State(Record):
+class State(Packable):
     format: Literal[3] | None = None
     """`None` while the execution replays what a release of format 1 or 2 did."""
     agent: str
@@ -193,10 +193,6 @@ class State(Record):
     def has_calls(self) -> bool:
         return bool(self.calls or self.released.calls)
 
-    def pack(self) -> bytes:
-        """A transcript can be larger than a payload. zlib is slow enough to look like a deadlock."""
-        return zstandard.compress(self.to_json())
-
     @classmethod
-    def unpack(cls, packed: bytes) -> "State":
+    def unpack(cls, packed: bytes) -> Self:
         return cls.model_validate(compat.state_fields(from_json(zstandard.decompress(packed))))

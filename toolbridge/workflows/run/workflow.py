@@ -56,7 +56,6 @@ class AgentRun(Queries):
             self._bad_start = f"The run's input is not valid: {fault}"
         state.started_by = state.started_by or _starter()
         self._journal = Journal(state, format, observe)
-        self._previous_run_id = workflow.info().continued_run_id if state.events else None
         if format.has(Change.SCREENING):
             state.unseeded = history or state.unseeded
         else:
@@ -164,8 +163,10 @@ def _starter() -> str | None:
 
 
 def _carried_state(raw: object) -> State | None:
-    packed = isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain"
-    return State.unpack(_data_of([raw])) if packed and workflow.info().continued_run_id else None
+    """Temporal decodes it itself when a second argument, a chat's events, comes with it."""
+    if isinstance(raw, RawValue) and raw.payload.metadata.get("encoding") == b"binary/plain":
+        raw = raw.payload.data
+    return State.unpack(raw) if isinstance(raw, bytes) and workflow.info().continued_run_id else None
 
 
 def _beginning(start: Start) -> tuple[State, list[HistoryMessage]]:
