@@ -9,6 +9,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
+import psutil
+
 from tests.audit.archived import archived
 from tests.support.waiting import request_of
 from toolbridge import Agent, connect, tool
@@ -42,11 +44,11 @@ async def month(rig: Rig, rounds: int) -> None:
         with mock.patch.dict(os.environ, settings):
             _fill(Path(folder), await _signed_record())
             rows = [
-                ["The month", *_timed(*_MONTH)],
-                ["The month, with `--verify`", *_timed(*_MONTH, "--verify")],
-                ["One day", *_timed("--since", "2026-03-15", "--until", "2026-03-15")],
+                ["A month, with no keys set", *_timed(*_MONTH, TOOLBRIDGE_TRUSTED_KEYS="")],
+                ["The month, with each signature checked", *_timed(*_MONTH, "--verify")],
+                ["One day of it, so checked", *_timed("--since", "2026-03-15", "--until", "2026-03-15")],
             ]
-    table(["`toolbridge audit --csv`", "Records", "Seconds"], rows)
+    table(["`toolbridge audit --csv`", "Records", "Seconds", "Peak MB"], rows)
 
 
 async def _signed_record() -> AuditRecord:
@@ -66,9 +68,18 @@ def _fill(folder: Path, record: AuditRecord) -> None:
         path.write_bytes(record.to_json() if 0 <= number < _RECORDS else b"damaged")
 
 
-def _timed(*options: str) -> list[str]:
-    began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", "toolbridge", "audit", "--csv", *options], capture_output=True, check=True
+def _timed(*options: str, **env: str) -> list[str]:
+    command, began, peak = (
+        [sys.executable, "-m", "toolbridge", "audit", "--csv", *options],
+        time.monotonic(),
+        0,
     )
-    return [f"{len(done.stdout.splitlines()) - 1:,}", f"{time.perf_counter() - began:.1f}"]
+    with tempfile.TemporaryFile() as sheet:
+        process = psutil.Popen(command, stdout=sheet, stderr=subprocess.DEVNULL, env=os.environ | env)
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.1)
+        seconds = time.monotonic() - began
+        assert process.returncode == 0
+        sheet.seek(0)
+        return [f"{sum(1 for _ in sheet) - 1:,}", f"{seconds:.1f}", f"{peak / 1e6:.0f}"]

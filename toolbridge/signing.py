@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Collection
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -38,11 +39,17 @@ def signature_error_in(
     preview = digest(subject.preview) if subject.preview else signature.preview
     try:
         value = base64.b64decode(signature.value, validate=True)
-        Ed25519PublicKey.from_public_bytes(key).verify(value, statement(subject, decision, preview))
+        _verify(key, value, statement(subject, decision, preview))
     # A `sent_at` in the year 1 or 9999 can overflow when it is converted to UTC.
     except (InvalidSignature, ValueError, OverflowError):
         return "altered"
     return None
+
+
+@lru_cache(maxsize=32)
+def _verify(key: bytes, value: bytes, signed: bytes) -> None:
+    """An archived vote is checked against what was shown and against what ran, which are mostly the same."""
+    Ed25519PublicKey.from_public_bytes(key).verify(value, signed)
 
 
 def _text(raw: bytes) -> str:
