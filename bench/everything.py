@@ -70,6 +70,12 @@ async def flood(rig: Rig, rounds: int) -> None:
             "Seconds": f"{seconds:.0f}",
             "Peak MB of each worker": ", ".join(f"{peak / 1e6:.0f}" for peak in peaks.values()),
         }
+        lost = [run for run, result in zip(runs, results, strict=False) if result.spend.short]
+        causes = Counter(
+            [e.text for run in lost async for e in run.events(follow=False) if e.kind == "retry"]
+        )
+    for cause, count in causes.items():
+        print(f"{count} turns were lost. {cause}\n")
     table(list(row), [list(row.values())])
 
 

@@ -5,6 +5,7 @@ import csv
 import io
 import threading
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -13,10 +14,12 @@ from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, by_order, scripted
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Approval, Limit, RunFailed, ToolbridgeError, tool
+from toolbridge.activities import archive
 from toolbridge.activities.runtime import quotas
 from toolbridge.activities.tools import idempotency, late_results
 from toolbridge.testing import call
 from toolbridge.worker import serve as serving
+from toolbridge.workflows import archive as archival
 
 pytestmark = pytest.mark.usefixtures("store")
 PAY, SECOND = call("pay", order="A", cents=500), timedelta(seconds=1)
@@ -65,6 +68,18 @@ async def test_a_late_result_completes_the_record_though_no_worker_serves_its_lo
         release.set()  # the tool returns while its worker stops
     await serve(agent)
     assert (await only_record(client, lambda record: record.call.outcome)).effects == 1
+
+
+async def test_the_archive_asks_nothing_of_an_execution_that_is_still_open(client, launch, monkeypatch):
+    monkeypatch.setattr(archival, "_FIRST_LOOK", SECOND / 10)
+    monkeypatch.setattr(archive, "_record_in", asked := mock.AsyncMock())
+    monkeypatch.setattr(archive, "_is_open", looked := mock.AsyncMock(wraps=archive._is_open))
+    release = asyncio.Event()
+    await launch(scripted([PAY, "Done."], Till(release.wait).tool))
+    await eventually(lambda: looked.await_count > 1)
+    assert not asked.called
+    release.set()
+    assert (await archived(client, 1))[0].effects == 1
 
 
 @pytest.mark.slow

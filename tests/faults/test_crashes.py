@@ -238,7 +238,7 @@ async def test_sigterm_lets_an_effect_finish_however_long_it_takes(fleet, refund
     await fleet.reached("before")
     leaving.terminate()
     # Past the grace that reads get, and a heartbeat timeout.
-    until = datetime.now(UTC) + timedelta(seconds=16)
+    until = datetime.now(UTC) + timedelta(seconds=31)
     await fleet.worker()
     await eventually(lambda: datetime.now(UTC) > until)
     assert leaving.poll() is None
@@ -247,3 +247,20 @@ async def test_sigterm_lets_an_effect_finish_however_long_it_takes(fleet, refund
     await eventually(lambda: leaving.poll() is not None)
     assert (leaving.returncode, len(fleet.requests())) == (0, 1)
     assert [event.request.kind for event in await story(run) if event.kind == "request"] == ["approval"]
+
+
+@pytest.mark.slow
+async def test_sigterm_lets_a_turn_of_ordinary_length_finish(fleet, refund):
+    answered = threading.Event()
+    with Vendor(lambda request: answered.wait(60) and Reply("No refund.")) as vendor:
+        fleet.env |= vendor.env()
+        leaving = await fleet.worker()
+        run = await refund("once", approve=False)
+        await eventually(lambda: vendor.requests)
+        leaving.terminate()
+        until = datetime.now(UTC) + timedelta(seconds=15)
+        await fleet.worker()
+        await eventually(lambda: datetime.now(UTC) > until)
+        answered.set()
+        result = await run.result()
+    assert (result.text, result.spend.lost_attempts, len(vendor.requests)) == ("No refund.", 0, 1)

@@ -56,6 +56,8 @@ class ArchiveActivities:
     @activity.defn(name=names.READ_OPEN_CALL)
     async def read_open_call(self, asked: OpenRecord) -> OpenRecord:
         """The run's latest execution has the call. After a reset, the part that was undone may know more."""
+        if await _is_open(asked):  # it will say when the call ends, and a query could cost it a replay
+            return asked.model_copy(update={"is_open": True})
         latest, is_open = await _record_in(activity.client().get_workflow_handle(asked.workflow_id), asked)
         if latest and is_open:
             return asked.model_copy(update={"is_open": True})
@@ -64,6 +66,17 @@ class ArchiveActivities:
             filter(None, (latest, undone)), key=lambda found: len(found.call.attempts), default=None
         )
         return asked.model_copy(update={"record": fullest})
+
+
+async def _is_open(asked: OpenRecord) -> bool:
+    """Of the execution in which the record was begun."""
+    try:
+        latest = await activity.client().get_workflow_handle(asked.workflow_id).describe()
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return latest.run_id == asked.run_id and latest.close_time is None
 
 
 async def _record_in(run: WorkflowHandle[Any, Any], asked: OpenRecord) -> tuple[AuditRecord | None, bool]:

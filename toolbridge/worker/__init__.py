@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 
 _DEFAULT_SLOTS = 100
 # After this, model turns and reads are given up to another worker. Effects in flight are always waited for.
-_SHUTDOWN_GRACE = timedelta(seconds=10)
+# A turn that is given up is billed twice, so it is nearly all of the 30 seconds that Kubernetes allows.
+_SHUTDOWN_GRACE = timedelta(seconds=25)
 
 
 @asynccontextmanager
