@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
+from temporalio.client import WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
 
 from tests.cli.invoking import cli, cli_json
 from tests.support.agents import Till, by_order, echo, scripted
@@ -19,6 +21,7 @@ from toolbridge.records import names
 from toolbridge.records.usage import Usage
 from toolbridge.testing import Harness, ScriptedModel, call
 from toolbridge.worker import serve as serve_agents
+from toolbridge.workflows.run.workflow import AgentRun
 
 PAY, ASK = call("pay", order="A", cents=1), call("refunds", task="Refund A.")
 
@@ -281,3 +284,25 @@ async def test_the_kit_scripts_each_agent_and_replays_an_exported_tree(client, l
     await cli("export", run.id, "-o", "tree.json")
     (replayed,) = await harness.replay(real, "tree.json", decide="approve")
     assert ([made.result for made in replayed.calls], len(till.runs)) == (["First.", "Second."], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.history
+async def test_a_childs_payment_waits_for_a_parent_that_is_slow_to_answer(client, launch, monkeypatch):
+    till, answers, query = Till(attempts=1), asyncio.Event(), WorkflowHandle.query
+
+    async def behind_a_backlog(handle, asked, *args, **options):
+        if asked is AgentRun.halt and not answers.is_set():
+            assert options["rpc_timeout"] < timedelta(seconds=10)  # the tool keeps most of its 30
+            raise RPCError("Timeout expired", RPCStatusCode.CANCELLED, b"")
+        return await query(handle, asked, *args, **options)
+
+    monkeypatch.setattr(WorkflowHandle, "query", behind_a_backlog)
+    run = await launch(triage(specialist(till)))
+    child = await child_of(client, run)
+    await next_event(child, "notice", lambda event: "pay has not started" in event.text)
+    assert till.runs == []
+    answers.set()
+    (paid,) = (await child.result()).calls
+    assert (paid.outcome, len(paid.attempts), len(till.runs)) == ("ok", 1, 1)
+    await run.result()

@@ -6,11 +6,14 @@ import time
 
 import pytest
 import temporalio.client
+from temporalio import activity
 from temporalio.worker import Worker
 
 from tests.support.agents import Till, scripted
+from tests.support.vendor import Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of
 from toolbridge import Agent, connect, tool
+from toolbridge.activities.model.clients import Throttle
 from toolbridge.plugin import AgentsPlugin
 from toolbridge.records import names
 from toolbridge.testing import ScriptedModel, call
@@ -119,3 +122,24 @@ def test_no_more_tasks_are_taken_while_those_that_were_have_not_begun():
     assert len(list(iter(lambda: slots.try_reserve_slot(None), None))) == 20
     slots.running += 1
     assert slots.try_reserve_slot(None) is not None
+
+
+async def test_a_stopping_worker_leaves_a_turn_that_it_has_not_begun_to_the_next(client, serve, monkeypatch):
+    taken, admit = asyncio.Event(), Throttle.admit
+
+    async def held_back(throttle, account):
+        if not taken.is_set():
+            taken.set()
+            await activity.wait_for_worker_shutdown()
+        await admit(throttle, account)
+
+    monkeypatch.setattr(Throttle, "admit", held_back)
+    with Vendor(lambda request: Reply("Done.")) as vendor:
+        agent = Agent("agent", vendor.model("openai"))
+        async with serving(client, [agent]):
+            run = await client.start("agent", "Go.")
+            await taken.wait()
+        assert vendor.requests == []
+        await serve(agent)
+        result = await run.result()
+    assert (result.text, result.spend.lost_attempts, len(vendor.requests)) == ("Done.", 0, 1)

@@ -286,6 +286,8 @@ class Report(Shortened):
     """Set if it did not begin because a run above this one has halted."""
     paused: Pause | None = None
     """Set if it did not begin because of this."""
+    postponed: bool | None = None
+    """It did not begin because Temporal, or a run that it had to ask, did not answer."""
     recount: bool | None = None
     """With `stricter`: the tool's limits are not those in which the call has room."""
     blocked: str | None = None

@@ -204,6 +204,9 @@ class ModelActivities:
         ):
             try:
                 await self._throttle.admit(provider.account)
+                if activity.is_worker_shutdown():  # it might be cut off, and then billed twice
+                    spending.came_to(None)
+                    raise _failure("Its worker was stopping.", TurnFailure(kind="transient"))
                 began = time.perf_counter()
                 prompt, unseen = await with_media(self._registry.store(), prompt)
                 completion = await provider.complete(prompt, on_text)

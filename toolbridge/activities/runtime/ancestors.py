@@ -15,14 +15,14 @@ from .heartbeat import heartbeats
 _PATIENCE = timedelta(seconds=30)
 
 
-async def halt_above(parent: str | None) -> Halt | None:
+async def halt_above(parent: str | None, patience: timedelta = _PATIENCE) -> Halt | None:
     """Raises if one of them does not answer, since that is no permission to go on."""
     while parent:
         run = activity.client().get_workflow_handle(parent)
         try:
             if (await run.describe()).close_time:
                 return "cancelled"
-            check = await run.query(AgentRun.halt, rpc_timeout=_PATIENCE)
+            check = await run.query(AgentRun.halt, rpc_timeout=min(patience, _PATIENCE))
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise

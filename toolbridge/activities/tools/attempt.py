@@ -68,8 +68,11 @@ class ToolActivities:
             ctx = contexts.for_attempt(task)
             bound = _bound(tool, task, ctx)
             limit = None if task.effect == "read" else await _last_moment_to_begin(task)
-        except (_HeldTooLong, asyncio.CancelledError, RPCError, WorkflowQueryFailedError):
+        except (_HeldTooLong, asyncio.CancelledError):
             return _not_in_time()
+        except (RPCError, WorkflowQueryFailedError):
+            why = "Temporal, or a run that it had to ask, did not answer."
+            return Report(status="not_started", text=f"Not run: {why}", detail=why, postponed=True)
         except Exception as error:
             return Report(status="refused", text=f"Not run: {message_of(error)} Call it again.")
         try:

@@ -18,6 +18,7 @@ from toolbridge.tools.tool import AnyTool
 from .pauses import PauseReader
 
 _GATE_SECONDS = 2.0
+_LEAST_PATIENCE = timedelta(seconds=2)
 
 
 def repetition(task: ToolTask) -> Report | None:
@@ -61,7 +62,9 @@ async def refusal(tool: AnyTool, task: ToolTask, contexts: Contexts, pauses: Pau
         report = _refused("the tool's rules have changed. Call it again.")
         return report.model_copy(update={"stricter": declared.policy})
     # Last, so that the attempt begins as soon after the answer as it can.
-    if task.effect != "read" and not task.undoing and (halt := await halt_above(task.scope.parent)):
+    # The wait comes out of the tool's own time, and a tool that is cut short would be in doubt.
+    parent = None if task.effect == "read" or task.undoing else task.scope.parent
+    if halt := await halt_above(parent, max(task.timeout / 4, _LEAST_PATIENCE)):
         return Report(status="not_started", text=f"Not run: {HALTS[halt]}.", halt=halt)
     return None
 

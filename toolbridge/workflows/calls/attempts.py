@@ -35,7 +35,7 @@ _NOTE_CHARS = 300
 
 @dataclass(frozen=True)
 class Postponed:
-    """A worker took the attempt, and could not even read it."""
+    """A worker took the attempt, and could not read it or make the checks that come before it."""
 
     why: str
 
@@ -161,7 +161,7 @@ def _postponed(call: CallMachine, given: Postponed) -> None:
         _take_back(call, attempt)
     call.note(f"{call.record.tool} has not started. {given.why}")
     if (waited := call.now() - since.started_at) >= KEY_LIFETIME:
-        return call.give_up("error", "Not run: no worker could read it.")
+        return call.give_up("error", f"Not run: no worker could begin it. {given.why}")
     pause = min(max(waited, timedelta(seconds=1)), timedelta(minutes=1))
     return call.hand_back(not_before=call.now() + pause)
 
@@ -255,6 +255,9 @@ class AttemptExecutor(OnToolsQueue):
         others = (attempt for attempt in self.call.attempts if attempt is not running)
         allowed = verdict(others, running.started_at) in (Verdict.CLEAR, Verdict.REPEATABLE)
         return bool(self.call.halt) or not allowed
+
+    def result_of(self, returned: Report) -> object:
+        return Postponed(returned.detail or "") if returned.postponed else returned
 
     def failed(self, error: ActivityError) -> object:
         proven = self.call.policy.effect == "read" or activities.never_began(error)
