@@ -6,14 +6,17 @@ import gc
 import pytest
 from temporalio.client import WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of
 from toolbridge import connect
+from toolbridge.client.reading.execution import Execution
 from toolbridge.temporal.devserver import DevServer
 from toolbridge.temporal.updates import update_with_start
 from toolbridge.testing import call
 from toolbridge.worker import serve
+from toolbridge.workflows.run.workflow import AgentRun
 
 
 @pytest.mark.slow
@@ -27,7 +30,7 @@ async def test_a_result_and_a_reply_ride_out_an_outage(env, tmp_path, caplog):
             requests = {each: await request_of(each) for each in (run, chat)}
             server.process.kill()
             server.process.wait()
-            await eventually(lambda: caplog.text.count("Waiting up to 120 seconds") == 2, 90)
+            await eventually(lambda: caplog.text.count("Waiting up to 120 seconds") >= 2, 90)
             await asyncio.to_thread(server.start)
             for each, request in requests.items():
                 await each.approve(request.id, by="reviewer-1")
@@ -47,3 +50,21 @@ async def test_an_update_that_is_given_up_times_out_and_leaves_no_error_in_the_l
     await asyncio.sleep(0)
     gc.collect()
     assert "never retrieved" not in caplog.text
+
+
+@pytest.mark.parametrize("wait", ["a reply", "events"])
+async def test_a_wait_rides_out_an_outage_that_begins_while_it_reads(client, serve, monkeypatch, wait):
+    await serve(scripted(lambda messages: "Done."))
+    posted, ask, outages = await client.chat("agent").post("Go."), Execution.ask, [1]
+
+    async def cut_off_once(execution, query, *args):
+        if query is AgentRun.events and outages and outages.pop():
+            raise RPCError("The connection was closed.", RPCStatusCode.UNAVAILABLE, b"")
+        return await ask(execution, query, *args)
+
+    monkeypatch.setattr(Execution, "ask", cut_off_once)
+    if wait == "a reply":
+        assert (await posted.result()).text == "Done."
+    else:
+        assert [event.kind async for event in posted.events() if event.seq] == ["turn", "answer"]
+    assert not outages

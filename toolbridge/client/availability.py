@@ -57,8 +57,13 @@ async def through_outages(temporal: Client, wait: Callable[[], Awaitable[T]]) ->
         try:
             return await wait()
         except RPCError as error:
-            if error.status not in _NO_ANSWER or not await _comes_back(temporal):
-                raise
+            await wait_out(temporal, error)
+
+
+async def wait_out(temporal: Client, error: RPCError) -> None:
+    """Raises the error, unless it was an outage and that has ended."""
+    if error.status not in _NO_ANSWER or not await _comes_back(temporal):
+        raise error
 
 
 async def _comes_back(temporal: Client) -> bool:

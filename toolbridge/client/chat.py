@@ -22,7 +22,7 @@ from toolbridge.settings import Settings
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import sending, starting, takeover
-from .availability import explained
+from .availability import explained, through_outages
 from .ownership import Ownership
 from .reading import history_tail
 from .reading.events import live_events, recorded_events
@@ -44,11 +44,7 @@ class Posted:
     async def result(self) -> Result:
         """Wait for the reply. Raises `RunFailed` if the message failed, or the chat ended first."""
         with explained(self._temporal, self._chat.id):
-            execution, receipt = await self._receipt(lambda receipt: receipt.first_event is not None)
-            answering = execution.sibling(receipt.run_id) or execution
-            if answering is not execution:
-                await execution.pass_events_to(answering)
-            reply = await self._reply(answering, receipt)
+            reply = await through_outages(self._temporal, self._reply)
         if reply.failure:
             raise RunFailed(reply.failure, reply)
         return reply
@@ -86,7 +82,10 @@ class Posted:
         await self._chat.result()  # raises if that is why the message has no reply
         raise ToolbridgeError(f"The chat {self._chat.id!r} is closed. Start another, with a new ID.")
 
-    async def _reply(self, execution: Execution, receipt: Receipt) -> Result:
+    async def _reply(self) -> Result:
+        latest, receipt = await self._receipt(lambda receipt: receipt.first_event is not None)
+        if (execution := latest.sibling(receipt.run_id) or latest) is not latest:
+            await latest.pass_events_to(execution)
         events: list[Event] = []
         try:
             async for event in execution.events(receipt.first_event or 0):

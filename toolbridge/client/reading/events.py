@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError
 
-from toolbridge.client.availability import Stall
+from toolbridge.client.availability import Stall, through_outages, wait_out
 from toolbridge.errors import Busy
 from toolbridge.records.events import EndedEvent, Event, LiveEvent
 
@@ -65,7 +66,7 @@ async def live_events(
         stall = None
         if seen.changed or behind:
             try:
-                async for event in recorded_events(seen, start):
+                async for event in (_despite_outages if follow else recorded_events)(seen, start):
                     start, message_id = (event.seq or 0) + 1, event.message_id
                     if event.kind == "turn":
                         told["step"] = event.step
@@ -73,7 +74,8 @@ async def live_events(
                 behind = False
             except Busy:
                 behind, stall = True, Stall.of_busy(seen.description.task_queue)
-        stall, text = stall or await seen.stall_in_tree(), await seen.live_text()
+        stall = stall or await through_outages(temporal, seen.stall_in_tree)
+        text = await seen.live_text()
         if stall and stall != told.get("stall"):
             yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall.text, busy=stall.busy)
         if text and text != told.get("text") and text.step != told.get("step"):
@@ -83,3 +85,14 @@ async def live_events(
         told |= {"stall": stall, "text": text}
         if not (follow or behind):
             return
+
+
+async def _despite_outages(seen: Snapshot, start: int) -> AsyncIterator[Event]:
+    while True:
+        try:
+            async for event in recorded_events(seen, start):
+                start = (event.seq or 0) + 1
+                yield event
+            return
+        except RPCError as error:
+            await wait_out(seen.temporal, error)
