@@ -20,8 +20,9 @@ from .scenario import Fault, Outcome, Step
 RUN = "toolbridge.run"
 _LASTING = ("toolbridge.key", "toolbridge.quota", "toolbridge.pauses", "toolbridge.revocation")
 _FEWEST_STEPS, _MOST_STEPS = 3, 10
-_ROUNDS = 40
-_PAUSES = (5, 70, 70, 400, 4000, 90_000)
+_ROUNDS = 50
+# The last few let a lost attempt be waited out, when it is resolved after the longest pause.
+_PAUSES = (5, 70, 70, 400, 4000, 90_000, 70, 70, 70, 70)
 """Seconds to let pass while winding down, each when nobody has anything to do."""
 
 

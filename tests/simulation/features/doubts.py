@@ -1,6 +1,7 @@
 """People look in the bank for a call in doubt, and say truly what they find."""
 
 from tests.simulation.feature import Feature, step
+from toolbridge.records.tenants import tenant_of
 
 from .sagas import made_by
 
@@ -16,7 +17,8 @@ class Doubts(Feature):
         return [doubt for doubt in doubts if all(each.state != "pending" for each in self._sought(doubt))]
 
     def _sought(self, request):
-        attempts = self.ledger.attempts
+        shop = tenant_of(request.workflow_id)
+        attempts = [each for each in self.ledger.attempts if each.ctx.tenant == shop]
         if request.tool != "refund":
             return [each for each in attempts if each.message.text == request.args["task"]]
         if "key" in self.world.app.refund:
