@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 
 import psutil
+from temporalio.service import RPCError
 from temporalio.testing import ActivityEnvironment
 
 from tests.support.vendor import Call, Reply, Vendor
@@ -68,7 +70,7 @@ async def locks(rig: Rig, rounds: int) -> None:
             for number, quota in waiting:
                 hold = Hold(quota=quota, caps=caps, id=str(number), amount=Decimal(1))
                 for action in ("reserve", "commit"):
-                    await change_quota(client.settings, QuotaChange(action=action, hold=hold))
+                    await _with_retries(client, QuotaChange(action=action, hold=hold))
 
         activity = ActivityEnvironment(client.temporal)
         await asyncio.gather(*(activity.run(one_after_another) for _ in range(_AT_ONCE)))
@@ -85,6 +87,15 @@ async def locks(rig: Rig, rounds: int) -> None:
         await use([Quota(kind="limit", name="each", per=str(number)) for number in range(CUSTOMERS)])
         after = await _idle_cpu()
     print(f"An idle worker uses {before:.1%} of a core, and {after:.1%} with {CUSTOMERS:,} limits in use.\n")
+
+
+async def _with_retries(client: Client, change: QuotaChange) -> None:
+    """As Temporal retries the activity."""
+    for _ in range(5):
+        with suppress(RPCError, TimeoutError):
+            await change_quota(client.settings, change)
+            return
+    raise RuntimeError("The lock did not answer.")
 
 
 async def _idle_cpu() -> float:
