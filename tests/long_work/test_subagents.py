@@ -16,7 +16,7 @@ from tests.support.pictures import PDF
 from tests.support.resetting import reset, reset_to
 from tests.support.vendor import Call, Reply, Vendor
 from tests.support.waiting import eventually, next_event, request_of, story
-from toolbridge import Agent, DecisionRefused, Guard, RunFailed, Spend
+from toolbridge import Agent, DecisionRefused, Guard, RunFailed, Spend, tool
 from toolbridge.records import names
 from toolbridge.records.usage import Usage
 from toolbridge.testing import Harness, ScriptedModel, call
@@ -258,6 +258,31 @@ async def test_a_parent_that_is_reset_while_its_child_waits_still_gets_its_answe
     )
     await run.approve(request.id, by="reviewer-1")
     assert ((await run.result()).calls[0].result, len(till.runs)) == ("paid 1", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["terminate", "cancel"])
+async def test_a_child_that_is_reset_and_then_stopped_is_not_said_to_have_had_no_effect(client, launch, stop):
+    till, looks = Till(), []
+
+    @tool(effect="read")
+    async def look() -> str:
+        """Look."""
+        looks.append(None)
+        await asyncio.Future()
+        return ""
+
+    model = ScriptedModel(lambda messages: call("look") if till.runs else PAY)
+    run = await launch(triage(Agent("refunds", model, tools=[till.tool, look])))
+    child = await child_of(client, run)
+    await eventually(lambda: looks)
+    await reset_to(child, names.MODEL)
+    await eventually(lambda: len(looks) > 1)
+    await getattr(child.handle, stop)()
+    doubt = await request_of(run, "in_doubt")
+    assert "before it was reset" in doubt.doubt
+    await run.resolve(doubt.id, by="reviewer-1", happened=True)
+    assert ((await run.result()).calls[0].is_error, len(till.runs)) == (False, 1)
 
 
 async def test_depth_and_the_number_of_children_are_limited(launch):

@@ -23,6 +23,28 @@ FOUND = {
             *map(Step, ("stop_worker", "bank_answers", "reset", "terminate")),
         ],
     ),
+    "room of a run that was reset to before its attempt and terminated": Scenario(
+        ["bank_trouble", "deploys", "keys", "limits", "operators"],
+        [
+            Step("ticket", bank="loses its answer"),
+            Step("stop_worker"),
+            Step("reset", tasks_back=4),
+            Step("terminate"),
+        ],
+        seed=1964,
+    ),
+    "a call that is refused after a transfer": Scenario(
+        ["chats", "handoffs", "vetoes"], [Step("say", model="transfers, then asks", order="B")]
+    ),
+    "a sub-agent that a reset has cut off from its call": Scenario(
+        ["deploys", "operators", "revoking", "subagents", "takeovers"],
+        [
+            Step("say", model="delegates two orders"),
+            Step("reset", tasks_back=8),
+            Step("deploy", change="a gated clerk"),
+        ],
+        seed=4477,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

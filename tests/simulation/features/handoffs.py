@@ -1,5 +1,6 @@
 """Support may hand a conversation to billing, which masks card numbers. A deploy can remove billing."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from tests.simulation.feature import Feature, check
@@ -26,7 +27,8 @@ class Handoffs(Feature):
 
     def declare(self, app):
         def billing(refund):
-            app.helpers.append(app.agent("billing", [refund], guard=Guard(message=_mask, result=_mask)))
+            guard = replace(app.agent_options["support"].get("guard", Guard()), message=_mask, result=_mask)
+            app.helpers.append(app.agent("billing", [refund], guard=guard))
 
         if "no billing" not in app.changes:
             app.tools.append(billing)

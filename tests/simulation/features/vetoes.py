@@ -1,4 +1,4 @@
-"""The agents that users write to have a guard that refuses order B. Their sub-agents have none."""
+"""Each agent that speaks with users has a guard that refuses order B. Their sub-agents have none."""
 
 from dataclasses import replace
 

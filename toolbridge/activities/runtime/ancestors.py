@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 from temporalio import activity
-from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.records import names
 from toolbridge.records.calls import Halt
 from toolbridge.records.children import HaltCheck
+from toolbridge.temporal.finding import if_found
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .heartbeat import heartbeats
@@ -17,19 +17,16 @@ _PATIENCE = timedelta(seconds=30)
 
 async def halt_above(parent: str | None, patience: timedelta = _PATIENCE) -> Halt | None:
     """Raises if one of them does not answer, since that is no permission to go on."""
+    child = activity.info().workflow_id or ""
     while parent:
         run = activity.client().get_workflow_handle(parent)
-        try:
-            if (await run.describe()).close_time:
-                return "cancelled"
-            check = await run.query(AgentRun.halt, rpc_timeout=min(patience, _PATIENCE))
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
-            return "cancelled"
+        check = HaltCheck(halt="cancelled")
+        with if_found():
+            if not (await run.describe()).close_time:
+                check = await run.query(AgentRun.halt, child, rpc_timeout=min(patience, _PATIENCE))
         if check.halt:
             return check.halt
-        parent = check.parent
+        child, parent = parent, check.parent
     return None
 
 

@@ -274,7 +274,14 @@ def result_for_parent(journal: Journal, calls: list[OpenCall]) -> SubagentResult
             result.answer = last.text if last.output is None else compact_json(last.output)
         elif event.kind == "answer":
             result.ending = f"it stopped as {event.result.stopped}"
+    if journal.was_reset and result.answer is None:
+        result.unsure.append("whatever it did before it was reset")
     return result
+
+
+def is_awaited(child: str, calls: list[OpenCall]) -> bool:
+    """A reset to before a child began leaves it running, though its call may now end as not run."""
+    return any(call.record.child == child and call.stage is not Stage.DONE for call in calls)
 
 
 def updates_of(calls: list[OpenCall]) -> list[SubagentUpdate]:

@@ -169,17 +169,14 @@ class Calls:
         if holder.first_run_id != self._journal.first_run_id:
             return None
         if machine := self.machine(holder.call_id):
-            return limits_machine.standing(machine, has_closed=has_closed)
-        ended = [
-            event.call for event in self._journal.events if event.call and event.call_id == holder.call_id
-        ]
-        return (
-            None
-            if not ended
-            else "clear"
-            if ended[0].is_error and not self._journal.state.reset_at
-            else "acted"
-        )
+            found = limits_machine.standing(machine, has_closed=has_closed)
+        else:
+            ended = (e.call for e in self._journal.events if e.call and e.call_id == holder.call_id)
+            if (call := next(ended, None)) is None:
+                return None
+            found = "clear" if call.is_error else "acted"
+        # The part that a reset has undone may have made an attempt.
+        return "acted" if found == "clear" and self._journal.was_reset else found
 
     def report_late(self, late: LateReport) -> None:
         if late.first_run_id != self._journal.first_run_id:  # an earlier run had this ID

@@ -43,6 +43,12 @@ class Journal:
         self.undo_targets: dict[str, UndoTarget] = {}
         """For the calls that have ended in this execution."""
         self._observe = observe
+        self._began_by_reset = info.run_id != info.original_execution_run_id
+
+    @property
+    def was_reset(self) -> bool:
+        """For queries. A run can be terminated before any workflow task has noted its reset."""
+        return self._began_by_reset or self.state.reset_at is not None
 
     @property
     def exchange(self) -> Exchange:

@@ -65,10 +65,12 @@ class Queries:
         return subagents.result_for_parent(self._journal, self._loop.calls.states)
 
     @workflow.query
-    def halt(self) -> HaltCheck:
-        """A query is answered only after all that was sent to the run before it."""
+    def halt(self, child: str) -> HaltCheck:
+        """For that sub-agent. A query is answered only after all that was sent to the run before it."""
         journal, parent = self._journal, self._journal.state.parent
         halt = journal.halt if journal.state.exchange else "cancelled" if journal.cancelled else None
+        if journal.format.is_current and not subagents.is_awaited(child, self._loop.calls.states):
+            halt = halt or "cancelled"
         return HaltCheck(halt=halt, parent=parent.workflow_id if parent else None)
 
     @workflow.query
