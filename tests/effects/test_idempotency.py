@@ -304,3 +304,13 @@ async def test_the_command_line_shows_and_forgets_a_key(desk):
     assert (await cli_json("keys", "show", "pay", "A"))["state"] == "free"
     await only_call(await till.ticket())
     assert till.paid == [("A", 500)] * 2
+
+
+async def test_an_approved_call_costs_its_keys_lock_two_updates_and_one_timer(desk, client):
+    till = await desk(approval=True)
+    await (await approved(await till.ticket())).result()
+    lock = KeyLockClient(client.temporal, client.settings, "pay", (await client.key("pay", "A")).key)
+    history = await client.temporal.get_workflow_handle(lock.id).fetch_history()
+    kinds = [event.WhichOneof("attributes") for event in history.events]
+    assert kinds.count("workflow_execution_update_accepted_event_attributes") == 2
+    assert kinds.count("timer_started_event_attributes") == 1

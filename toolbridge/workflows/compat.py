@@ -153,6 +153,11 @@ class Format:
         )
 
 
+def lock_keeps_its_timer(declared: int | None) -> bool:
+    """A key's lock of format 2 started a new timer after each change, and does until it continues as new."""
+    return declared is not None
+
+
 def state_fields(stored: dict[str, Any]) -> dict[str, Any]:
     """The state that an execution was given at continue-as-new, in today's shape."""
     if "format" not in stored:

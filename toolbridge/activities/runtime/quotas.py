@@ -31,6 +31,7 @@ from toolbridge.records.quotas import (
 )
 from toolbridge.records.text import clip
 from toolbridge.settings import Settings
+from toolbridge.temporal.finding import if_found
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.temporal.priorities import CALL_PRIORITY
 from toolbridge.temporal.updates import update_running, update_with_start
@@ -115,15 +116,12 @@ class _Line:
         self._sending = None
 
     async def _update(self, changes: QuotaChanges) -> QuotaAnswers:
-        try:
+        with if_found():
             return cast(QuotaAnswers, await update_running(self._lock, QuotaLock.change, [changes]))
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
         hold = changes.changes[0].hold
         start = WithStartWorkflowOperation(
             QuotaLock.run,
-            await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps),
+            args=[await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps), names.FORMAT],
             id=self._lock.id,
             priority=CALL_PRIORITY,  # calls and turns wait for it, so it must not wait behind new runs
             task_queue=self._queue,
@@ -134,13 +132,10 @@ class _Line:
 
     async def _left_behind(self) -> Tally | None:
         """What a lock knew that was terminated or cancelled."""
-        try:
+        with if_found(queried=True):
             described = await self._lock.describe()
             if described.close_time and described.status not in _ENDED_BY_ITSELF:
                 return await self._lock.query(QuotaLock.whole)
-        except RPCError as error:
-            if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
-                raise
         return None
 
 

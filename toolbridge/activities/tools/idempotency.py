@@ -1,8 +1,9 @@
 """Reaching the lock of a key: reserving it, marking it, and committing or releasing it."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 from temporalio import activity
 from temporalio.client import (
@@ -11,6 +12,7 @@ from temporalio.client import (
     WorkflowQueryFailedError,
 )
 from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.activities.archive import amend
@@ -20,12 +22,13 @@ from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.keys import REMEMBERED_FOR, Forgetting, HeldKey, KeyAnswer, KeyChange, KeyOwner, Tree
 from toolbridge.records.tasks import KeyHandover, KeyTask
-from toolbridge.records.tenants import prefix_of, tenant_of
+from toolbridge.records.tenants import prefix_of
 from toolbridge.settings import Settings
+from toolbridge.temporal.finding import described, if_found
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.temporal.priorities import CALL_PRIORITY
-from toolbridge.temporal.updates import update_with_start
-from toolbridge.workflows.locks.key import KeyLock
+from toolbridge.temporal.updates import update_running, update_with_start
+from toolbridge.workflows.locks.key import KeyLock, apply
 from toolbridge.workflows.run.visibility import AGENT
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -46,11 +49,7 @@ class KeyLockClient:
 
     async def read(self) -> HeldKey:
         """From the memo, which outlives a lock that is terminated, so that its successor knows as much."""
-        try:
-            description = await self._temporal.get_workflow_handle(self.id).describe()
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
+        if (description := await described(self._temporal.get_workflow_handle(self.id))) is None:
             return HeldKey(tool=self.tool, key=self._key, tree=self._tree)
         held: HeldKey = await description.memo_value(names.KEY_MEMO, type_hint=HeldKey)
         if held.until and held.until < datetime.now(UTC) and not (held.owner or held.tree):
@@ -58,30 +57,43 @@ class KeyLockClient:
         return held
 
     async def change(self, change: KeyChange) -> KeyAnswer:
-        tenant = tenant_of(change.claimant.workflow_id)
-        answer: KeyAnswer = await self.update(KeyLock.change, change, tenant=tenant)
+        answer = await self._change(change)
         if answer.status == "open" and answer.other and not await self.is_open(answer.other):
-            answer = await self.update(
-                KeyLock.change, change.model_copy(update={"replaces": answer.other.id})
-            )
+            answer = await self._change(change.model_copy(update={"replaces": answer.other.id}))
         return answer
 
-    async def update(self, update: Any, *args: object, tenant: str | None = None) -> Any:
-        held = await self.read()
-        mark = prefix_of(held.tenant or tenant)  # by which a tenant's keys are listed
+    async def _change(self, change: KeyChange) -> KeyAnswer:
+        """A lock that is not running is started with the change made. Temporal lets only one start win."""
+        lock = self._temporal.get_workflow_handle(self.id)
+        async with asyncio.timeout(_PATIENCE.total_seconds()):
+            while True:
+                with if_found():
+                    return cast(KeyAnswer, await update_running(lock, KeyLock.change, [change]))
+                answer = apply(held := await self.read(), change)
+                with suppress(WorkflowAlreadyStartedError):
+                    await self._temporal.start_workflow(KeyLock.run, **self._start(held))
+                    return answer
+
+    async def update(self, update: Any, *args: object) -> Any:
         start = WithStartWorkflowOperation(
             KeyLock.run,
-            held,
-            id=self.id,
-            task_queue=self._queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            memo={names.KEY_MEMO: held},
-            search_attributes=TypedSearchAttributes([SearchAttributePair(AGENT, mark)]) if mark else None,
-            static_summary=label(unformatted(f"Remembers a key of {self.tool}")),
-            priority=CALL_PRIORITY,  # a call waits for it, so it must not wait behind new runs
+            **self._start(await self.read()),
         )
         async with asyncio.timeout(_PATIENCE.total_seconds()):
             return await update_with_start(self._temporal, start, update, args)
+
+    def _start(self, held: HeldKey) -> dict[str, Any]:
+        mark = prefix_of(held.tenant)  # by which a tenant's keys are listed
+        return {
+            "args": [held, names.FORMAT],
+            "id": self.id,
+            "task_queue": self._queue,
+            "memo": {names.KEY_MEMO: held},
+            "search_attributes": TypedSearchAttributes([SearchAttributePair(AGENT, mark)]) if mark else None,
+            "static_summary": label(unformatted(f"Remembers a key of {self.tool}")),
+            "priority": CALL_PRIORITY,  # a call waits for it, so it must not wait behind new runs
+        }
 
     async def tree_is_open(self) -> bool:
         if self._tree is None:

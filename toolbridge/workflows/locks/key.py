@@ -23,6 +23,12 @@ _LOOK_AGAIN = timedelta(hours=1)
 
 def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
     """Make the change, if the key's state allows it. Making it twice is the same as making it once."""
+    answer = _answer(held, change)
+    held.tenant = tenant_of(held.holder.workflow_id) if held.holder else held.tenant
+    return answer
+
+
+def _answer(held: HeldKey, change: KeyChange) -> KeyAnswer:
     asker = change.claimant
     if held.result is not None:
         assert held.attempt is not None
@@ -70,11 +76,11 @@ def apply(held: HeldKey, change: KeyChange) -> KeyAnswer:
 @workflow.defn(name=names.KEY_WORKFLOW, sandboxed=False)
 class KeyLock(Lock[HeldKey]):
     @workflow.init
-    def __init__(self, held: HeldKey) -> None:
-        super().__init__(held)
+    def __init__(self, held: HeldKey, format: int | None = None) -> None:
+        super().__init__(held, format)
 
     @workflow.run
-    async def run(self, _: HeldKey) -> None:
+    async def run(self, held: HeldKey, format: int | None = None) -> None:
         await self.hold()
 
     @property
@@ -110,9 +116,7 @@ class KeyLock(Lock[HeldKey]):
     @workflow.update
     def change(self, change: KeyChange) -> KeyAnswer:
         with self.changing() as held:
-            answer = apply(held, change)
-            held.tenant = tenant_of(held.holder.workflow_id) if held.holder else held.tenant
-            return answer
+            return apply(held, change)
 
     @workflow.update
     def adopt(self, elsewhere: HeldKey) -> None:

@@ -13,16 +13,21 @@ from typing import Generic, TypeVar
 
 from temporalio import workflow
 
+from toolbridge.records import names
 from toolbridge.records.base import Record
+from toolbridge.workflows.compat import lock_keeps_its_timer
 
 Held = TypeVar("Held", bound=Record)
 
 
 class Lock(ABC, Generic[Held]):
-    def __init__(self, held: Held) -> None:
+    def __init__(self, held: Held, format: int | None) -> None:
         self.held = held
         self.changes = 0
         self.wants_new_history = False
+        self._keeps_timer = lock_keeps_its_timer(format)
+        self._sleeps_until: datetime | None = None
+        self._is_woken = False
 
     @property
     @abstractmethod
@@ -39,21 +44,31 @@ class Lock(ABC, Generic[Held]):
     async def expire(self) -> None:
         """Let go of what is due, unless its owner is still open."""
 
+    @property
+    def _renews(self) -> bool:
+        return self.wants_new_history or workflow.info().is_continue_as_new_suggested()
+
     async def hold(self) -> None:
-        """The update that started the workflow has been made by now."""
+        """The change that started the workflow has been made by now."""
         while not (self.is_empty and workflow.all_handlers_finished()):
-            renews = self.wants_new_history or workflow.info().is_continue_as_new_suggested()
-            if renews and workflow.all_handlers_finished():
-                workflow.continue_as_new(self.held, memo=self.memo)
+            if self._renews and workflow.all_handlers_finished():
+                workflow.continue_as_new(args=[self.held, names.FORMAT], memo=self.memo)
             if (expiry := self.next_expiry()) and workflow.now() >= expiry:
                 await self.expire()
             else:
-                await self._next_change(expiry)
+                await self._sleep(expiry)
 
-    async def _next_change(self, until: datetime | None) -> None:
-        seen, timeout = self.changes, until - workflow.now() if until else None
+    async def _sleep(self, until: datetime | None) -> None:
+        self._sleeps_until, self._is_woken = until, False
+        timeout = until - workflow.now() if until else None
         with suppress(TimeoutError):
-            await workflow.wait_condition(lambda: self.changes != seen, timeout=timeout)
+            await workflow.wait_condition(lambda: self._is_woken, timeout=timeout)
+
+    def _may_sleep_on(self) -> bool:
+        """A new timer is a billed action, and one that fires early only makes the lock look again."""
+        expiry, until = self.next_expiry(), self._sleeps_until
+        is_in_time = expiry is not None and until is not None and until <= expiry
+        return self._keeps_timer and is_in_time and not (self.is_empty or self._renews)
 
     @contextmanager
     def changing(self) -> Iterator[Held]:
@@ -64,4 +79,5 @@ class Lock(ABC, Generic[Held]):
 
     def publish(self) -> None:
         self.changes += 1
+        self._is_woken = self._is_woken or not self._may_sleep_on()
         workflow.upsert_memo(self.memo)
