@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolbridge.agent import Agent
     from toolbridge.client.chat import Chat
-    from toolbridge.client.client import Client, connect
+    from toolbridge.client.client import Client
+    from toolbridge.client.connecting import connect
     from toolbridge.client.run import Run
     from toolbridge.client.sync import SyncClient, connect_sync
     from toolbridge.errors import DecisionRefused, NoSuchRun, RunFailed, ToolbridgeError, Unreachable
@@ -66,7 +67,8 @@ __all__ = [
 _HOMES = {
     "agent": ("Agent",),
     "client.chat": ("Chat",),
-    "client.client": ("Client", "connect"),
+    "client.client": ("Client",),
+    "client.connecting": ("connect",),
     "client.run": ("Run",),
     "client.sync": ("SyncClient", "connect_sync"),
     "errors": ("DecisionRefused", "NoSuchRun", "RunFailed", "ToolbridgeError", "Unreachable"),

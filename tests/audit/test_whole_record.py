@@ -73,7 +73,7 @@ async def test_a_late_result_completes_the_record_though_no_worker_serves_its_lo
 async def test_the_archive_asks_nothing_of_an_execution_that_is_still_open(client, launch, monkeypatch):
     monkeypatch.setattr(archival, "_FIRST_LOOK", SECOND / 10)
     monkeypatch.setattr(archive, "_record_in", asked := mock.AsyncMock())
-    monkeypatch.setattr(archive, "_is_open", looked := mock.AsyncMock(wraps=archive._is_open))
+    monkeypatch.setattr(archive, "described", looked := mock.AsyncMock(wraps=archive.described))
     release = asyncio.Event()
     await launch(scripted([PAY, "Done."], Till(release.wait).tool))
     await eventually(lambda: looked.await_count > 1)

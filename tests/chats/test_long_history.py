@@ -35,10 +35,10 @@ async def test_a_new_reader_of_a_long_chat_replays_nothing_and_reads_what_a_repl
     handed_on = await story((await connect()).run(chat.id))
     assert (len(await chat.history()), replayed) == (24, [])
 
-    async def nothing(self, earlier):
+    async def nothing(self, later):
         pass
 
-    monkeypatch.setattr(Execution, "pass_events_to", nothing)
+    monkeypatch.setattr(Execution, "take_events_from", nothing)
     assert await story((await connect()).run(chat.id)) == handed_on
     assert len(replayed) > 1
 

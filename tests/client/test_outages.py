@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from unittest import mock
 
 import pytest
 from temporalio.client import WithStartWorkflowOperation
@@ -10,8 +11,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tests.support.agents import Till, scripted
 from tests.support.waiting import eventually, request_of
-from toolbridge import connect
+from toolbridge import Unreachable, connect
 from toolbridge.client.reading.execution import Execution
+from toolbridge.client.reading.watch import Snapshot
 from toolbridge.temporal.devserver import DevServer
 from toolbridge.temporal.updates import update_with_start
 from toolbridge.testing import call
@@ -68,3 +70,11 @@ async def test_a_wait_rides_out_an_outage_that_begins_while_it_reads(client, ser
     else:
         assert [event.kind async for event in posted.events() if event.seq] == ["turn", "answer"]
     assert not outages
+
+
+async def test_events_that_do_not_follow_the_run_wait_out_no_outage(launch, monkeypatch):
+    await (run := await launch(scripted(["Done."]))).result()
+    outage = RPCError("The connection was closed.", RPCStatusCode.UNAVAILABLE, b"")
+    monkeypatch.setattr(Snapshot, "stall_in_tree", mock.AsyncMock(side_effect=[outage, None]))
+    with pytest.raises(Unreachable):
+        [event async for event in run.events(follow=False)]

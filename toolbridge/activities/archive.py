@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -15,7 +16,6 @@ from temporalio.client import (
     WorkflowHistoryEventFilterType,
 )
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.audit.archive import Archive
 from toolbridge.errors import ToolbridgeError
@@ -23,6 +23,7 @@ from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord, OpenRecord, archive_workflow_id
 from toolbridge.records.calls import Finding
 from toolbridge.store.objects import Store
+from toolbridge.temporal.finding import described, if_found
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .runtime.registry import Registry
@@ -56,71 +57,49 @@ class ArchiveActivities:
     @activity.defn(name=names.READ_OPEN_CALL)
     async def read_open_call(self, asked: OpenRecord) -> OpenRecord:
         """The run's latest execution has the call. After a reset, the part that was undone may know more."""
-        if await _is_open(asked):  # it will say when the call ends, and a query could cost it a replay
+        run = activity.client().get_workflow_handle(asked.workflow_id)
+        found = await described(run)
+        is_open = found is not None and found.close_time is None
+        # The execution that began the record will say when the call ends, and a query could cost it a replay.
+        if found and is_open and found.run_id == asked.run_id:
             return asked.model_copy(update={"is_open": True})
-        latest, is_open = await _record_in(activity.client().get_workflow_handle(asked.workflow_id), asked)
-        if latest and is_open:
+        if (latest := await _record_in(run, asked)) and is_open:
             return asked.model_copy(update={"is_open": True})
-        undone, _ = await _record_in(await _end_of_chain(asked), asked)
+        undone = await _record_in(await _end_of_chain(asked), asked)
         fullest = max(
-            filter(None, (latest, undone)), key=lambda found: len(found.call.attempts), default=None
+            filter(None, (latest, undone)), key=lambda record: len(record.call.attempts), default=None
         )
         return asked.model_copy(update={"record": fullest})
 
 
-async def _is_open(asked: OpenRecord) -> bool:
-    """Of the execution in which the record was begun."""
-    try:
-        latest = await activity.client().get_workflow_handle(asked.workflow_id).describe()
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
-        return False
-    return latest.run_id == asked.run_id and latest.close_time is None
-
-
-async def _record_in(run: WorkflowHandle[Any, Any], asked: OpenRecord) -> tuple[AuditRecord | None, bool]:
-    """With whether the execution is open."""
-    try:
-        is_open = (await run.describe()).close_time is None
-        return await run.query(AgentRun.open_record, asked.record_id, rpc_timeout=_QUERY_TIMEOUT), is_open
-    except RPCError as error:
-        # It is past the namespace's retention, or was terminated before its first workflow task.
-        if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.FAILED_PRECONDITION):
-            raise
-        return None, False
+async def _record_in(run: WorkflowHandle[Any, Any], asked: OpenRecord) -> AuditRecord | None:
+    with if_found(queried=True):
+        return await run.query(AgentRun.open_record, asked.record_id, rpc_timeout=_QUERY_TIMEOUT)
+    return None
 
 
 async def _end_of_chain(asked: OpenRecord) -> WorkflowHandle[Any, Any]:
     """From the execution in which the record was begun, through each continue-as-new."""
     run = activity.client().get_workflow_handle(asked.workflow_id, run_id=asked.run_id or None)
-    try:
+    with if_found():
         while (await run.describe()).status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             closed = await run.fetch_history(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT)
             following = closed.events[-1].workflow_execution_continued_as_new_event_attributes
             run = activity.client().get_workflow_handle(run.id, run_id=following.new_execution_run_id)
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
     return run
 
 
 async def amend(temporal: Client, record_id: str, finding: Finding) -> None:
     """Add what was learned of an attempt to its call's record, whether or not that has been written yet."""
     archival = temporal.get_workflow_handle(archive_workflow_id(record_id), result_type=bytes)
-    try:
+    with if_found():
         await archival.signal(names.AMEND, finding)
         return
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
-    try:
+    written = None
+    with if_found(), suppress(WorkflowFailureError):
         queue, written = (await archival.describe()).task_queue, AuditRecord.unpack(await archival.result())
-    except (RPCError, WorkflowFailureError) as error:
-        if isinstance(error, RPCError) and error.status is not RPCStatusCode.NOT_FOUND:
-            raise
-        return  # the call has no record, or Temporal no longer retains the workflow that wrote it
-    if written.amended(finding) != written:
+    # With none, the call has no record, or Temporal no longer retains the workflow that wrote it.
+    if written and written.amended(finding) != written:
         await temporal.start_workflow(
             names.ARCHIVE_WORKFLOW,
             written.model_copy(update={"revision": written.revision or 0}).pack(),

@@ -141,7 +141,7 @@ def with_tenant_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 async def connect_as_chosen() -> "Client":
-    from toolbridge.client.client import connect
+    from toolbridge.client.connecting import connect
 
     client, tenant = await connect(), chosen_tenant.get()
     return client if tenant is None else client.tenant(tenant)

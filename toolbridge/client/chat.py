@@ -19,6 +19,7 @@ from toolbridge.records.events import Event
 from toolbridge.records.handoffs import StaffAct
 from toolbridge.records.runs import About, ChatMessage, QueueLoad, Receipt, Result, Start
 from toolbridge.settings import Settings
+from toolbridge.temporal.finding import if_found
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import sending, starting, takeover
@@ -85,16 +86,13 @@ class Posted:
     async def _reply(self) -> Result:
         latest, receipt = await self._receipt(lambda receipt: receipt.first_event is not None)
         if (execution := latest.sibling(receipt.run_id) or latest) is not latest:
-            await latest.pass_events_to(execution)
+            await execution.take_events_from(latest)
         events: list[Event] = []
-        try:
+        with if_found():
             async for event in execution.events(receipt.first_event or 0):
                 if event.result and event.seq == receipt.last_event:
                     return with_calls(event.result, events)
                 events.append(event)
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
         raise ToolbridgeError(
             f"The message {self.id!r} was answered, but Temporal no longer retains the reply."
         )

@@ -1,6 +1,5 @@
-"""Connecting to Temporal, and what can be done across runs."""
+"""What can be done across runs."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from copy import copy
 from datetime import date, timedelta
@@ -9,14 +8,11 @@ from typing import Any
 from urllib.parse import quote
 
 import temporalio.client
-from temporalio.converter import DataConverter
-from temporalio.envconfig import ClientConfig
-from temporalio.service import PayloadLimitsConfig
 
 from toolbridge.activities.runtime.quotas import quota_uses
 from toolbridge.activities.tools.pauses import PauseReader
 from toolbridge.audit.archive import Archive, AuditFilter
-from toolbridge.errors import ToolbridgeError, Unreachable
+from toolbridge.errors import ToolbridgeError
 from toolbridge.files.file import File
 from toolbridge.records import names
 from toolbridge.records.audit import AuditRecord
@@ -28,13 +24,11 @@ from toolbridge.records.quotas import QuotaUse
 from toolbridge.records.runs import IDLE_TIMEOUT, About, RunPriority
 from toolbridge.records.status import RunState, Summary
 from toolbridge.records.tenants import EVERYONE, Reach, checked_tenant
-from toolbridge.settings import Settings, environment, load_settings
+from toolbridge.settings import Settings
 from toolbridge.store.objects import Store
-from toolbridge.temporal.converter import with_records
-from toolbridge.temporal.encryption import with_encryption
 
 from . import erasing, keys, pausing, starting
-from .availability import explained, no_such_run, unreachable
+from .availability import explained, no_such_run
 from .chat import Chat
 from .reading.watch import snapshot
 from .run import Run
@@ -44,41 +38,6 @@ from .search.keys import KeyFilter, KeyState, find_keys, list_keys
 from .search.runs import find_runs
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
-
-
-def temporal_options(profile: str | None = None) -> dict[str, Any]:
-    """Temporal's own `TEMPORAL_*` variables and profiles. `target_host` is absent if they name no server."""
-    try:
-        return dict(ClientConfig.load_client_connect_config(profile, override_env_vars=environment()))
-    except (RuntimeError, OSError) as error:
-        raise ToolbridgeError(f"Temporal's settings cannot be read: {error}") from None
-
-
-async def connect(
-    address: str | None = None, *, profile: str | None = None, task_queue: str | None = None
-) -> "Client":
-    settings = load_settings()
-    if task_queue:
-        settings.task_queue = task_queue
-    options = temporal_options(profile)
-    options["target_host"] = address or options.get("target_host") or DEFAULT_ADDRESS
-    return await connect_with(options, settings)
-
-
-async def connect_with(options: dict[str, Any], settings: Settings) -> "Client":
-    address = options["target_host"]
-    try:
-        async with asyncio.timeout(5):
-            temporal = await temporalio.client.Client.connect(
-                **options,
-                data_converter=with_encryption(with_records(DataConverter.default), settings.encryption_keys),
-                # Our own limits keep these well under what the server takes.
-                payload_limits=PayloadLimitsConfig(payloads_warn_size=2_000_000, memo_warn_size=200_000),
-            )
-    except (RuntimeError, ValueError, TimeoutError) as error:
-        detail = "" if "refused" in str(error).lower() or not str(error) else f" ({error})"
-        raise Unreachable(f"{unreachable(address)}{detail}") from None
-    return Client(temporal, settings)
 
 
 class Client:

@@ -16,7 +16,8 @@ from toolbridge.records.runs import Result
 from toolbridge.settings import Settings
 
 from .chat import Chat, Posted
-from .client import Client, connect
+from .client import Client
+from .connecting import connect
 from .run import Run
 
 P = ParamSpec("P")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from toolbridge.activities.tools.idempotency import KeyLockClient
 from toolbridge.audit import undoable
@@ -16,6 +16,7 @@ from toolbridge.records.runs import Start
 from toolbridge.records.undo import UndoOrder, UndoTarget, undo_name
 from toolbridge.settings import Settings
 from toolbridge.store.objects import Store
+from toolbridge.temporal.finding import if_found
 from toolbridge.workflows.run.workflow import AgentRun
 
 from . import decisions, starting
@@ -53,7 +54,7 @@ async def undoable_part(temporal: Client, settings: Settings, workflow_id: str, 
 
 async def _from_run(temporal: Client, workflow_id: str, call_id: str) -> UndoTarget | None:
     """Each execution knows the calls that ended in it."""
-    try:
+    with if_found():
         seen = await snapshot(temporal, workflow_id)
         execution: Execution | None = seen.execution
         while execution:
@@ -61,9 +62,6 @@ async def _from_run(temporal: Client, workflow_id: str, call_id: str) -> UndoTar
                 target.is_open &= execution is seen.execution and not seen.ended
                 return target
             execution = execution.sibling((await execution.beginning())[1])
-    except RPCError as error:
-        if error.status is not RPCStatusCode.NOT_FOUND:
-            raise
     return None
 
 

@@ -11,11 +11,11 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.records import names
 from toolbridge.records.base import digest, read
 from toolbridge.records.people import Revocation, person
+from toolbridge.temporal.finding import described
 
 
 class Revocations:
@@ -52,12 +52,8 @@ class Revocations:
         return f"{names.REVOCATION_WORKFLOW}-{digest(self._prefix, person(name))[:32]}"
 
     async def _described(self, name: str) -> WorkflowExecutionInfo | None:
-        try:
-            return (await self._temporal.get_workflow_handle(self._id(name)).describe()).raw_info
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
-            return None
+        found = await described(self._temporal.get_workflow_handle(self._id(name)))
+        return found.raw_info if found else None
 
 
 def _revocation_in(info: WorkflowExecutionInfo) -> Revocation:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.app import load_agents, load_env
-from toolbridge.client.client import connect
+from toolbridge.client.connecting import connect
 from toolbridge.errors import ToolbridgeError
 from toolbridge.providers.scripted import ScriptedModel
 from toolbridge.tools.tool import AnyTool

@@ -15,7 +15,8 @@ from typing import Literal
 
 from temporalio.service import RPCError
 
-from toolbridge.client.client import Client, connect_with, temporal_options
+from toolbridge.client.client import Client
+from toolbridge.client.connecting import connect_with, temporal_options
 from toolbridge.client.run import Run
 from toolbridge.errors import ToolbridgeError
 from toolbridge.records import names

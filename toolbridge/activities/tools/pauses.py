@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from temporalio import activity
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from toolbridge.activities.runtime.heartbeat import heartbeats
 from toolbridge.records import names
 from toolbridge.records.base import digest
 from toolbridge.records.pauses import PauseChange, PauseCheck, Pauses, PauseSubject
 from toolbridge.settings import Settings
+from toolbridge.temporal.finding import described
 
 TRUSTED_FOR_SECONDS = 1.0
 """A worker acts on a reading that began this long ago. `client.pause` waits as long before it returns."""
@@ -28,15 +29,11 @@ class PauseReader:
         self._reading: tuple[float, asyncio.Task[Pauses]] | None = None
 
     async def read(self) -> Pauses:
-        try:
-            described = await self._temporal.get_workflow_handle(self.id).describe()
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:
-                raise
+        if (log := await described(self._temporal.get_workflow_handle(self.id))) is None:
             return Pauses()
-        position, (known_at, pauses) = (described.run_id, described.history_length), self._known
+        position, (known_at, pauses) = (log.run_id, log.history_length), self._known
         if position != known_at:
-            self._known = position, (pauses := await self._fold(described.run_id))
+            self._known = position, (pauses := await self._fold(log.run_id))
         return pauses
 
     async def _fold(self, run_id: str) -> Pauses:

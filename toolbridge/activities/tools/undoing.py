@@ -1,7 +1,6 @@
 """What an undo does apart from its own function: to the effect's key, its limits, its record and its chat."""
 
 from temporalio import activity
-from temporalio.service import RPCError, RPCStatusCode
 
 from toolbridge.activities.archive import amend
 from toolbridge.activities.runtime.heartbeat import heartbeats
@@ -11,6 +10,7 @@ from toolbridge.records import names
 from toolbridge.records.calls import Finding
 from toolbridge.records.quotas import QuotaChange
 from toolbridge.records.undo import UndoNews, Withdrawal
+from toolbridge.temporal.finding import if_found
 from toolbridge.workflows.locks.key import KeyLock
 
 from .idempotency import KeyLockClient
@@ -40,11 +40,8 @@ class UndoActivities:
         with heartbeats():
             if news.record_id:
                 await amend(activity.client(), news.record_id, _undone(activity.info().workflow_id or ""))
-            try:
+            with if_found():
                 await activity.client().get_workflow_handle(news.workflow_id).signal(names.UNDONE, news)
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:  # else it has ended
-                    raise
 
 
 def _undone(by_run: str) -> Finding:

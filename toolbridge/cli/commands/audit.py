@@ -92,7 +92,7 @@ def audit(
 
 async def _warn_of_gap() -> None:
     from toolbridge.client.archive_coverage import archive_coverage
-    from toolbridge.client.client import connect
+    from toolbridge.client.connecting import connect
 
     with suppress(ToolbridgeError):  # the archive is read with no Temporal too
         if gap := (await archive_coverage(await connect())).gap:

@@ -67,7 +67,8 @@ def dev(
 
     from toolbridge.cli.reloading import ReloadingWorker
     from toolbridge.client.availability import explained
-    from toolbridge.client.client import DEFAULT_ADDRESS, connect
+    from toolbridge.client.client import DEFAULT_ADDRESS
+    from toolbridge.client.connecting import connect
     from toolbridge.console import serve_console
     from toolbridge.desk.tools import issue_refund
     from toolbridge.settings import DEV_STORE

@@ -15,9 +15,10 @@ from toolbridge.records.erasure import Kept
 from toolbridge.records.keys import HeldKey
 from toolbridge.records.tenants import EVERYONE
 from toolbridge.settings import Settings
+from toolbridge.temporal.finding import described
 from toolbridge.workflows.locks.key import KeyLock
 
-from .runs import SECONDS_TO_END, CustomersRuns, delete_execution, describe
+from .runs import SECONDS_TO_END, CustomersRuns, delete_execution
 
 _UNSETTLED = "Its key has an attempt with no known outcome. Settle or forget the key, and erase again."
 _NO_WORKER = "No worker answered for its key. Erase again once one is up."
@@ -77,8 +78,8 @@ class CustomersKeys:
 
     async def _renew(self, lock: KeyLockClient, held: HeldKey, holder_id: str | None) -> bool:
         """The lock goes on in a new execution, and the earlier ones are deleted."""
-        temporal = self._temporal
-        if (latest := await describe(temporal, lock.id)) is None:
+        temporal, handle = self._temporal, self._temporal.get_workflow_handle(lock.id)
+        if (latest := await described(handle)) is None:
             return True
         earlier = {latest.run_id}
         if latest.close_time is None or not _is_empty(held):
@@ -86,15 +87,16 @@ class CustomersKeys:
                 return False
             try:
                 earlier.add(run_id := await lock.update(KeyLock.erase, holder_id))
+                ending = temporal.get_workflow_handle(lock.id, run_id=run_id)
                 async with asyncio.timeout(SECONDS_TO_END):
-                    while (old := await describe(temporal, lock.id, run_id)) and not old.close_time:  # noqa: ASYNC110
+                    while (old := await described(ending)) and not old.close_time:  # noqa: ASYNC110
                         await asyncio.sleep(0.05)
             except TimeoutError:
                 return False
         listed = rows(temporal, EVERYONE, f"WorkflowId = '{lock.id}'", workflow=names.KEY_WORKFLOW)
         earlier.update([info.execution.run_id async for info in listed if info.HasField("close_time")])
         # The latest execution's memo is what holds the key, even if it has been terminated.
-        latest = await describe(temporal, lock.id)
+        latest = await described(handle)
         if latest and not (latest.close_time and _is_empty(await lock.read())):
             earlier.discard(latest.run_id)
         for run_id in earlier:

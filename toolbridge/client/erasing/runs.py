@@ -27,6 +27,7 @@ from toolbridge.records.erasure import Erasure, Kept
 from toolbridge.records.runs import About
 from toolbridge.records.tenants import EVERYONE
 from toolbridge.temporal.attributes import is_searchable
+from toolbridge.temporal.finding import described
 from toolbridge.temporal.search import Index
 from toolbridge.workflows.run.visibility import WAITING
 
@@ -101,15 +102,15 @@ class CustomersRuns:
             await self._once_ended(open_runs)
             await self.find()  # they may have started sub-agents meanwhile
             open_runs = await self._open(self.found)
-        for id, described in open_runs.items():
-            if _is_in_doubt(described):
+        for id, description in open_runs.items():
+            if _is_in_doubt(description):
                 self.keep(id, IN_DOUBT)
-            elif not self.report.dry_run or _has_tool_at_work(described):
+            elif not self.report.dry_run or _has_tool_at_work(description):
                 self.keep(id, _IN_FLIGHT)
 
     async def _open(self, ids: Iterable[str]) -> dict[str, WorkflowExecutionDescription]:
-        described = {id: await describe(self._temporal, id) for id in ids}
-        return {id: each for id, each in described.items() if each and each.close_time is None}
+        latest = {id: await described(self._temporal.get_workflow_handle(id)) for id in ids}
+        return {id: each for id, each in latest.items() if each and each.close_time is None}
 
     async def _once_ended(self, ids: Iterable[str]) -> dict[str, WorkflowExecutionDescription]:
         """Gives those that are still open when patience ends."""
@@ -123,7 +124,7 @@ class CustomersRuns:
     async def read_histories(self) -> None:
         """For what else holds a part of each run. Visibility can lag, so history names executions too."""
         for id, run in self.found.items():
-            latest = await describe(self._temporal, id)
+            latest = await described(self._temporal.get_workflow_handle(id))
             if latest:
                 with suppress(UnreadableRun):
                     await self._consider(latest.raw_info)
@@ -167,7 +168,7 @@ class CustomersRuns:
             return
         archivals = sorted(self.archivals.union(*(run.archivals for run in going.values())))
         for id in archivals:
-            if (latest := await describe(self._temporal, id)) and latest.close_time:
+            if (latest := await described(self._temporal.get_workflow_handle(id))) and latest.close_time:
                 await delete_execution(self._temporal, id, latest.run_id)
         await self._delete_closed(names.ARCHIVE_WORKFLOW, [f"WorkflowId = '{id}'" for id in archivals])
         previews = [f"WorkflowId STARTS_WITH '{decisions.previews_of(id)}'" for id in going]
@@ -184,14 +185,6 @@ class CustomersRuns:
                     await delete_execution(self._temporal, info.execution.workflow_id, info.execution.run_id)
 
 
-async def describe(
-    temporal: Client, id: str, run_id: str | None = None
-) -> WorkflowExecutionDescription | None:
-    with suppress(NoSuchRun), explained(temporal, id):
-        return await temporal.get_workflow_handle(id, run_id=run_id).describe()
-    return None
-
-
 async def delete_execution(temporal: Client, id: str, run_id: str) -> None:
     """Temporal does it in the background. It would terminate one that is open."""
     execution = WorkflowExecution(workflow_id=id, run_id=run_id)
@@ -200,11 +193,11 @@ async def delete_execution(temporal: Client, id: str, run_id: str) -> None:
         await temporal.workflow_service.delete_workflow_execution(request, retry=True)
 
 
-def _is_in_doubt(described: WorkflowExecutionDescription) -> bool:
-    return decode_typed_search_attributes(described.raw_info.search_attributes).get(WAITING) == "in_doubt"
+def _is_in_doubt(description: WorkflowExecutionDescription) -> bool:
+    return decode_typed_search_attributes(description.raw_info.search_attributes).get(WAITING) == "in_doubt"
 
 
-def _has_tool_at_work(described: WorkflowExecutionDescription) -> bool:
-    waiting = decode_typed_search_attributes(described.raw_info.search_attributes).get(WAITING)
-    pending = (each.activity_type.name for each in described.raw_description.pending_activities)
+def _has_tool_at_work(description: WorkflowExecutionDescription) -> bool:
+    waiting = decode_typed_search_attributes(description.raw_info.search_attributes).get(WAITING)
+    pending = (each.activity_type.name for each in description.raw_description.pending_activities)
     return waiting == names.CALLBACK or not all(name.startswith("toolbridge") for name in pending)

@@ -74,7 +74,8 @@ async def live_events(
                 behind = False
             except Busy:
                 behind, stall = True, Stall.of_busy(seen.description.task_queue)
-        stall = stall or await through_outages(temporal, seen.stall_in_tree)
+        if stall is None:
+            stall = await (through_outages(temporal, seen.stall_in_tree) if follow else seen.stall_in_tree())
         text = await seen.live_text()
         if stall and stall != told.get("stall"):
             yield LiveEvent(kind="stalled", at=datetime.now(UTC), text=stall.text, busy=stall.busy)

@@ -30,6 +30,7 @@ from toolbridge.records import names
 from toolbridge.records.events import Event, EventPage
 from toolbridge.records.runs import About
 from toolbridge.temporal.encryption import require_key
+from toolbridge.temporal.finding import if_found
 from toolbridge.workflows.run.state import State
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -71,8 +72,8 @@ class Execution:
         self._queue = queue
         self._replica: AgentRun | None = None
         self._replayed = False
-        self.packed_events: bytes | None = None
-        """Its events, if the next execution was given them."""
+        self._first_event: HistoryEvent | None = None
+        self._packed_events: bytes | None = None
         self.patience = 120.0
         """Seconds to wait for workers that are busy, before raising `Busy`."""
 
@@ -166,9 +167,9 @@ class Execution:
             yield event
 
     async def _page(self, start: int) -> EventPage | None:
-        if not self.packed_events:
+        if not self._packed_events:
             return await self.ask(AgentRun.events, start)
-        page = EventPage.unpack(self.packed_events)
+        page = EventPage.unpack(self._packed_events)
         del page.events[: max(start - page.first, 0)]
         return page
 
@@ -194,26 +195,22 @@ class Execution:
         """The executions back to the one that holds `start`, oldest first, found by their inputs alone."""
         chain: list[Execution] = []
         later, first, previous = self, own.first, own.previous_run_id
-        while first > start and (execution := self.sibling(previous)):
-            try:
+        with if_found():  # the chain ends at the namespace's retention
+            while first > start and (execution := self.sibling(previous)):
                 if past := _closed.get(self._temporal, {}).get(previous):
                     first, previous = past.first, past.previous_run_id
                 else:
-                    await later.pass_events_to(execution)
+                    await execution.take_events_from(later)
                     carried, previous = await execution.beginning()
                     first = carried.events
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:
-                    raise
-                break  # past the namespace's retention
-            chain.insert(0, later := execution)
+                chain.insert(0, later := execution)
         return chain
 
-    async def pass_events_to(self, earlier: "Execution") -> None:
-        """If that execution handed its events on to this one, it need not be replayed for them."""
-        given, previous = await self._input(place=1)
-        if isinstance(given, bytes) and previous == earlier.run_id:
-            earlier.packed_events = given
+    async def take_events_from(self, later: "Execution") -> None:
+        """If this execution handed its events on to that one, it need not be replayed for them."""
+        given, previous = await later._input(place=1)  # noqa: SLF001
+        if isinstance(given, bytes) and previous == self.run_id:
+            self._packed_events = given
 
     async def beginning(self) -> tuple[State, str]:
         """The state that it took over, and the run ID of the execution before it."""
@@ -227,8 +224,8 @@ class Execution:
         return (fields.get("agent"), fields.get("context", {})) if isinstance(fields, dict) else (None, None)
 
     async def _input(self, place: int = 0) -> tuple[object, str]:
-        event = await anext(self._handle.fetch_history_events(page_size=1))
-        started = event.workflow_execution_started_event_attributes
+        self._first_event = self._first_event or await anext(self._handle.fetch_history_events(page_size=1))
+        started = self._first_event.workflow_execution_started_event_attributes
         given = await self._temporal.data_converter.decode(started.input.payloads[place : place + 1])
         return next(iter(given), None), started.continued_execution_run_id
 
