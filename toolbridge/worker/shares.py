@@ -19,7 +19,7 @@ from toolbridge.records.tenants import tenant_of
 from toolbridge.records.turns import RereadTask, TurnTask
 from toolbridge.temporal.priorities import BATCH, BATCH_UNDER_WAY, FIRST_TURN_PRIORITY
 
-from .slots import Admission
+from .slots import Admission, HostAdmission
 
 
 class Routing(Interceptor):
@@ -31,6 +31,10 @@ class Routing(Interceptor):
     def __init__(self, agents: Container[str], admission: Admission | None) -> None:
         def place(input: StartActivityInput) -> None:
             run, task = workflow.info(), input.args[0] if input.args else None
+            if run.workflow_type != names.WORKFLOW:
+                if isinstance(admission, HostAdmission) and input.task_queue in (None, run.task_queue):
+                    admission.invite_host()
+                return
             if isinstance(task, TurnTask | RereadTask | CallTask) and task.scope.agent not in agents:
                 input.disable_eager_execution = True  # in a deploy, it could fail on this worker for ever
             is_new = input.priority.priority_key in (None, FIRST_TURN_PRIORITY.priority_key)
@@ -47,7 +51,7 @@ class Routing(Interceptor):
 
         class Outbound(WorkflowOutboundInterceptor):
             def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
-                if workflow.info().workflow_type == names.WORKFLOW and not workflow.unsafe.is_replaying():
+                if not workflow.unsafe.is_replaying():
                     place(input)
                 return super().start_activity(input)
 

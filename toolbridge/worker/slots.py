@@ -200,6 +200,7 @@ class HostAdmission(Admission):
         super().__init__(most=None, load=load)
         self._hosts_most = hosts_most
         self._ours: set[SlotPermit] = set()
+        self._hosts_invited = 0
 
     @property
     def _own(self) -> int:
@@ -210,8 +211,21 @@ class HostAdmission(Admission):
         """A slot counts as the host's until Temporal has said what it is for."""
         return self._taken + len(self._kept) - self._own >= self._hosts_most
 
+    def invite_host(self) -> None:
+        """The host's activity starts eagerly, since the queue is not polled while turns are held back."""
+        with self._lock:
+            self._hosts_invited = min(self._hosts_invited + 1, _FEW)
+
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        return None if self._host_is_full else super().try_reserve_slot(ctx)
+        if self._host_is_full:
+            return None
+        permit = super().try_reserve_slot(ctx)
+        with self._lock:
+            if permit is None and self._hosts_invited:
+                permit = SlotPermit()
+                self._hosts_invited -= 1
+                self._taken += 1
+        return permit
 
     def _take(self) -> SlotPermit | None:
         return None if self._host_is_full else super()._take()
