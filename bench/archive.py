@@ -1,5 +1,6 @@
 """Reading a month of the archive, from a folder."""
 
+import base64
 import os
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from tests.support.waiting import request_of
 from toolbridge import Agent, connect, tool
 from toolbridge.audit.archive import name_of
 from toolbridge.records.audit import AuditRecord
-from toolbridge.signing import new_pair
+from toolbridge.records.signatures import Subject
+from toolbridge.signing import new_pair, signed
 from toolbridge.testing import ScriptedModel, call
 from toolbridge.worker import serve
 
@@ -42,7 +44,7 @@ async def month(rig: Rig, rounds: int) -> None:
             "TOOLBRIDGE_TRUSTED_KEYS": public,
         }
         with mock.patch.dict(os.environ, settings):
-            _fill(Path(folder), await _signed_record())
+            _fill(Path(folder), await _signed_record(), base64.b64decode(private))
             rows = [
                 ["A month, with no keys set", *_timed(*_MONTH, TOOLBRIDGE_TRUSTED_KEYS="")],
                 ["The month, with each signature checked", *_timed(*_MONTH, "--verify")],
@@ -60,9 +62,19 @@ async def _signed_record() -> AuditRecord:
         return (await archived(client, 1))[0]
 
 
-def _fill(folder: Path, record: AuditRecord) -> None:
+def _fill(folder: Path, record: AuditRecord, key: bytes) -> None:
     """The months on either side are damaged, so reading one of them would fail the command."""
+    call, (verdict,) = record.call, record.call.decisions
     for number in range(-1000, _RECORDS + 1000):
+        record.run.workflow_id = f"ticket-{number}"  # so that no two signatures are the same
+        subject = Subject(
+            run=record.run,
+            call_id=call.id,
+            tool=call.tool,
+            args=call.arguments,
+            preview=call.requests[0].preview,
+        )
+        verdict.decision = verdict.decision and signed(key, subject, verdict.decision)
         record.ended_at = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(days=31) * number / _RECORDS
         (path := folder / name_of(record)).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(record.to_json() if 0 <= number < _RECORDS else b"damaged")

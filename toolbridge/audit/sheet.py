@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +43,7 @@ _COLUMNS: dict[str, Callable[[AuditRecord], str | None]] = {
 
 
 _MOST_VALUE_COLUMNS = 200
+_PLAIN = re.compile(r"[{0-9A-Za-z][ -~]*")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -51,30 +53,32 @@ class Sheet:
     def __init__(self, proof: Callable[[AuditRecord], str] | None) -> None:
         self._columns = _COLUMNS | ({"proof": proof} if proof else {})
         self._value_columns: dict[str, None] = {}
-        self._rows = SpooledTemporaryFile(8_000_000, mode="w+", encoding="ascii")  # noqa: SIM115
+        self._rows = SpooledTemporaryFile(8_000_000)  # noqa: SIM115
+        self._count = 0
 
     async def fill(self, archive: Archive, wanted: AuditFilter) -> None:
         """A record that cannot be read gets a row that names it, after the others."""
         with suppress(UnreadableRecords):
             async for record in archive.read(wanted):
-                row = {name: _as_text(value(record) or "") for name, value in self._columns.items()}
-                self._add(row | self._values_of(record))
+                self._add([value(record) for value in self._columns.values()], self._values_of(record))
         for fault in archive.faults:
-            self._add({"outcome": "unreadable", "effects": "unknown", "result": _as_text(fault)})
+            row = {"outcome": "unreadable", "effects": "unknown", "result": fault}
+            self._add([row.get(name) for name in self._columns], {})
 
     def lines(self) -> Iterator[bytes]:
         """It can be read once."""
-        names = [*self._columns, *sorted(self._value_columns)]
+        names = sorted(self._value_columns)
+        # Without the mark that this encoding begins with, Excel reads the file in the machine's encoding.
+        yield _line(map(_as_text, [*self._columns, *names])).encode("utf-8-sig")
         with self._rows as rows:
             rows.seek(0)
-            yield _line(map(_as_text, names)).encode(
-                "utf-8-sig"
-            )  # or Excel reads it in the machine's encoding
-            for row in map(json.loads, rows):
-                yield _line(row.get(name, "") for name in names).encode()
+            for _ in range(self._count):
+                cells, values = pickle.load(rows)
+                yield _line(cells + [values.get(name, "") for name in names]).encode()
 
-    def _add(self, row: dict[str, str]) -> None:
-        self._rows.write(json.dumps(row) + "\n")
+    def _add(self, cells: list[str | None], values: dict[str, str]) -> None:
+        pickle.dump(([_as_text(cell) if cell else "" for cell in cells], values), self._rows)
+        self._count += 1
 
     def _values_of(self, record: AuditRecord) -> dict[str, str]:
         """A column for each argument, and for each field of a result that is an object."""
@@ -100,6 +104,8 @@ def _cells(values: dict[str, Any], above: str = "") -> Iterator[tuple[str, str]]
 
 def _as_text(cell: str) -> str:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
+    if _PLAIN.fullmatch(cell):
+        return cell
     cell = visible(cell)
     starts_formula = unicodedata.normalize("NFKC", cell).lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if starts_formula or cell.startswith(("\t", "\n")) else cell

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from .text import clip, well_formed
 
 Arguments = dict[str, Any]
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class Record(BaseModel):
@@ -32,7 +33,7 @@ class Packable(Record):
 
 def digest(*parts: object) -> str:
     """A fingerprint of JSON values that ignores key order."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()
 
 
 def explain(error: ValidationError) -> str:

@@ -29,8 +29,7 @@ def cut(text: str, limit: int) -> str:
     return f"{text[:limit]}\n[cut: {len(text) - limit:,} of {len(text):,} characters not shown]"
 
 
-def compact_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def describe(tool: str, args: Mapping[str, object], limit: int = 500) -> str:

@@ -70,19 +70,17 @@ class Store:
         await self._run(lambda store: store.put(name, sealed, mode="create"), ignoring=AlreadyExistsError)
 
     async def get(self, name: str) -> bytes | None:
-        (stored,) = await self.fetch([name])
+        stored = await self._stored(name)
         return None if stored is None else await self.unsealed(stored)
 
-    async def fetch(self, names: Sequence[str]) -> list[bytes | None]:
-        """Several at once, as they are stored. `unsealed` opens each, so that one fault spoils no other."""
+    async def fetch(self, listed: Sequence[str]) -> list[bytes | None]:
+        """Some of `names`, as they are stored. `unsealed` opens each, so that one fault spoils no other."""
+        if self._url.startswith("file:"):
+            return await self._run(partial(_files_in, listed)) or []
+        return await asyncio.gather(*map(self._stored, listed))
 
-        def get(group: Sequence[str], store: ObjectStore) -> list[bytes | None]:
-            return [_bytes_in(store, name) for name in group]
-
-        # A folder answers faster than a thread can be handed its next name.
-        groups = [names] if self._url.startswith("file:") else [[name] for name in names]
-        found = await asyncio.gather(*(self._run(partial(get, group)) for group in groups))
-        return [stored for group in found for stored in group or ()]
+    async def _stored(self, name: str) -> bytes | None:
+        return await self._run(lambda store: bytes(store.get(name).bytes()), ignoring=FileNotFoundError)
 
     async def has(self, name: str) -> bool:
         return await self._run(lambda store: store.head(name), ignoring=FileNotFoundError) is not None
@@ -143,10 +141,14 @@ class Store:
         return payload.data
 
 
-def _bytes_in(store: ObjectStore, name: str) -> bytes | None:
-    with suppress(FileNotFoundError):
-        return bytes(store.get(name).bytes())
-    return None
+def _files_in(listed: Sequence[str], store: ObjectStore) -> list[bytes | None]:
+    """obstore hands each small read to a thread of its own, which takes four times as long."""
+    assert isinstance(store, LocalStore)
+    folder, found = str(store.prefix), dict[str, bytes]()
+    for name in listed:
+        with suppress(FileNotFoundError), open(f"{folder}/{name}", "rb", buffering=0) as file:
+            found[name] = file.read()
+    return list(map(found.get, listed))
 
 
 @cache
