@@ -314,3 +314,20 @@ async def test_equal_threads_of_two_tenants_are_two_chats(client, serve):
             }
             reply = await http.post(url, json=body, headers={"x-customer": "c-1", "x-shop": shop})
             assert ("Heard 1." in reply.text, other in reply.text) == (True, False)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+async def test_an_endless_request_is_refused_before_it_is_read_whole(client, declared):
+    sent = []
+
+    async def body():
+        while len(sent) < 300:
+            sent.append(chunk := b" " * 10**6)
+            yield chunk
+
+    app, headers = FastAPI(), {"content-length": str(300 * 10**6)} if declared else {}
+    app.include_router(chat_router("agent", client=client, context=customer), prefix="/chat")
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
+        reply = await http.post("http://127.0.0.1/chat", content=body(), headers=headers)
+    assert (reply.status_code, "the limit is 100 MB" in reply.text) == (413, True)
+    assert len(sent) <= (1 if declared else 101)

@@ -17,6 +17,7 @@ from toolbridge.errors import MessageRefused, RunFailed, ToolbridgeError, Unreac
 from toolbridge.records.base import digest
 from toolbridge.records.runs import IDLE_TIMEOUT
 
+from .body_limit import LimitedRoute
 from .requests import Wanted, asks_for_suggestions, take, through_latest_message
 from .thread import Thread, snapshot, store_of, with_bytes
 from .translating import FAILURES, STAFF_FILES, ShownTools, Translator
@@ -38,7 +39,7 @@ def chat_router(
     """
     if tools not in ("hidden", "names", "all"):
         raise ValueError(f"tools must be 'hidden', 'names' or 'all', not {tools!r}.")
-    router = APIRouter()
+    router = APIRouter(route_class=LimitedRoute)
 
     async def begin(
         given: core.RunAgentInput,

@@ -36,6 +36,7 @@ WEB_IMAGE_PIXELS = 25_000_000  # WebP and AVIF
 IMAGE_SIDE_PIXELS = 65_535  # each row costs memory, however narrow
 FILE_NAME_CHARS = 100
 UPLOAD_BYTES = 50_000_000  # of files in one request to the console
+THREAD_BYTES = 100_000_000  # of an AG-UI request, in which a browser sends the whole thread again
 FILES_AT_ONCE = 10  # in a message or a result
 FILES_IN_VIEW = 20  # Anthropic takes more only if they are smaller
 FILE_BYTES_IN_VIEW = 14_000_000  # in base64, within the 20 MB that every vendor takes
