@@ -2,17 +2,19 @@
 
 import asyncio
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
+from temporalio.testing import ActivityEnvironment
 
 from tests.cli.invoking import cli
 from tests.support.agents import Till, by_order
 from tests.support.tickets import answer, clerk, ticket
 from tests.support.waiting import eventually, request_of
 from toolbridge import Approval, DecisionRefused, Limit, ToolbridgeError, ToolError
-from toolbridge.activities.runtime.quotas import lock_id
+from toolbridge.activities.runtime.quotas import change_quota, lock_id
 from toolbridge.presentation.requests import details
-from toolbridge.records.quotas import Quota
+from toolbridge.records.quotas import Caps, Hold, Quota, QuotaChange
 from toolbridge.worker import serve as serving
 
 DAY = timedelta(days=1)
@@ -151,3 +153,21 @@ async def test_the_window_slides(client, serve):
 async def test_two_limits_of_one_name_must_be_alike(serve):
     with pytest.raises(ToolbridgeError, match="Two Limits are named 'day'"):
         await serve(clerk(Till(limits=[calls(1)]).tool, Till(name="other", limits=[calls(2)]).tool))
+
+
+@pytest.mark.history
+async def test_a_busy_locks_history_stays_short_and_it_loses_no_count(client, serve):
+    await serve(clerk())
+    quota, caps, sizes = Quota(kind="limit", name="hot"), Caps(window=DAY, count=60), []
+    lock = client.temporal.get_workflow_handle(lock_id(client.settings, quota))
+
+    async def reserve(number):
+        hold = Hold(quota=quota, caps=caps, id=str(number), amount=Decimal(1))
+        answer = await change_quota(client.settings, QuotaChange(action="reserve", hold=hold))
+        await change_quota(client.settings, QuotaChange(action="commit", hold=hold))
+        sizes.append((await lock.describe()).history_length)
+        return answer.status
+
+    answers = [await ActivityEnvironment(client.temporal).run(reserve, number) for number in range(61)]
+    assert answers == ["granted"] * 60 + ["refused"]
+    assert max(sizes) < 220

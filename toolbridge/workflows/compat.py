@@ -153,8 +153,11 @@ class Format:
         )
 
 
-def lock_keeps_its_timer(declared: int | None) -> bool:
-    """A key's lock of format 2 started a new timer after each change, and does until it continues as new."""
+def lock_is_current(declared: int | None) -> bool:
+    """A key's lock of format 2 started a timer after each change, and let its history grow longer.
+
+    It does so until it continues as new.
+    """
     return declared is not None
 
 

@@ -15,9 +15,11 @@ from temporalio import workflow
 
 from toolbridge.records import names
 from toolbridge.records.base import Record
-from toolbridge.workflows.compat import lock_keeps_its_timer
+from toolbridge.workflows.compat import lock_is_current
 
 Held = TypeVar("Held", bound=Record)
+# Every call waits while a worker replays the lock, and a busy one takes 10 seconds for 1,000 events.
+_MOST_EVENTS = 200
 
 
 class Lock(ABC, Generic[Held]):
@@ -25,7 +27,7 @@ class Lock(ABC, Generic[Held]):
         self.held = held
         self.changes = 0
         self.wants_new_history = False
-        self._keeps_timer = lock_keeps_its_timer(format)
+        self._is_current = lock_is_current(format)
         self._sleeps_until: datetime | None = None
         self._is_woken = False
 
@@ -46,7 +48,9 @@ class Lock(ABC, Generic[Held]):
 
     @property
     def _renews(self) -> bool:
-        return self.wants_new_history or workflow.info().is_continue_as_new_suggested()
+        info = workflow.info()
+        is_long = self._is_current and info.get_current_history_length() > _MOST_EVENTS
+        return self.wants_new_history or is_long or info.is_continue_as_new_suggested()
 
     async def hold(self) -> None:
         """The change that started the workflow has been made by now."""
@@ -68,7 +72,7 @@ class Lock(ABC, Generic[Held]):
         """A new timer is a billed action, and one that fires early only makes the lock look again."""
         expiry, until = self.next_expiry(), self._sleeps_until
         is_in_time = expiry is not None and until is not None and until <= expiry
-        return self._keeps_timer and is_in_time and not (self.is_empty or self._renews)
+        return self._is_current and is_in_time and not (self.is_empty or self._renews)
 
     @contextmanager
     def changing(self) -> Iterator[Held]:
