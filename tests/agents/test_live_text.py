@@ -9,7 +9,7 @@ from tests.simulation.stand_in.clock import virtual_loop
 from tests.support.vendor import Reply, Vendor, in_order
 from toolbridge import Agent
 from toolbridge.activities.runtime.heartbeat import heartbeats
-from toolbridge.workflows.activities import TURN_HEARTBEAT_TIMEOUT
+from toolbridge.workflows.activities import HEARTBEAT_TIMEOUT
 
 
 async def test_text_is_seen_as_it_is_written_and_a_retry_replaces_it(launch):
@@ -36,11 +36,11 @@ async def test_text_is_seen_as_it_is_written_and_a_retry_replaces_it(launch):
 
 
 @pytest.mark.parametrize(
-    ("turns", "hurried", "least", "most"), [(1, True, 25, 30), (1, False, 10, 11), (150, True, 10, 12)]
+    ("turns", "hurried", "least", "most"), [(1, True, 25, 30), (1, False, 20, 22), (150, True, 20, 22)]
 )
 def test_live_text_slows_as_it_grows_for_batch_runs_and_among_many_turns(turns, hurried, least, most):
     beats, worker = [], ActivityEnvironment()
-    worker.info = replace(worker.info, heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT)
+    worker.info = replace(worker.info, heartbeat_timeout=HEARTBEAT_TIMEOUT)
     worker.on_heartbeat = beats.append
 
     async def write():

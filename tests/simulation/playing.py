@@ -6,6 +6,8 @@ import warnings
 from contextlib import contextmanager
 from dataclasses import replace
 
+from toolbridge.activities.model.turn import briefing_of
+
 from .feature import all_features, with_needs
 from .scenario import Scenario, Step
 from .stand_in import STORE, StandIn
@@ -29,6 +31,7 @@ def play(scenario, *, calm=False):
         async with StandIn().running() as server:
             return await World(server, scenario, {"store": STORE}, calm=calm).play()
 
+    briefing_of.cache_clear()  # through its agents, it would keep hundreds of earlier scenarios in memory
     with _quiet(), virtual_loop(scenario.seed) as loop:
         return loop.run_until_complete(on_stand_in())
 

@@ -12,8 +12,6 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 from toolbridge.records import names
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)
-TURN_HEARTBEAT_TIMEOUT = timedelta(seconds=10)
-"""Longer, since a turn that is wrongly given up is billed twice."""
 GRACE = timedelta(seconds=10)
 """Activities time themselves out and say why; Temporal's own timeout is this much later."""
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import temporalio.client
-from obstore.store import LocalStore, MemoryStore
+from obstore.store import MemoryStore, S3Store
 from temporalio.api.enums.v1 import EventType
 from temporalio.converter import DataConverter
 from temporalio.worker import Replayer
@@ -22,8 +22,8 @@ from .server import Server
 from .service import Service
 from .workers import Process, TaskFailed, Workflows
 
-STORE = "file:///simulation"
-"""A folder that is kept in memory."""
+STORE = "s3://simulation"
+"""A bucket that is kept in memory."""
 _STORED = MemoryStore()
 _CONVERTER = with_records(DataConverter.default)
 
@@ -45,7 +45,7 @@ class StandIn:
     async def running(self):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Replayer, "replay_workflow", lambda *args: self._replay(*args))
-            patch.setattr(LocalStore, "from_url", lambda *args, **options: _STORED)
+            patch.setattr(S3Store, "from_url", lambda *args, **options: _STORED)
             _STORED.delete([each["path"] for each in _STORED.list().collect()])
             try:
                 yield self

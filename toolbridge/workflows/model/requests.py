@@ -21,7 +21,7 @@ from toolbridge.temporal.labels import label
 from toolbridge.temporal.priorities import BATCH, FIRST_TURN_PRIORITY, LATER_TURN_PRIORITY
 from toolbridge.workflows.activities import (
     GRACE,
-    TURN_HEARTBEAT_TIMEOUT,
+    HEARTBEAT_TIMEOUT,
     MessageFailed,
     abandon,
     lacked_key,
@@ -220,7 +220,7 @@ class Requests:
             activity_id=f"{step}-{ask.aside}-{next(journal.numbers)}" if ask.aside else f"{step}-model",
             summary=label(f"Step {step} · {agent}{self._name(model)}{purpose}"),
             start_to_close_timeout=exchange.settings.model_timeout + 6 * GRACE + 2 * hook_time,
-            heartbeat_timeout=TURN_HEARTBEAT_TIMEOUT,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),
             priority=FIRST_TURN_PRIORITY if ask.phase == "first" else LATER_TURN_PRIORITY,
         )
