@@ -6,6 +6,7 @@ from toolbridge.records.tenants import tenant_of
 from .sagas import made_by
 
 _PEOPLE = ("ann", "bob", "cyd")
+_TOOLS = ("refund", "clerk", "reader")
 
 
 class Doubts(Feature):
@@ -13,7 +14,7 @@ class Doubts(Feature):
 
     def _answerable(self):
         """Nobody can say what came of a transfer that is still on its way."""
-        doubts = [each for each in self.world.requests("in_doubt") if each.tool in ("refund", "clerk")]
+        doubts = [each for each in self.world.requests("in_doubt") if each.tool in _TOOLS]
         return [doubt for doubt in doubts if all(each.state != "pending" for each in self._sought(doubt))]
 
     def _sought(self, request):
