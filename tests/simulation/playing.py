@@ -5,14 +5,18 @@ import random
 import warnings
 from contextlib import contextmanager
 from dataclasses import replace
+from unittest import mock
 
 from toolbridge.activities.model.turn import briefing_of
+from toolbridge.tools.parameters import TypedParameters
 
 from .feature import all_features, with_needs
 from .scenario import Scenario, Step
 from .stand_in import STORE, StandIn
 from .stand_in.clock import virtual_loop
 from .world import World
+
+_PARAMETERS = {}
 
 
 def scenario_of(seed, *, having=(), for_real_server=False):
@@ -32,8 +36,19 @@ def play(scenario, *, calm=False):
             return await World(server, scenario, {"store": STORE}, calm=calm).play()
 
     briefing_of.cache_clear()  # through its agents, it would keep hundreds of earlier scenarios in memory
-    with _quiet(), virtual_loop(scenario.seed) as loop:
+    with (
+        _quiet(),
+        mock.patch("toolbridge.tools.tool.TypedParameters", _parameters_of),
+        virtual_loop(scenario.seed) as loop,
+    ):
         return loop.run_until_complete(on_stand_in())
+
+
+def _parameters_of(target):
+    """Every deploy declares the same few tools, and making their schemas took a tenth of a scenario."""
+    if (signature := (target.doc, repr(target.open_parameters()))) not in _PARAMETERS:
+        _PARAMETERS[signature] = TypedParameters(target)
+    return _PARAMETERS[signature]
 
 
 @contextmanager

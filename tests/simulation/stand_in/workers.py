@@ -33,11 +33,15 @@ def outline(commands):
 @contextmanager
 def _keeping_the_loop():
     """A workflow is an event loop of its own, which the SDK expects to have a thread to itself."""
-    loop = asyncio.get_running_loop()
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    if task:  # from Python 3.14 the current task is the thread's, and no longer the loop's
+        asyncio._leave_task(loop, task)
     try:
         yield
     finally:
         asyncio._set_running_loop(loop)
+        if task:
+            asyncio._enter_task(loop, task)
 
 
 class Workflows:
