@@ -48,6 +48,11 @@ def _spelt(**synonyms: str) -> BeforeValidator:
 _ON_OR_OFF = dict.fromkeys(("true", "yes", "1"), "on") | dict.fromkeys(("false", "no", "0"), "off")
 
 
+def _key_bytes(written: str) -> bytes:
+    """Either alphabet of base64 is taken, since openssl writes one and `secrets.token_urlsafe` the other."""
+    return base64.b64decode(written.replace("-", "+").replace("_", "/") + "==")
+
+
 def _parse_keys(written: object) -> object:
     """A fault names an entry by its place, since any part of a mistyped one may be the key."""
     if not isinstance(written, str):
@@ -59,7 +64,7 @@ def _parse_keys(written: object) -> object:
             raise ValueError(f"entry {place} is not ID:KEY. Make a KEY with `openssl rand -base64 32`")
         if parts[1] in keys:
             raise ValueError(f"entry {place} has the ID of an earlier one")
-        keys[parts[1]] = base64.urlsafe_b64decode(f"{parts[2]}==")
+        keys[parts[1]] = _key_bytes(parts[2])
     return keys
 
 
@@ -68,7 +73,7 @@ def _ed25519(written: object) -> object:
         return written
     if not (parts := re.fullmatch(r"([\w+/-]{43})=?", written.strip(), re.ASCII)):
         raise ValueError("a key is 32 bytes in base64. Make a pair with `toolbridge keygen`")
-    return base64.urlsafe_b64decode(f"{parts[1]}=")
+    return _key_bytes(parts[1])
 
 
 def _listed(written: object) -> object:
