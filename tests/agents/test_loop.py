@@ -68,9 +68,9 @@ async def test_each_turn_and_call_is_an_activity_named_for_what_it_is(launch):
         if (a := event.activity_task_scheduled_event_attributes).activity_id
     ]
     expected = [
-        ("toolbridge.model", "1-model", 10),
+        ("toolbridge.model", "1-model", 5),
         ("echo", made.id, 5),
-        ("toolbridge.model", "2-model", 10),
+        ("toolbridge.model", "2-model", 5),
     ]
     assert [row[:3] for row in scheduled] == expected
     assert re.search(rb"Step 1.*echo.*hi", scheduled[1][3])

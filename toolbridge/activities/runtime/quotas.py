@@ -121,7 +121,7 @@ class _Line:
         hold = changes.changes[0].hold
         start = WithStartWorkflowOperation(
             QuotaLock.run,
-            args=[await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps), names.FORMAT],
+            await self._left_behind() or Tally(quota=hold.quota, caps=hold.caps),
             id=self._lock.id,
             priority=CALL_PRIORITY,  # calls and turns wait for it, so it must not wait behind new runs
             task_queue=self._queue,

@@ -28,7 +28,7 @@ from toolbridge.temporal.finding import described, if_found
 from toolbridge.temporal.labels import label, unformatted
 from toolbridge.temporal.priorities import CALL_PRIORITY
 from toolbridge.temporal.updates import update_running, update_with_start
-from toolbridge.workflows.locks.key import KeyLock, apply
+from toolbridge.workflows.locks.key import KeyLock, KeyLockInput, apply
 from toolbridge.workflows.run.visibility import AGENT
 from toolbridge.workflows.run.workflow import AgentRun
 
@@ -86,7 +86,7 @@ class KeyLockClient:
     def _start(self, held: HeldKey) -> dict[str, Any]:
         mark = prefix_of(held.tenant)  # by which a tenant's keys are listed
         return {
-            "args": [held, names.FORMAT],
+            "arg": KeyLockInput.of(held),
             "id": self.id,
             "task_queue": self._queue,
             "memo": {names.KEY_MEMO: held},

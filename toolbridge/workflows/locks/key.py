@@ -1,6 +1,7 @@
 """The lock of one key, which is the only place where a key is held."""
 
 from datetime import datetime, timedelta
+from typing import Self
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -15,6 +16,7 @@ from toolbridge.records.signatures import Origin
 from toolbridge.records.tenants import tenant_of
 from toolbridge.records.undo import Withdrawal
 from toolbridge.workflows.archive import start_archival
+from toolbridge.workflows.compat import lock_is_current
 
 from .lock import Lock
 
@@ -73,14 +75,24 @@ def _answer(held: HeldKey, change: KeyChange) -> KeyAnswer:
     return KeyAnswer(status="granted", forgotten=held.forgotten, salt=held.salt, asker=asker.attempt_id)
 
 
+class KeyLockInput(HeldKey):
+    """The format is no second argument, since the SDK ignores type hints if it is given fewer than it has."""
+
+    format: int | None = None
+
+    @classmethod
+    def of(cls, held: HeldKey) -> Self:
+        return cls.model_validate(dict(held) | {"format": names.FORMAT})
+
+
 @workflow.defn(name=names.KEY_WORKFLOW, sandboxed=False)
 class KeyLock(Lock[HeldKey]):
     @workflow.init
-    def __init__(self, held: HeldKey, format: int | None = None) -> None:
-        super().__init__(held, format)
+    def __init__(self, held: KeyLockInput) -> None:
+        super().__init__(KeyLockInput.of(held), is_current=lock_is_current(held.format))
 
     @workflow.run
-    async def run(self, held: HeldKey, format: int | None = None) -> None:
+    async def run(self, held: KeyLockInput) -> None:
         await self.hold()
 
     @property

@@ -13,9 +13,7 @@ from typing import Generic, TypeVar
 
 from temporalio import workflow
 
-from toolbridge.records import names
 from toolbridge.records.base import Record
-from toolbridge.workflows.compat import lock_is_current
 
 Held = TypeVar("Held", bound=Record)
 # Every call waits while a worker replays the lock, and a busy one takes 10 seconds for 1,000 events.
@@ -23,11 +21,11 @@ _MOST_EVENTS = 200
 
 
 class Lock(ABC, Generic[Held]):
-    def __init__(self, held: Held, format: int | None) -> None:
+    def __init__(self, held: Held, *, is_current: bool = True) -> None:
         self.held = held
         self.changes = 0
         self.wants_new_history = False
-        self._is_current = lock_is_current(format)
+        self._is_current = is_current
         self._sleeps_until: datetime | None = None
         self._is_woken = False
 
@@ -56,7 +54,7 @@ class Lock(ABC, Generic[Held]):
         """The change that started the workflow has been made by now."""
         while not (self.is_empty and workflow.all_handlers_finished()):
             if self._renews and workflow.all_handlers_finished():
-                workflow.continue_as_new(args=[self.held, names.FORMAT], memo=self.memo)
+                workflow.continue_as_new(self.held, memo=self.memo)
             if (expiry := self.next_expiry()) and workflow.now() >= expiry:
                 await self.expire()
             else:

@@ -18,12 +18,12 @@ _LOOK_AGAIN = timedelta(hours=1)
 @workflow.defn(name=names.QUOTA_WORKFLOW, sandboxed=False)
 class QuotaLock(Lock[Tally]):
     @workflow.init
-    def __init__(self, held: Tally, format: int) -> None:
-        super().__init__(held, format)
+    def __init__(self, held: Tally) -> None:
+        super().__init__(held)
         self._slid_at = workflow.now()
 
     @workflow.run
-    async def run(self, held: Tally, format: int) -> None:
+    async def run(self, held: Tally) -> None:
         await self.hold()
 
     @property
