@@ -30,7 +30,7 @@ def main():
 
     began, cpu, failures = time.monotonic(), 0, defaultdict(list)
     gc.freeze()  # what has been imported need not be searched for garbage in every scenario
-    gc.set_threshold(50_000)
+    gc.set_threshold(15_000, 20, 20)
     with ProcessPoolExecutor(given.processes) as pool:
         seeds = range(given.seed, given.seed + given.scenarios)
         for seed, checks, seconds in pool.map(partial(_try, given.having), seeds, chunksize=20):

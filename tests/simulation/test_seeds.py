@@ -85,7 +85,7 @@ def test_a_seed_and_its_printed_steps_each_repeat_a_scenario():
     assert play(eval(repr(first.scenario))).story == first.story
 
 
-@pytest.mark.parametrize("tasks_back", range(2, 6))
+@pytest.mark.parametrize("tasks_back", range(1, 12))
 def test_a_reset_does_not_bring_back_room_that_was_given_up(tasks_back):
     steps = [Step("ticket"), Step("deny"), Step("reset", tasks_back=tasks_back)]
     outcome = play(Scenario(["approvals", "limits", "operators"], steps))

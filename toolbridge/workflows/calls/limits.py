@@ -37,6 +37,13 @@ class LimitState(Record):
 
 
 @dataclass(frozen=True)
+class Outdated:
+    """Room that was granted before a reset. The undone part may have given it back since."""
+
+    holds: list[Hold]
+
+
+@dataclass(frozen=True)
 class Settled:
     pass
 
@@ -97,6 +104,11 @@ def _answered(call: CallMachine, answer: LimitAnswer) -> None:
     return call.hand_back()
 
 
+def _outdated(call: CallMachine, answer: Outdated) -> None:
+    call.state.room.holds = answer.holds
+    call.hand_back()
+
+
 def _settled(call: CallMachine, _: Settled) -> None:
     call.state.room.settled = True
     call.wind_up()
@@ -116,11 +128,14 @@ class _LockExecutor(Executor):
 
 class ReserveExecutor(_LockExecutor):
     def start(self) -> asyncio.Future[Any]:
-        call = self.call
+        call, self._reset_at = self.call, self.journal.state.reset_at
         task = LimitTask(
             **self.about, args=call.record.arguments, holder=holder_of(call), holds=call.state.room.holds
         )
         return self.reach_locks(names.RESERVE, task, "reserve", result_type=LimitAnswer)
+
+    def result_of(self, returned: LimitAnswer) -> object:
+        return returned if self._reset_at == self.journal.state.reset_at else Outdated(returned.holds)
 
     def failed(self, error: ActivityError) -> object:
         """What it may have reserved is freed by the lock, which asks this run."""
@@ -153,6 +168,6 @@ class SettleExecutor(_LockExecutor):
 
 
 RULES = {
-    Stage.COUNTING: Rule({LimitAnswer: _answered}, ReserveExecutor),
+    Stage.COUNTING: Rule({LimitAnswer: _answered, Outdated: _outdated}, ReserveExecutor),
     Stage.SETTLING: Rule({Settled: _settled}, SettleExecutor),
 }
