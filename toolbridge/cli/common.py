@@ -82,7 +82,6 @@ class Exit(IntEnum):
     UNREACHABLE = 3  # no Temporal, or no worker
     UNFINISHED = 4  # the run stopped short of an answer
     UNCONFIRMED = 5  # the decision is recorded, and no worker has judged it
-    INTERRUPTED = 130
 
 
 def json_object(option: str, written: str) -> dict[str, Any]:
