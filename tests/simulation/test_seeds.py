@@ -45,6 +45,15 @@ FOUND = {
         ],
         seed=4477,
     ),
+    "a sub-agent that a reset brings back after its result was read": Scenario(
+        ["idempotent", "keys", "operators", "revoking", "subagents", "tenants"],
+        [
+            Step("ticket_in_a_shop", model="delegates two orders"),
+            Step("reset"),
+            *(Step(name, run="tenant:north:ticket-1.clerk-708e1f22a92f") for name in ("terminate", "reset")),
+        ],
+        seed=17469,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

@@ -280,8 +280,8 @@ def result_for_parent(journal: Journal, calls: list[OpenCall]) -> SubagentResult
 
 
 def is_awaited(child: str, calls: list[OpenCall]) -> bool:
-    """A reset to before a child began leaves it running, though its call may now end as not run."""
-    return any(call.record.child == child and call.stage is not Stage.DONE for call in calls)
+    """A reset can leave a child running whose call has not begun, or bring back one whose result was read."""
+    return any(call.record.child == child and call.stage is Stage.DELEGATED for call in calls)
 
 
 def updates_of(calls: list[OpenCall]) -> list[SubagentUpdate]:
