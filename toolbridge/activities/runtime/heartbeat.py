@@ -11,7 +11,7 @@ from toolbridge.records.turns import LiveText
 
 TEXT_INTERVAL = 0.25
 """Between the first updates of live text. They slow as it grows, so 30 seconds of it take under 30."""
-_LONGEST_TEXT_INTERVAL, _SLOWING = 1.5, 0.2
+_SLOWING = 1 / 3
 _TEXTS_PER_SECOND = 40  # of all the turns in a process. Each is a write for Temporal, and a billed action.
 _BEATS_PER_TIMEOUT = 3.5  # two can be lost before the worker is taken for dead
 
@@ -35,8 +35,9 @@ def heartbeats(text: Callable[[], object] | None = None, *, hurried: bool = Fals
         nonlocal timer, sent, sent_at, pause, writing_for
         if (current := text() if text else None) != sent and hurried:
             writing_for += pause
-            pause = min(max(writing_for * _SLOWING, TEXT_INTERVAL), _LONGEST_TEXT_INTERVAL)
-            pause = min(max(pause, len(_writing) / _TEXTS_PER_SECOND), longest)
+            pause = min(
+                max(writing_for * _SLOWING, TEXT_INTERVAL, len(_writing) / _TEXTS_PER_SECOND), longest
+            )
         timer = loop.call_later(pause, beat)
         if current != sent or loop.time() + pause - sent_at > longest:
             sent, sent_at = current, loop.time()
