@@ -87,6 +87,13 @@ def test_a_payment_counts_once_in_the_archive_after_a_reset_to_any_task(tasks_ba
     assert not outcome.faults, outcome
 
 
+def test_an_edit_that_a_reset_sends_again_takes_over_its_own_payment_in_flight():
+    steps = [Step("ticket", bank="answers slowly", order="B"), Step("edit"), Step("reset", tasks_back=10)]
+    features = ["bank_trouble", "keys", "limits", "long_histories", "operators", "revoking"]
+    outcome = play(Scenario(features, steps, seed=25333))
+    assert outcome.ending == {"paid": [("m1", "A", 20)], "told": [("m1", "refund", False)]}, outcome
+
+
 def test_a_seed_and_its_printed_steps_each_repeat_a_scenario():
     first = play(scenario_of(1, having=["approvals", "subagents", "crashes"]))
     assert len(first.scenario.steps) > 1

@@ -197,6 +197,6 @@ class KeyAnswer(Shortened):
     """The `attempt_id` of the call that was granted the key. A reset can replay an old answer."""
 
     def repeats_call_of(self, asker: KeyOwner) -> bool:
-        """The key is taken by an equal call of the asker's own run."""
-        other = self.other if self.status in ("open", "done") else None
+        """The key is taken by an equal call of the asker's own run, perhaps one that a reset has undone."""
+        other = self.other
         return other is not None and other.shares_run_with(asker) and other.fingerprint == asker.fingerprint

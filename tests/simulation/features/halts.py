@@ -38,5 +38,13 @@ class Halts(Feature):
             found = [
                 each.run.workflow_id async for each in client.audit(tool="toolbridge.cancel", person="ann")
             ]
-            if id not in found and (await client.run(id).status()).state == "cancelled":
+            if id not in found and await self._was_cancelled_by_a_person(id):
                 yield f"The archive does not say that ann cancelled {id}."
+
+    async def _was_cancelled_by_a_person(self, id):
+        """A parent's deadline cancels its sub-agents too, and can come first."""
+        status = await self.world.client.run(id).status()
+        if status.state != "cancelled" or not status.parent:
+            return status.state == "cancelled"
+        events = self.world.client.run(status.parent).events(follow=False)
+        return "deadline" not in [event.result.stopped async for event in events if event.kind == "answer"]

@@ -55,6 +55,8 @@ class Tickets(Feature):
                     rewound = any(reset.began_at < attempt.at and told.at < attempt.at for reset in resets)
                     if resets and attempt.state == "returned":  # so people rightly find no payment
                         continue
+                    if resets and attempt.args != told.args and "A reviewer changed" not in told.text:
+                        continue  # the reset undid the edit, and the model is told of the first values
                     if attempt.state != "nothing" and attempt.failed_at > told.at and not rewound:
                         yield f"The model read {told.text!r} of {attempt}, which had not failed."
 
