@@ -54,6 +54,15 @@ FOUND = {
         ],
         seed=17469,
     ),
+    "a key that another run takes while a reset rewinds its holder": Scenario(
+        ["callbacks", "keys", "operators"],
+        [
+            Step("ticket", shuffle=1, model="adds another order"),
+            Step("ticket", held=True),
+            Step("reset", tasks_back=6),
+        ],
+        seed=27731,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

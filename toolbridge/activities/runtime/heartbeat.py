@@ -35,9 +35,8 @@ def heartbeats(text: Callable[[], object] | None = None, *, hurried: bool = Fals
         nonlocal timer, sent, sent_at, pause, writing_for
         if (current := text() if text else None) != sent and hurried:
             writing_for += pause
-            pause = min(
-                max(writing_for * _SLOWING, TEXT_INTERVAL, len(_writing) / _TEXTS_PER_SECOND), longest
-            )
+            shortest = max(TEXT_INTERVAL, len(_writing) / _TEXTS_PER_SECOND)
+            pause = min(max(writing_for * _SLOWING, shortest), longest)
         timer = loop.call_later(pause, beat)
         if current != sent or loop.time() + pause - sent_at > longest:
             sent, sent_at = current, loop.time()

@@ -25,6 +25,7 @@ from toolbridge.workflows import activities
 
 from . import approval, idempotency, recovery, requests
 from .stages import Executor, Rule, Stage, Tick
+from .verdict import RESET_CAUTION
 
 if TYPE_CHECKING:
     from toolbridge.workflows.run.journal import Journal
@@ -129,8 +130,7 @@ def _deny(call: CallMachine, decision: Decision) -> None:
     reason = f": {decision.reason}" if decision.reason else "."
     _settle(call, decision, f"{decision.by} denied it{reason}")
     if call.unknown and call.only_reset_is_unknown and not call.record.saga:
-        caution = "It may have happened all the same, before this run was reset. Do not say that it did not."
-        call.end("denied", f"A reviewer denied it{reason}\n{caution}")
+        call.end("denied", f"A reviewer denied it{reason}\n{RESET_CAUTION}")
     else:
         call.give_up("denied", f"Not run: a reviewer denied it{reason}")
 

@@ -30,7 +30,7 @@ from toolbridge.workflows import activities
 
 from . import recording
 from .stages import Executor, Rule, Stage
-from .verdict import AttemptState, Verdict
+from .verdict import RESET_CAUTION, AttemptState, Verdict
 
 if TYPE_CHECKING:
     from .machine import CallMachine, OpenCall
@@ -226,6 +226,8 @@ def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None
     if other.workflow_id != call.journal.workflow_id:
         call.note(f"The run {other.workflow_id!r} has this key.")
     outcome, text = ending_for(call, answer, call.record.arguments)
+    if answer.status == "open" and call.unknown:  # the key's holder may be settling this call's own attempt
+        text = f"It was refused: {text.removeprefix('Not run: ')}\n{RESET_CAUTION}"
     call.journal.heed_guard(answer.blocked)
     assert call.state.key is not None
     if answer.status == "done":

@@ -18,6 +18,7 @@ from toolbridge.records.text import clip
 
 KEY_LIFETIME = timedelta(hours=23)  # payment APIs forget an idempotency key after 24
 RESET_WARNING = "The run was reset, so this call may have run before."
+RESET_CAUTION = "It may have happened all the same, before this run was reset. Do not say that it did not."
 
 
 class AttemptState(Record):
