@@ -63,6 +63,16 @@ FOUND = {
         ],
         seed=27731,
     ),
+    "a rewound call that is halted, and whose key another customer has used since": Scenario(
+        ["in_order", "keys", "operators", "previews", "reconcile", "subagents"],
+        [
+            Step("ticket", customer="c2", model="delegates and asks", cents=900),
+            Step("reset", tasks_back=10),
+            Step("approve"),
+            Step("ticket", cents=900),
+        ],
+        seed=30106,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

@@ -90,6 +90,12 @@ def distrust_hold(call: CallMachine) -> None:
         call.state.key.hold = "stale"
 
 
+def must_ask_before_looking(call: CallMachine) -> bool:
+    """After a reset the key may be another run's, and what is found under it another customer's payment."""
+    key, is_asking = call.state.key, call.stage in (Stage.RESERVING, Stage.WRITING_INTENT)
+    return bool(key and key.hold in (None, "stale") and call.only_reset_is_unknown and not is_asking)
+
+
 def ask_again_before_running(call: CallMachine) -> None:
     if (key := call.state.key) and key.hold == "marked":
         key.hold = "reserved"
@@ -206,11 +212,12 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
             )
         if answer.asker != as_owner(call).attempt_id:
             distrust_hold(call)
-        return call.hand_back()
+            return call.hand_back()
+        return _go_on(call)
     if other and answer.status == "doubt":
         key.hold = "reserved"
         inherit(call, other, answer.intent)
-        return call.hand_back()
+        return _go_on(call)
     if other is None:
         key.hold = "stale"  # the change may have been made, though no answer came
         return call.give_up(*ending_for(call, answer, call.record.arguments))
@@ -220,6 +227,14 @@ def _answered(call: CallMachine, answer: KeyAnswer) -> None:
     if answer.status == "open" and rival(call, key.digest) and other.shares_run_with(as_owner(call)):
         return call.hand_back()
     return _end_as_taken(call, answer, other)
+
+
+def _go_on(call: CallMachine) -> None:
+    """A call that asked on its way into doubt goes on there, and not back to its approval."""
+    if call.state.doubt and call.unknown:
+        call.give_up("error", "")
+    else:
+        call.hand_back()
 
 
 def _end_as_taken(call: CallMachine, answer: KeyAnswer, other: KeyOwner) -> None:

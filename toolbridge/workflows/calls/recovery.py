@@ -64,7 +64,9 @@ def find_out(call: CallMachine) -> None:
     first = call.unknown[0]
     about = [place for place, a in enumerate(call.attempts) if a.state == "unknown" and a.args == first.args]
     call.state.doubt = DoubtState(about=about, asked_at=call.now())
-    if not call.policy.reconciles:
+    if idempotency.must_ask_before_looking(call):
+        call.enter(Stage.RESERVING)
+    elif not call.policy.reconciles:
         _ask_people(call, "The tool has no way to check.")
     elif first.args is None:
         _ask_people(call, "Its arguments are not known, so the tool cannot check.")
