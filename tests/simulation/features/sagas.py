@@ -61,7 +61,7 @@ class Sagas(Feature):
     def __init__(self, world):
         super().__init__(world)
         self.bookings, self._troubles, self._held = [], {}, []
-        self._strays, self._ordered, self._asked_of = [], set(), set()
+        self._strays, self._ordered, self._asked_of, self._mended = [], set(), set(), set()
 
     def declare(self, app):
         def tools(refund):
@@ -162,10 +162,11 @@ class Sagas(Feature):
         for request in self._retries()[:1]:
             approving = world.client.run(request.workflow_id).approve(request.id, **_STAFF)
             world.send(f"ann has an undo tried again in {request.workflow_id}", approving)
-        for id in {each.ctx.workflow_id for each in self.bookings} - {*world.statuses, *self._asked_of}:
+        for id in {each.ctx.workflow_id for each in self.bookings} - {*world.statuses, *self._mended}:
             with suppress(ToolbridgeError):
                 for call_id in (await world.client.run(id).status()).half_done or ():
                     self._asked_of.add(id)
+                    self._mended.add(id)
                     world.send(f"ann undoes what {id} left half done", self._undo(id, call_id))
 
     @check
