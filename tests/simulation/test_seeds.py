@@ -73,6 +73,11 @@ FOUND = {
         ],
         seed=30106,
     ),
+    "undoing a call that its own key answered after a reset": Scenario(
+        ["keys", "operators", "sagas"],
+        [Step("ticket", model="only books"), Step("reset", tasks_back=9), Step("undo")],
+        seed=45667,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

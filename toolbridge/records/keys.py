@@ -123,7 +123,7 @@ class HeldKey(Record):
     result: str | None = None
     """Set once the effect is known to have happened."""
     raw: str | None = None
-    """That result whole and unguarded, for a saga's later steps. It is never shown."""
+    """That result whole and unguarded, for an undo or a saga's later steps. It is never shown."""
     untrusted: bool | None = None
     """That result is untrusted, however the tool that reads it is declared."""
     kept_by: KeyOwner | None = None

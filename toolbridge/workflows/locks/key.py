@@ -40,7 +40,9 @@ def _answer(held: HeldKey, change: KeyChange) -> KeyAnswer:
         if (other := held.undoing or held.kept_by) and not is_keeper and change.action in ("claim", "begin"):
             return KeyAnswer(status="open", other=other)
         may_read = asker.may_read_result_of(held.attempt)
-        result, raw = (held.result, held.raw if change.saga else None) if may_read else (None, None)
+        # A saga's later steps need the whole result. So does the undo of a call that a reset has rewound.
+        needs_raw = change.saga or asker.id == held.attempt.id
+        result, raw = (held.result, held.raw if needs_raw else None) if may_read else (None, None)
         return KeyAnswer(
             status="done",
             other=held.attempt,
