@@ -72,7 +72,9 @@ class Tickets(Feature):
         edited = {vote.request.call_id for vote in self.ledger.votes if vote.args != vote.request.args}
         for told in self.ledger.told:
             if told.tool == "refund" and not told.is_error:
-                paid = [each for each in self.ledger.receipts_in(told.text) if each in self.ledger.payments]
+                withheld = "text is withheld" in told.text  # as when a deploy has removed its agent's guard
+                meant = self._made_by(told) if withheld else self.ledger.receipts_in(told.text)
+                paid = [each for each in meant if each in self.ledger.payments]
                 if not any(each.args == told.args or told.call_id in edited for each in paid):
                     yield f"The model read {told.text!r} of {told.args}, which was not paid."
 
