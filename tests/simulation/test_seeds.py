@@ -78,6 +78,11 @@ FOUND = {
         [Step("ticket", model="only books"), Step("reset", tasks_back=9), Step("undo")],
         seed=45667,
     ),
+    "the webhook of an edit that a reset has undone": Scenario(
+        ["callbacks", "keys", "operators", "previews", "strangers"],
+        [Step("say", model="asks again", order="B"), Step("edit"), Step("reset", tasks_back=9)],
+        seed=48333,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

@@ -94,11 +94,14 @@ def take(call: CallMachine, completion: Completion) -> tuple[Status, str]:
 def _possible_subjects(call: CallMachine, completion: Completion) -> list[AttemptState]:
     """Never a lost attempt of an ordinary tool, whose doubts a webhook must not be able to settle."""
     running = call.stage is Stage.RUNNING and not call.policy.only_checks
+    has_key = call.state.key and call.state.key.hold in ("reserved", "marked")
     return [
         attempt
         for attempt in call.attempts
         if (attempt.waits or (running and attempt.state == "open"))
         and (attempt.origin != "own" or completion.attempt in (None, attempt.number))
+        # A key's lock knows of each attempt under it. One that it does not know had other, edited values.
+        and not (has_key and attempt.origin == "reset" and not attempt.owner)
         # Another run's webhooks go to that run.
         and not (
             attempt.origin == "other_run" and (completion.error is not None or attempt.state != "unknown")
