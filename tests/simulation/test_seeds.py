@@ -83,6 +83,17 @@ FOUND = {
         [Step("say", model="asks again", order="B"), Step("edit"), Step("reset", tasks_back=9)],
         seed=48333,
     ),
+    "undoing a step whose key a late result committed": Scenario(
+        ["deploys", "keys", "operators", "sagas"],
+        [
+            Step("step_has_trouble", trouble="answers slowly"),
+            Step("ticket", model="returns it"),
+            Step("reset", tasks_back=5),
+            *map(Step, ("stop_worker", "step_answers")),
+            Step("reset", tasks_back=3),
+        ],
+        seed=48396,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

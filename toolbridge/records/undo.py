@@ -7,7 +7,7 @@ from . import limits
 from .base import Arguments, Record, digest
 from .calls import Policy
 from .decisions import Note
-from .keys import Intent, KeyOwner, key_digest
+from .keys import REMEMBERED_CHARS, Intent, KeyOwner, key_digest
 from .people import Name, Terms
 from .quotas import Hold
 from .tenants import tenant_of
@@ -19,6 +19,10 @@ TOO_LARGE = ""
 
 def kept(result: str) -> str:
     return result if len(compact_json(result).encode()) <= limits.KEPT_RESULT_BYTES else TOO_LARGE
+
+
+def kept_with_key(result: str | None) -> str | None:
+    return result if len(result or "") <= REMEMBERED_CHARS else TOO_LARGE
 
 
 def undo_name(tool: str) -> str:

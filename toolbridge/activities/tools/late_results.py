@@ -28,6 +28,7 @@ from toolbridge.records.keys import REMEMBERED_CHARS, REMEMBERED_FOR, KeyChange
 from toolbridge.records.quotas import QuotaChange
 from toolbridge.records.tasks import LateReport, Report, ToolTask
 from toolbridge.records.text import cut
+from toolbridge.records.undo import kept_with_key
 from toolbridge.workflows.run.workflow import AgentRun
 
 from .idempotency import KeyLockClient
@@ -122,6 +123,7 @@ class Delivery(Interceptor):
                 remember=(tool and tool.declaration.remember) or REMEMBERED_FOR,
                 at=datetime.now(UTC),
                 result=cut(report.text, REMEMBERED_CHARS),
+                raw=kept_with_key(report.raw),
                 salt=task.salt,
                 untrusted=report.untrusted,
             )

@@ -25,7 +25,7 @@ from toolbridge.records.keys import (
 )
 from toolbridge.records.tasks import KeyTask
 from toolbridge.records.text import clip, compact_json, cut, describe, public
-from toolbridge.records.undo import TOO_LARGE
+from toolbridge.records.undo import kept_with_key
 from toolbridge.workflows import activities
 
 from . import recording
@@ -345,9 +345,7 @@ class KeyExecutor(Executor):
                 change.action, change.claimant = "done", attempt.owner or as_owner(call, attempt.args)
                 change.result = cut(attempt.report.text, REMEMBERED_CHARS)
                 change.untrusted = call.state.untrusted or call.policy.untrusted
-                change.raw = (
-                    attempt.report.raw if len(attempt.report.raw or "") <= REMEMBERED_CHARS else TOO_LARGE
-                )
+                change.raw = kept_with_key(attempt.report.raw)
                 break
 
     def failed(self, error: ActivityError) -> object:
