@@ -192,7 +192,9 @@ class Sagas(Feature):
                 yield f"{booking} stands, and its refund was never paid."
         for payment in self.ledger.payments:
             missing = set(STEPS) - standing[payment.order]
-            if missing and "." in payment.ctx.call_id and payment.order not in self._ordered:
+            elsewhere = self._mended - {payment.ctx.workflow_id}  # it may have built on what they left
+            ordered = self._ordered | {b.order for b in self.bookings if b.ctx.workflow_id in elsewhere}
+            if missing and "." in payment.ctx.call_id and payment.order not in ordered:
                 yield f"{payment} was paid, and {missing} does not stand."
 
     @check
