@@ -94,6 +94,11 @@ FOUND = {
         ],
         seed=48396,
     ),
+    "forgetting from an old page, when a reset has made the same call pay again": Scenario(
+        ["forgetting", "idempotent", "operators", "tenants"],
+        [Step("ticket_in_a_shop"), Step("forget"), Step("reset", tasks_back=7), Step("forget_again")],
+        seed=83741,
+    ),
     "forgetting with no worker": Scenario(
         ["chats", "deploys", "forgetting"],
         [Step("say"), Step("stop_worker"), Step("forget"), Step("forget_again")],

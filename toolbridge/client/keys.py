@@ -60,7 +60,7 @@ async def forget(
     reason: str,
     held_by: str | None,
 ) -> HeldKey:
-    """`held_by` is the holder's run, or the holder's own `id`, which tells two calls of one chat apart."""
+    """`held_by` is the holder's run, or its `attempt_id`, which tells two payments of one run apart."""
     holder = _lock(temporal, settings, tenant, tool, key)
     spelt = clip(", ".join(map(str, key if isinstance(key, tuple) else [key])), limits.NOTE_CHARS)
     forgetting = checked(Forgetting, by=by, reason=reason, at=datetime.now(UTC), spelt=well_formed(spelt))
@@ -70,11 +70,11 @@ async def forget(
             raise ToolbridgeError(
                 f"Nothing holds this key of {tool}. Check its spelling, and the queue prefix."
             )
-        if held_by not in (None, held.holder.workflow_id, held.holder.id):
+        if held_by not in (None, held.holder.workflow_id, held.holder.attempt_id):
             raise ToolbridgeError(
                 f"The key's holder has changed to the run {held.holder.workflow_id!r}. Look at it again."
             )
-        forgetting.holder = held.holder.id
+        forgetting.holder = held.holder.attempt_id
         if isinstance(key, Digest):
             forgetting.spelt = f"the key of: {held.purpose.title}" if held.purpose else key.value
         if held.owner and await holder.is_open(held.owner):

@@ -21,8 +21,8 @@ class Forgetting(Feature):
             held = await self.world.client_of(payment.ctx.tenant).key("refund", payment.order)
             if held.state == "done" and payment.state == "paid":
                 payment.state = "returned"
-                self._seen.append((payment, held.holder.id))
-                await self._forget(payment, held.holder.id)
+                self._seen.append((payment, held.holder.attempt_id))
+                await self._forget(payment, held.holder.attempt_id)
 
         self.world.send(f"ann forgets the key of {payment}, if it is done", look_and_forget())
 

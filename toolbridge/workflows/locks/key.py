@@ -175,7 +175,7 @@ class KeyLock(Lock[HeldKey]):
         held = self.held
         if held.owner and held.owner.id != owner_id:
             raise ApplicationError(f"The run {held.owner.workflow_id!r} has just taken the key.")
-        if forgetting.holder and forgetting.holder != (held.holder and held.holder.id):
+        if forgetting.holder and forgetting.holder != (held.holder and held.holder.attempt_id):
             raise ApplicationError("The key's holder has changed since it was shown. Look at it again.")
         holder, was = held.holder, held.state
         held.clear()
